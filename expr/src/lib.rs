@@ -1,0 +1,45 @@
+//! Weir's values and formulas. No I/O and no async.
+//!
+//! A formula is parsed ([`syntax`]), checked against the names in reach ([`Formula::compile`]) and then evaluated a
+//! [`Column`] at a time over a [`Selection`] of records ([`Formula::eval`]). Sub-formulas run left to right, and a lazy
+//! side runs only over the records that take it, so each record sees what it would see alone.
+
+pub mod bytes;
+mod check;
+mod column;
+pub mod convert;
+mod decimal;
+mod eval;
+mod function;
+mod functions;
+pub mod json;
+pub mod key;
+mod names;
+mod notation;
+mod operators;
+mod selection;
+pub mod syntax;
+mod texts;
+pub mod time;
+mod tree;
+mod types;
+mod value;
+
+pub use check::{Formula, Meaning, Scope};
+pub use column::{Column, Data, NO_ROW, Native};
+pub use decimal::Decimal;
+pub use eval::Records;
+pub use function::{Args, Call, Function, Library, Param, Returns};
+pub use names::{did_you_mean, find_name, same_name, shown};
+pub use notation::Notation;
+pub use operators::order;
+pub use selection::Selection;
+pub use syntax::Mistake;
+pub use texts::{Span, Texts, TextsBuilder};
+pub use time::Moment;
+pub use tree::{Fact, Level};
+pub use types::Type;
+pub use value::Value;
+
+/// The places in a column that could not be computed, each with its reason, in rising order.
+pub type Failures = Vec<(u32, String)>;

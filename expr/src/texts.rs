@@ -1,0 +1,205 @@
+//! A column of text: spans into one shared buffer, so that picking rows copies no text.
+
+use std::sync::Arc;
+
+use crate::{NO_ROW, Notation, bytes};
+
+/// Where one text lies in its buffer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    pub start: u32,
+    pub len: u32,
+}
+
+impl Span {
+    pub const NULL: Span = Span { start: u32::MAX, len: 0 };
+
+    #[inline]
+    pub fn between(start: usize, end: usize) -> Span {
+        Span { start: start as u32, len: (end - start) as u32 }
+    }
+
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.start == u32::MAX
+    }
+
+    #[inline]
+    pub fn range(self) -> std::ops::Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+}
+
+/// Texts, some of which may be null.
+#[derive(Clone, Debug, Default)]
+pub struct Texts {
+    pub buffer: Arc<String>,
+    pub spans: Vec<Span>,
+    pub notation: Option<Arc<Notation>>,
+}
+
+impl Texts {
+    /// The most text that one column can hold.
+    pub const MAX_BYTES: usize = 3 << 30;
+
+    /// Refuses a computed text of `size` bytes, after `before` others, that is past the limits.
+    #[inline]
+    pub fn check_size(size: usize, before: usize) -> Result<(), String> {
+        let fits = size <= 64 << 20 && before + size <= Texts::MAX_BYTES;
+        if fits { Ok(()) } else { Err("the text would be longer than the limit of 64 MiB".into()) }
+    }
+
+    pub fn new(buffer: Arc<String>, spans: Vec<Span>) -> Texts {
+        Texts { buffer, spans, notation: None }
+    }
+
+    /// Builds texts from a writer that appends each one's UTF-8, or returns `false` for null.
+    #[inline]
+    pub fn write_each<T>(
+        items: impl ExactSizeIterator<Item = T>,
+        mut write: impl FnMut(T, &mut Vec<u8>) -> bool,
+    ) -> Texts {
+        let mut buffer = Vec::with_capacity(items.len() * 24 + 64);
+        let each = |item| {
+            let start = buffer.len();
+            if write(item, &mut buffer) { Span::between(start, buffer.len()) } else { Span::NULL }
+        };
+        let spans: Vec<Span> = items.map(each).collect();
+        match bytes::into_string(buffer) {
+            Ok(buffer) => Texts::new(Arc::new(buffer), spans),
+            Err((buffer, _)) => {
+                let lossy = |span: &Span| buffer.get(span.range()).map(String::from_utf8_lossy);
+                spans.iter().map(lossy).collect()
+            }
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, at: usize) -> Option<&str> {
+        self.buffer.get(self.spans[at].range())
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Option<&str>> + Clone {
+        let buffer = self.buffer.as_str();
+        self.spans.iter().map(move |span| buffer.get(span.range()))
+    }
+
+    /// As [`Texts::iter`], without the checks for character boundaries.
+    #[inline]
+    pub fn bytes(&self) -> impl ExactSizeIterator<Item = Option<&[u8]>> + Clone {
+        let buffer = self.buffer.as_bytes();
+        self.spans.iter().map(move |span| buffer.get(span.range()))
+    }
+
+    /// Other spans into the same buffer.
+    pub fn with_spans(&self, spans: Vec<Span>) -> Texts {
+        Texts { buffer: self.buffer.clone(), spans, notation: self.notation.clone() }
+    }
+
+    /// The same texts in a buffer of their own, end to end.
+    pub fn compacted(&self) -> Texts {
+        let source = self.buffer.as_bytes();
+        let copy = |span: &Span, out: &mut Vec<u8>| {
+            if !span.is_null() {
+                bytes::append(out, source, span.start as usize, span.len as usize);
+            }
+            !span.is_null()
+        };
+        Texts { notation: self.notation.clone(), ..Texts::write_each(self.spans.iter(), copy) }
+    }
+
+    pub(crate) fn take(&self, places: &[u32]) -> Texts {
+        let pick = |&at: &u32| if at == NO_ROW { Span::NULL } else { self.spans[at as usize] };
+        self.with_spans(places.iter().map(pick).collect())
+    }
+
+    /// Copies `other`'s texts to the end of this buffer, and gives each one's new span to `place`.
+    fn adopt(&mut self, other: &Texts, mut place: impl FnMut(&mut Vec<Span>, usize, Span)) {
+        if self.notation.is_none() {
+            self.notation.clone_from(&other.notation);
+        }
+        if self.buffer.is_empty() {
+            self.buffer = other.buffer.clone();
+        }
+        if Arc::ptr_eq(&self.buffer, &other.buffer) {
+            other.spans.iter().enumerate().for_each(|(at, span)| place(&mut self.spans, at, *span));
+            return;
+        }
+        if Arc::get_mut(&mut self.buffer).is_none() {
+            *self = self.compacted();
+        }
+        let buffer = Arc::make_mut(&mut self.buffer);
+        for (at, text) in other.iter().enumerate() {
+            let span = text.map_or(Span::NULL, |text| {
+                buffer.push_str(text);
+                Span::between(buffer.len() - text.len(), buffer.len())
+            });
+            place(&mut self.spans, at, span);
+        }
+    }
+
+    pub(crate) fn append(&mut self, other: &Texts) {
+        self.adopt(other, |spans, _, span| spans.push(span));
+    }
+
+    pub(crate) fn scatter(&mut self, places: &[u32], other: &Texts) {
+        let room = self.buffer.capacity();
+        self.adopt(other, |spans, at, span| spans[places[at] as usize] = span);
+        // A loop overwrites the same places again and again; shed the old texts whenever the buffer has had to grow.
+        if self.buffer.capacity() > room.max(1 << 20) && self.buffer.len() > 2 * self.text_bytes() {
+            *self = self.compacted();
+        }
+    }
+
+    /// The total length of the texts.
+    pub fn text_bytes(&self) -> usize {
+        self.spans.iter().map(|span| span.len as usize).sum()
+    }
+}
+
+impl<T: AsRef<str>> FromIterator<Option<T>> for Texts {
+    fn from_iter<I: IntoIterator<Item = Option<T>>>(items: I) -> Texts {
+        let mut builder = TextsBuilder::default();
+        items.into_iter().for_each(|text| builder.push(text.as_ref().map(AsRef::as_ref)));
+        builder.finish()
+    }
+}
+
+/// Builds [`Texts`] one at a time.
+#[derive(Default)]
+pub struct TextsBuilder {
+    buffer: String,
+    spans: Vec<Span>,
+}
+
+impl TextsBuilder {
+    #[inline]
+    pub fn push(&mut self, text: Option<&str>) {
+        self.write(|out| text.map(|text| out.push_str(text)).is_some());
+    }
+
+    /// Adds what `write` appends, or null if it returns `false`.
+    #[inline]
+    pub fn write(&mut self, write: impl FnOnce(&mut String) -> bool) {
+        let start = self.buffer.len();
+        if write(&mut self.buffer) {
+            self.spans.push(Span::between(start, self.buffer.len()));
+        } else {
+            self.buffer.truncate(start);
+            self.spans.push(Span::NULL);
+        }
+    }
+
+    pub fn finish(self) -> Texts {
+        Texts::new(Arc::new(self.buffer), self.spans)
+    }
+}

@@ -1,0 +1,60 @@
+//! A checked formula: every node has a type, and every conversion is spelled out.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::syntax::{Arithmetic, Comparison};
+use crate::{Column, Function, Type};
+
+/// How serious a log entry is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+}
+
+impl Level {
+    pub const ALL: [Level; 3] = [Level::Info, Level::Warning, Level::Error];
+
+    pub fn name(self) -> &'static str {
+        ["info", "warning", "error"][self as usize]
+    }
+}
+
+/// Something that the run knows about a record, apart from its fields.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fact {
+    RecordNumber,
+    LineNumber,
+    FileName,
+    RunId,
+    Now,
+}
+
+#[derive(Clone)]
+pub(crate) struct Expr {
+    pub ty: Type,
+    pub node: Node,
+}
+
+#[derive(Clone)]
+pub(crate) enum Node {
+    /// A column of one value.
+    Constant(Arc<Column>),
+    Field(usize),
+    Fact(Fact),
+    /// `subject` is the text of the operand, for messages. `meets` selects [`crate::convert::widen`].
+    Convert { operand: Box<Expr>, subject: String, meets: bool },
+    Compute(Arithmetic, Box<[Expr; 2]>, String),
+    Compare(Comparison, Box<[Expr; 2]>, String),
+    Join(Vec<Expr>),
+    Not(Box<Expr>),
+    Choice(Box<[Expr; 3]>),
+    Coalesce(Vec<Expr>),
+    /// A message and the value to give back.
+    Log(Level, Box<[Expr; 2]>),
+    Call(&'static Function, Vec<Expr>, String),
+}
