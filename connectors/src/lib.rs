@@ -1,0 +1,17 @@
+//! Weir's sources and targets, with the blocks that belong to one kind of connection.
+
+pub mod database;
+pub mod files;
+pub mod http;
+pub mod stream;
+mod tls;
+
+use weir_runtime::Registry;
+
+/// Adds every connector.
+pub fn register(registry: &mut Registry) {
+    files::register(registry);
+    database::register(registry);
+    stream::register(registry);
+    http::register(registry);
+}

@@ -10,7 +10,11 @@ use crate::{Column, Data, Decimal, Failures, Moment, Native, Notation, Span, Tex
 pub fn is_possible(from: Type, to: Type) -> bool {
     let textual = |ty: Type| ty.is_loose() || ty == Type::Text;
     let countable = |ty: Type| ty.is_number() || ty == Type::Bool;
-    from == Type::Null || textual(from) || textual(to) || (countable(from) && countable(to)) || (from.is_time() && to.is_time())
+    from == Type::Null
+        || textual(from)
+        || textual(to)
+        || (countable(from) && countable(to))
+        || (from.is_time() && to.is_time())
 }
 
 /// Converts a column. A value that cannot be converted becomes null and is listed in `failures`.
@@ -31,10 +35,13 @@ pub fn convert(column: &Column, to: Type, failures: &mut Failures) -> Column {
             map(days, to, failures, |days| Ok(Moment::midnight(days)))
         }
         (Data::Moment(_), Type::Timestamp | Type::Timestamptz) => Column { ty: to, data: column.data.clone() },
-        (Data::Moment(values), Type::Date) => map(values, to, failures, |at| date_of(at).map_err(|why| format!("{at} {why}"))),
+        (Data::Moment(values), Type::Date) => {
+            map(values, to, failures, |at| date_of(at).map_err(|why| format!("{at} {why}")))
+        }
         _ if from.is_time() || to.is_time() => {
             let present = (0..column.len() as u32).filter(|&at| !column.is_null(at as usize));
-            failures.extend(present.map(|at| (at, format!("{} is of type {from}, not {to}", column.value(at as usize)))));
+            failures
+                .extend(present.map(|at| (at, format!("{} is of type {from}, not {to}", column.value(at as usize)))));
             Column::nulls(to, column.len())
         }
         (Data::Int(values), _) => from_numbers(values, to, failures, |value| Some(value.into())),
@@ -109,7 +116,8 @@ fn parse_each<T: Native>(
 ) -> Column {
     let plain = Notation::default();
     let notation = texts.notation.as_deref().unwrap_or(&plain);
-    let is_plain = if to.is_time() { notation.date_format.is_none() } else { notation.decimal.or(notation.thousands).is_none() };
+    let is_plain =
+        if to.is_time() { notation.date_format.is_none() } else { notation.decimal.or(notation.thousands).is_none() };
     let mut slow = |at: usize| {
         let text = texts.get(at).filter(|text| !text.trim().is_empty())?;
         full(text, notation).map_err(|why| failures.push((at as u32, format!("{} {why}", shown(text))))).ok()
@@ -129,21 +137,38 @@ fn parse(texts: &Texts, to: Type, failures: &mut Failures) -> Column {
     match to {
         Type::Int => parse_exact(texts, to, failures, Decimal::to_int),
         Type::Fixed(digits, places) => parse_exact(texts, to, failures, |value| value.fit(digits, places)),
-        Type::Float => parse_each(texts, to, failures, |text| Decimal::parse(text).filter(|d| !d.is_zero()).map(Decimal::to_float), parse_float),
+        Type::Float => parse_each(
+            texts,
+            to,
+            failures,
+            |text| Decimal::parse(text).filter(|d| !d.is_zero()).map(Decimal::to_float),
+            parse_float,
+        ),
         Type::Bool => parse_each(texts, to, failures, |_| None, |text, _| parse_bool(text)),
-        Type::Date => parse_each(texts, to, failures, |text| date_of(time::parse_plain_iso(text)?).ok(), |text, notation| {
-            parse_date(text, notation.date_format.as_deref(), true)
-        }),
-        Type::Timestamp | Type::Timestamptz => parse_each(texts, to, failures, time::parse_plain_iso, |text, notation| {
-            parse_moment(text, notation.date_format.as_deref(), true, to)
-        }),
+        Type::Date => parse_each(
+            texts,
+            to,
+            failures,
+            |text| date_of(time::parse_plain_iso(text)?).ok(),
+            |text, notation| parse_date(text, notation.date_format.as_deref(), true),
+        ),
+        Type::Timestamp | Type::Timestamptz => {
+            parse_each(texts, to, failures, time::parse_plain_iso, |text, notation| {
+                parse_moment(text, notation.date_format.as_deref(), true, to)
+            })
+        }
         Type::Json => parse_json(texts, failures),
         _ => parse_exact(texts, to, failures, Some),
     }
 }
 
 #[inline]
-fn parse_exact<T: Native>(texts: &Texts, to: Type, failures: &mut Failures, fit: impl Fn(Decimal) -> Option<T>) -> Column {
+fn parse_exact<T: Native>(
+    texts: &Texts,
+    to: Type,
+    failures: &mut Failures,
+    fit: impl Fn(Decimal) -> Option<T>,
+) -> Column {
     let full = |text: &str, notation: &Notation| {
         let value = notation.plain_number(text).and_then(|plain| Decimal::parse(plain.as_bytes()));
         match value {
@@ -157,7 +182,9 @@ fn parse_exact<T: Native>(texts: &Texts, to: Type, failures: &mut Failures, fit:
 
 fn parse_float(text: &str, notation: &Notation) -> Result<f64, String> {
     match notation.plain_number(text).and_then(|plain| plain.parse::<f64>().ok()) {
-        Some(value) if value.is_infinite() && text.contains(|c: char| c.is_ascii_digit()) => Err("is too large for float".into()),
+        Some(value) if value.is_infinite() && text.contains(|c: char| c.is_ascii_digit()) => {
+            Err("is too large for float".into())
+        }
         value => value.ok_or_else(|| not_a_number(text)),
     }
 }
@@ -207,7 +234,8 @@ pub(crate) fn parse_moment(text: &str, pattern: Option<&str>, or_iso: bool, to: 
     match offset {
         None | Some(0) => Ok(clock),
         Some(offset) if to == Type::Timestamptz => {
-            Moment::from_nanos(clock.to_nanos() - i128::from(offset) * 1_000_000_000).ok_or_else(|| "is out of range".into())
+            Moment::from_nanos(clock.to_nanos() - i128::from(offset) * 1_000_000_000)
+                .ok_or_else(|| "is out of range".into())
         }
         Some(_) => Err("has a zone offset, which a timestamp would lose; use timestamptz".into()),
     }
@@ -216,7 +244,9 @@ pub(crate) fn parse_moment(text: &str, pattern: Option<&str>, or_iso: bool, to: 
 fn parse_json(texts: &Texts, failures: &mut Failures) -> Column {
     let each = |(at, text): (usize, Option<&str>), out: &mut Vec<u8>| {
         let Some(text) = text.filter(|text| !text.trim().is_empty()) else { return false };
-        let why = |broken: json::Broken| failures.push((at as u32, format!("{} is not JSON: {}", shown(text), broken.reason)));
+        let why = |broken: json::Broken| {
+            failures.push((at as u32, format!("{} is not JSON: {}", shown(text), broken.reason)))
+        };
         let value = json::validate(text).map_err(why).ok().filter(|value| *value != "null");
         value.map(|value| out.extend_from_slice(value.as_bytes())).is_some()
     };

@@ -354,7 +354,8 @@ mod tests {
 
     #[test]
     fn text_reads_exactly_or_not_at_all() {
-        for (text, shortest) in [("007.50", "7.5"), ("-.5", "-0.5"), ("1e3", "1000"), ("12E-4", "0.0012"), ("-0", "0")] {
+        for (text, shortest) in [("007.50", "7.5"), ("-.5", "-0.5"), ("1e3", "1000"), ("12E-4", "0.0012"), ("-0", "0")]
+        {
             assert_eq!(number(text).to_string(), shortest);
         }
         assert_eq!(number(&format!("1.{}", "0".repeat(60))).to_string(), "1");

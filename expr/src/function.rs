@@ -143,7 +143,13 @@ impl<'a> Args<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn run(function: &Function, args: &[Arc<Column>], len: usize, ty: Type, failures: &mut Failures) -> Column {
+    pub(crate) fn run(
+        function: &Function,
+        args: &[Arc<Column>],
+        len: usize,
+        ty: Type,
+        failures: &mut Failures,
+    ) -> Column {
         let mut result = (function.run)(&mut Call { args, len, ty, failures });
         // Trim(price) is still spelled as its file spells numbers.
         if let (Data::Text(texts), Some(Data::Text(first))) = (&mut result.data, args.first().map(|arg| &arg.data)) {
@@ -182,7 +188,8 @@ impl<'a> Call<'a> {
         for args in self.whole() {
             texts.write(|out| {
                 let (Some(args), start) = (args, out.len()) else { return false };
-                let written = each(args, out).and_then(|some| Texts::check_size(out.len() - start, start).map(|()| some));
+                let written =
+                    each(args, out).and_then(|some| Texts::check_size(out.len() - start, start).map(|()| some));
                 written.map_err(|why| self.failures.push((args.at as u32, why))).unwrap_or(false)
             });
         }
@@ -199,6 +206,9 @@ impl<'a> Call<'a> {
             let start = if part.is_empty() { 0 } else { part.as_ptr().addr() - texts.buffer.as_ptr().addr() };
             Some(crate::Span::between(start, start + part.len()))
         };
-        Column::of_texts(self.ty, texts.with_spans(all.map(each).map(|span| span.unwrap_or(crate::Span::NULL)).collect()))
+        Column::of_texts(
+            self.ty,
+            texts.with_spans(all.map(each).map(|span| span.unwrap_or(crate::Span::NULL)).collect()),
+        )
     }
 }

@@ -200,7 +200,9 @@ pub fn element(array: &str, place: i64) -> Option<&str> {
 pub fn path<'a>(value: &'a str, path: &str) -> Option<&'a str> {
     let mut steps = path.strip_prefix('$').unwrap_or(path).split(['.', '[']).filter(|step| !step.is_empty());
     steps.try_fold(value, |value, step| match step.strip_suffix(']') {
-        Some(place) => place.parse().map_or_else(|_| member(value, place.trim_matches(['"', '\''])), |at| element(value, at)),
+        Some(place) => {
+            place.parse().map_or_else(|_| member(value, place.trim_matches(['"', '\''])), |at| element(value, at))
+        }
         None => member(value, step),
     })
 }

@@ -27,7 +27,11 @@ fn compute_each<T: Native + std::fmt::Display>(
 
 #[cold]
 fn why_not(a: &dyn std::fmt::Display, b: &dyn std::fmt::Display, by_zero: bool, ty: Type) -> String {
-    if by_zero { format!("{a} cannot be divided by zero") } else { format!("the result for {a} and {b} overflows {ty}") }
+    if by_zero {
+        format!("{a} cannot be divided by zero")
+    } else {
+        format!("the result for {a} and {b} overflows {ty}")
+    }
 }
 
 /// Both columns have the result's type.
@@ -94,10 +98,15 @@ fn compare_json(operator: Comparison, a: &Texts, b: &Texts, failures: &mut Failu
     for (at, (a, b)) in a.iter().zip(b.iter()).enumerate().filter(|(_, (a, b))| number(*a).and(number(*b)).is_none()) {
         let same = a.map(json::unquote) == b.map(json::unquote);
         match (operator, a, b) {
-            (Comparison::Equal | Comparison::NotEqual, ..) => truths[at] = Some(same == (operator == Comparison::Equal)),
+            (Comparison::Equal | Comparison::NotEqual, ..) => {
+                truths[at] = Some(same == (operator == Comparison::Equal))
+            }
             (_, Some(a), Some(b)) => {
                 let (a, b) = (shown(&json::unquote(a)), shown(&json::unquote(b)));
-                failures.push((at as u32, format!("{a} and {b} have no order; declare `types`, or convert with Decimal, Date or Text")));
+                failures.push((
+                    at as u32,
+                    format!("{a} and {b} have no order; declare `types`, or convert with Decimal, Date or Text"),
+                ));
             }
             _ => {}
         }
@@ -110,7 +119,9 @@ fn compare_json(operator: Comparison, a: &Texts, b: &Texts, failures: &mut Failu
 pub fn order(a: &Column, a_at: usize, b: &Column, b_at: usize) -> Ordering {
     fn nulls_last<T: PartialOrd>(a: Option<T>, b: Option<T>) -> Ordering {
         match (a, b) {
-            (Some(a), Some(b)) => a.partial_cmp(&b).unwrap_or_else(|| a.partial_cmp(&a).is_none().cmp(&b.partial_cmp(&b).is_none())),
+            (Some(a), Some(b)) => {
+                a.partial_cmp(&b).unwrap_or_else(|| a.partial_cmp(&a).is_none().cmp(&b.partial_cmp(&b).is_none()))
+            }
             (a, b) => a.is_none().cmp(&b.is_none()),
         }
     }

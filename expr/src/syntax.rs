@@ -111,7 +111,9 @@ pub(crate) fn parse(text: &str) -> Result<Ast, Mistake> {
     let ast = parser.choice()?;
     match parser.rest() {
         "" => Ok(ast),
-        _ => Err(parser.expected("an operator").help(r#"text needs quotes of its own, as in '"two words"'; a field with spaces is Data("two words")"#)),
+        _ => Err(parser
+            .expected("an operator")
+            .help(r#"text needs quotes of its own, as in '"two words"'; a field with spaces is Data("two words")"#)),
     }
 }
 
@@ -204,7 +206,9 @@ impl<'a> Parser<'a> {
     }
 
     fn unary(&mut self, start: usize) -> Result<Ast, Mistake> {
-        let Some((token, power)) = [("not", NOT), ("!", UNARY), ("-", UNARY)].into_iter().find(|(token, _)| self.eat(token)) else {
+        let Some((token, power)) =
+            [("not", NOT), ("!", UNARY), ("-", UNARY)].into_iter().find(|(token, _)| self.eat(token))
+        else {
             return self.postfix(start);
         };
         let operand = Box::new(self.deeper(|parser| parser.binary(power))?);
@@ -266,7 +270,9 @@ impl<'a> Parser<'a> {
                 args.push(self.choice()?);
             }
             return Ok(match &args[..] {
-                [Ast { form: Form::Literal(Value::Text(field)), .. }] if name.eq_ignore_ascii_case("data") => Form::Name(field.clone()),
+                [Ast { form: Form::Literal(Value::Text(field)), .. }] if name.eq_ignore_ascii_case("data") => {
+                    Form::Name(field.clone())
+                }
                 _ => Form::Call(name, args),
             });
         }
@@ -280,10 +286,13 @@ impl<'a> Parser<'a> {
 
     fn number(&mut self) -> Result<Value, Mistake> {
         let (start, rest) = (self.at, self.rest());
-        let in_number = |(at, c): &(usize, char)| is_name_char(*c) || *c == '.' || ("+-".contains(*c) && rest[..*at].ends_with(['e', 'E']));
+        let in_number = |(at, c): &(usize, char)| {
+            is_name_char(*c) || *c == '.' || ("+-".contains(*c) && rest[..*at].ends_with(['e', 'E']))
+        };
         let digits = &rest[..rest.char_indices().find(|c| !in_number(c)).map_or(rest.len(), |(at, _)| at)];
         self.at += digits.len();
-        let value = digits.parse().map(Value::Int).ok().or_else(|| Decimal::parse(digits.as_bytes()).map(Value::Decimal));
+        let value =
+            digits.parse().map(Value::Int).ok().or_else(|| Decimal::parse(digits.as_bytes()).map(Value::Decimal));
         value.ok_or_else(|| {
             Mistake::new(&(start..self.at), format!("`{digits}` is not a number of up to 38 digits"))
                 .help(format!("a field of that name is Data(\"{digits}\")"))
@@ -295,7 +304,8 @@ impl<'a> Parser<'a> {
         let mut text = String::new();
         let mut chars = self.rest().char_indices().skip(1).peekable();
         while let Some((at, c)) = chars.next() {
-            let escape = chars.next_if(|&(_, next)| (c == quote && next == quote) || (c == '\\' && "ntr\\\"'".contains(next)));
+            let escape =
+                chars.next_if(|&(_, next)| (c == quote && next == quote) || (c == '\\' && "ntr\\\"'".contains(next)));
             match escape {
                 Some((_, 'n')) => text.push('\n'),
                 Some((_, 't')) => text.push('\t'),

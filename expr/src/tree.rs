@@ -47,7 +47,11 @@ pub(crate) enum Node {
     Field(usize),
     Fact(Fact),
     /// `subject` is the text of the operand, for messages. `meets` selects [`crate::convert::widen`].
-    Convert { operand: Box<Expr>, subject: String, meets: bool },
+    Convert {
+        operand: Box<Expr>,
+        subject: String,
+        meets: bool,
+    },
     Compute(Arithmetic, Box<[Expr; 2]>, String),
     Compare(Comparison, Box<[Expr; 2]>, String),
     Join(Vec<Expr>),
@@ -57,4 +61,22 @@ pub(crate) enum Node {
     /// A message and the value to give back.
     Log(Level, Box<[Expr; 2]>),
     Call(&'static Function, Vec<Expr>, String),
+}
+
+impl Expr {
+    pub fn can_fail(&self) -> bool {
+        let any = |all: &[Expr]| all.iter().any(Expr::can_fail);
+        match &self.node {
+            Node::Constant(_) | Node::Field(_) | Node::Fact(_) => false,
+            Node::Convert { operand, .. } => {
+                operand.can_fail() || !(matches!(self.ty, Type::Text | Type::Untyped) || operand.ty == Type::Int)
+            }
+            Node::Compute(..) => true,
+            Node::Not(operand) => operand.can_fail(),
+            Node::Compare(_, both, _) | Node::Log(_, both) => any(&both[..]),
+            Node::Choice(parts) => any(&parts[..]),
+            Node::Join(parts) | Node::Coalesce(parts) => any(parts),
+            Node::Call(_, args, _) => self.ty.is_time() || any(args),
+        }
+    }
 }

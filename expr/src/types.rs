@@ -26,7 +26,8 @@ pub enum Type {
 
 impl Type {
     /// The names that an app file may use.
-    pub const NAMES: [&str; 9] = ["text", "int", "decimal", "float", "bool", "date", "timestamp", "timestamptz", "json"];
+    pub const NAMES: [&str; 9] =
+        ["text", "int", "decimal", "float", "bool", "date", "timestamp", "timestamptz", "json"];
 
     /// Reads a type as an app file writes it.
     pub fn parse(name: &str) -> Option<Type> {
@@ -50,7 +51,8 @@ impl Type {
 
     /// `decimal(digits, places)`, if Weir can hold it.
     pub fn fixed(digits: i64, places: i64) -> Option<Type> {
-        ((1..=38).contains(&digits) && (0..=digits).contains(&places)).then_some(Type::Fixed(digits as u8, places as u8))
+        ((1..=38).contains(&digits) && (0..=digits).contains(&places))
+            .then_some(Type::Fixed(digits as u8, places as u8))
     }
 
     pub fn is_number(self) -> bool {

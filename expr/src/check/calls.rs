@@ -20,7 +20,9 @@ impl Checker<'_> {
             return self.mistake(Mistake::new(&ast.at, message).help(format!("write {}", function.signature)));
         }
         match function.returns {
-            Returns::Special(Special::Data) => self.mistake(Mistake::new(&ast.at, "Data takes a field's name in quotes")),
+            Returns::Special(Special::Data) => {
+                self.mistake(Mistake::new(&ast.at, "Data takes a field's name in quotes"))
+            }
             Returns::Special(Special::If) => self.choice(args),
             Returns::Special(Special::Coalesce) => {
                 let (ty, sides) = self.meeting(args, true);
@@ -28,9 +30,10 @@ impl Checker<'_> {
             }
             Returns::Special(Special::Log(level)) => self.log(level, args, ast),
             Returns::Special(Special::Fact(fact, ty)) => self.fact(fact, ty),
-            Returns::Special(Special::Today) => {
-                Expr { ty: Type::Date, node: Node::Call(&DATE_OF, vec![self.fact(Fact::Now, Type::Timestamptz)], String::new()) }
-            }
+            Returns::Special(Special::Today) => Expr {
+                ty: Type::Date,
+                node: Node::Call(&DATE_OF, vec![self.fact(Fact::Now, Type::Timestamptz)], String::new()),
+            },
             Returns::Special(Special::Convert(to)) if args.len() == 1 => self.conversion(&args[0], to),
             _ => self.plain_call(function, args, ast),
         }
@@ -62,7 +65,8 @@ impl Checker<'_> {
 
     fn plain_call(&mut self, function: &'static Function, asts: &[Ast], ast: &Ast) -> Expr {
         let param = |place: usize| function.params.get(place).or(function.params.last()).copied().unwrap_or(Param::Any);
-        let mut args: Vec<Expr> = asts.iter().enumerate().map(|(place, arg)| self.argument(arg, param(place))).collect();
+        let mut args: Vec<Expr> =
+            asts.iter().enumerate().map(|(place, arg)| self.argument(arg, param(place))).collect();
         if let alike @ (Param::Alike | Param::Ordered) = param(0) {
             args = self.alike(args, asts, matches!(alike, Param::Ordered), &ast.at);
             if matches!(alike, Param::Ordered) && args.first().is_some_and(|arg| arg.ty == Type::Json) {

@@ -41,13 +41,19 @@ impl Expr {
 impl Checker<'_> {
     pub(super) fn check_as(&mut self, ast: &Ast, to: Type) -> Expr {
         let (ty, mut sides) = self.meeting(std::slice::from_ref(ast), false);
-        let from_anything = matches!(ty, Type::Null | Type::Untyped | Type::Json) || matches!(to, Type::Text | Type::Json);
+        let from_anything =
+            matches!(ty, Type::Null | Type::Untyped | Type::Json) || matches!(to, Type::Text | Type::Json);
         let related = (ty.is_number() && to.is_number()) || (to.is_time() && (ty.is_time() || ty == Type::Text));
         match sides.pop() {
             Some(expr) if ty == to || from_anything || related => self.convert(expr, to, ast),
             _ => {
-                let help = if to == Type::Bool { "a condition compares, as in `x > 0` or `x != null`" } else { "convert it first" };
-                self.mistake(Mistake::new(&ast.at, format!("expected {to}, found {ty}")).help(help)).converted(to, "", false)
+                let help = if to == Type::Bool {
+                    "a condition compares, as in `x > 0` or `x != null`"
+                } else {
+                    "convert it first"
+                };
+                self.mistake(Mistake::new(&ast.at, format!("expected {to}, found {ty}")).help(help))
+                    .converted(to, "", false)
             }
         }
     }
@@ -89,7 +95,9 @@ impl Checker<'_> {
         }
         if orders && ty == Type::Untyped && exprs.iter().all(|expr| expr.ty != Type::Null) {
             let help = "declare one under `types` in the query, or convert it with Decimal(…), Date(…) or Text(…)";
-            self.mistake(Mistake::new(at, "untyped values have no order: they could be numbers, dates or text").help(help));
+            self.mistake(
+                Mistake::new(at, "untyped values have no order: they could be numbers, dates or text").help(help),
+            );
         }
         exprs.into_iter().zip(asts).map(|(expr, ast)| self.convert(expr, ty, ast)).collect()
     }
@@ -98,10 +106,12 @@ impl Checker<'_> {
     pub(super) fn meeting(&mut self, asts: &[Ast], later_are_lazy: bool) -> (Type, Vec<Expr>) {
         let mut sides = Vec::new();
         for (place, ast) in asts.iter().enumerate() {
-            let side = if later_are_lazy && place > 0 { self.lazily(|checker| checker.check(ast)) } else { self.check(ast) };
+            let side =
+                if later_are_lazy && place > 0 { self.lazily(|checker| checker.check(ast)) } else { self.check(ast) };
             sides.push((ast, side));
         }
-        let ty = sides.iter().filter(|(ast, side)| !is_blank(ast, side)).fold(Type::Null, |ty, (_, side)| ty.meet(side.ty));
+        let ty =
+            sides.iter().filter(|(ast, side)| !is_blank(ast, side)).fold(Type::Null, |ty, (_, side)| ty.meet(side.ty));
         let convert = |(ast, side): (&Ast, Expr)| match side.node {
             Node::Log(level, mut both) if ty != Type::Text && is_bare_log(ast, level) => {
                 both[1] = constant(&Value::Null).converted(ty, "", true);

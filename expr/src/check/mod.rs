@@ -45,9 +45,15 @@ pub struct Formula {
 
 impl Formula {
     /// Parses and checks a formula. With `wanted`, its result is converted to that type.
-    pub fn compile(text: &str, wanted: Option<Type>, scope: &mut dyn Scope, library: &Library) -> Result<Formula, Vec<Mistake>> {
+    pub fn compile(
+        text: &str,
+        wanted: Option<Type>,
+        scope: &mut dyn Scope,
+        library: &Library,
+    ) -> Result<Formula, Vec<Mistake>> {
         let ast = syntax::parse(text).map_err(|mistake| vec![mistake])?;
-        let mut checker = Checker { text, scope, library, mistakes: Vec::new(), facts: Vec::new(), sure_logs: Vec::new(), lazy: 0 };
+        let mut checker =
+            Checker { text, scope, library, mistakes: Vec::new(), facts: Vec::new(), sure_logs: Vec::new(), lazy: 0 };
         let expr = match wanted {
             Some(ty) => checker.check_as(&ast, ty),
             None => checker.check(&ast),
@@ -59,7 +65,12 @@ impl Formula {
 
     /// A formula that reads one field.
     pub fn field(name: &str, slot: usize, ty: Type) -> Formula {
-        Formula { expr: Expr { ty, node: Node::Field(slot) }, subject: name.to_owned(), facts: Vec::new(), sure_logs: Vec::new() }
+        Formula {
+            expr: Expr { ty, node: Node::Field(slot) },
+            subject: name.to_owned(),
+            facts: Vec::new(),
+            sure_logs: Vec::new(),
+        }
     }
 
     /// A formula that always gives `value`.
@@ -74,6 +85,11 @@ impl Formula {
     /// The slot of the field, if the formula is just a field.
     pub fn slot(&self) -> Option<usize> {
         if let Node::Field(slot) = self.expr.node { Some(slot) } else { None }
+    }
+
+    /// Whether it could make an error row.
+    pub fn can_fail(&self) -> bool {
+        self.expr.can_fail()
     }
 
     /// The value, if it is the same for every record.
@@ -186,7 +202,8 @@ impl Checker<'_> {
         let orders = !matches!(operator, Comparison::Equal | Comparison::NotEqual);
         let is_null = |ast: &Ast| matches!(ast.form, Form::Literal(Value::Null));
         let tests_null = !orders && sides.iter().any(is_null);
-        let exprs = sides.iter().map(|side| if tests_null { self.row_or_value(side) } else { self.check(side) }).collect();
+        let exprs =
+            sides.iter().map(|side| if tests_null { self.row_or_value(side) } else { self.check(side) }).collect();
         match <[Expr; 2]>::try_from(self.alike(exprs, sides, orders, &ast.at)) {
             Ok(both) => Expr { ty: Type::Bool, node: Node::Compare(operator, Box::new(both), self.subject(&ast.at)) },
             Err(_) => constant(&Value::Null),

@@ -61,7 +61,11 @@ impl Checker<'_> {
         } else if let Some(near) = did_you_mean(fields.iter().map(String::as_str), &name) {
             near
         } else {
-            let listed = if fields.is_empty() { String::new() } else { format!("; the fields are {}", fields[..fields.len().min(20)].join(", ")) };
+            let listed = if fields.is_empty() {
+                String::new()
+            } else {
+                format!("; the fields are {}", fields[..fields.len().min(20)].join(", "))
+            };
             format!("if it is meant as text, YAML takes the outer quotes: write '\"{name}\"'{listed}")
         };
         self.mistake(Mistake::new(&ast.at, format!("there is no field `{name}`")).help(help))
@@ -72,7 +76,8 @@ impl Checker<'_> {
             return constant(&value).converted(ty, name, true);
         }
         let names = self.scope.variable_names();
-        let help = did_you_mean(names.iter().map(String::as_str), name).unwrap_or("declare it under `params` or `variables`".into());
+        let help = did_you_mean(names.iter().map(String::as_str), name)
+            .unwrap_or("declare it under `params` or `variables`".into());
         self.mistake(Mistake::new(&ast.at, format!("there is no param or variable `${name}`")).help(help))
     }
 }

@@ -40,8 +40,12 @@ fn by_pattern(call: &mut Call) -> Column {
         (!text.trim().is_empty()).then(read).transpose().map_err(|why| format!("{} {why}", shown(text)))
     }
     match call.ty {
-        Type::Date => call.map(|args| unless_blank(args.text(0), || convert::parse_date(args.text(0), Some(args.text(1)), false))),
-        ty => call.map(|args| unless_blank(args.text(0), || convert::parse_moment(args.text(0), Some(args.text(1)), false, ty))),
+        Type::Date => {
+            call.map(|args| unless_blank(args.text(0), || convert::parse_date(args.text(0), Some(args.text(1)), false)))
+        }
+        ty => call.map(|args| {
+            unless_blank(args.text(0), || convert::parse_moment(args.text(0), Some(args.text(1)), false, ty))
+        }),
     }
 }
 

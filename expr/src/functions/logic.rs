@@ -44,12 +44,12 @@ pub(super) static CONDITIONS: [Function; 8] = [
         [r#"IsBlank("  ")"# => "true"],
         |call| Column::new(Type::Bool, call.all().map(|args| Some(args.text(0).trim().is_empty())).collect())),
     function!("NullIf(value, other)", [Param::Alike], 2..=2 => Returns::First, "Null if the two are equal, else `value`.",
-        [r#"NullIf("n/a", "n/a")"# => "null", "NullIf(1, 2)" => "1"],
-        |call| {
-            let same = is_among(call);
-            let places = same.values().iter().zip(0..).map(|(same, at)| if *same == Some(true) { NO_ROW } else { at });
-            call.args[0].take(&places.collect::<Vec<_>>())
-        }),
+    [r#"NullIf("n/a", "n/a")"# => "null", "NullIf(1, 2)" => "1"],
+    |call| {
+        let same = is_among(call);
+        let places = same.values().iter().zip(0..).map(|(same, at)| if *same == Some(true) { NO_ROW } else { at });
+        call.args[0].take(&places.collect::<Vec<_>>())
+    }),
     function!("In(value, choice, …)", [Param::Alike], 2..=MANY => Returns::Is(Type::Bool), "Whether the value equals one of the choices.",
         [r#"In("nz", "au", "nz")"# => "true", "In(3, 1, 2)" => "false"], is_among),
     function!("Min(value, …)", [Param::Ordered], 1..=MANY => Returns::First, "The least of the values that are not null.",
@@ -70,7 +70,8 @@ fn is_among(call: &mut Call) -> Column {
 fn extreme(call: &mut Call, wanted: Ordering) -> Column {
     let mut best = Column::clone(&call.args[0]);
     for other in &call.args[1..] {
-        let is_better = |at: usize| !other.is_null(at) && (best.is_null(at) || operators::order(other, at, &best, at) == wanted);
+        let is_better =
+            |at: usize| !other.is_null(at) && (best.is_null(at) || operators::order(other, at, &best, at) == wanted);
         let places: Vec<u32> = (0..call.len as u32).filter(|&at| is_better(at as usize)).collect();
         best.scatter(&places, &other.take(&places));
     }

@@ -14,15 +14,15 @@ pub(super) static ALL: [Function; 22] = [
     function!("Lower(text)", [TEXT], 1..=1 => GIVES_TEXT, "In small letters.", [r#"Lower("ÉCOLE")"# => "école"],
         |call| change_case(call, str::make_ascii_lowercase, str::to_lowercase)),
     function!("Proper(text)", [TEXT], 1..=1 => GIVES_TEXT, "A capital after anything that is not a letter; the rest small.",
-        [r#"Proper("ana o'NEIL")"# => "Ana O'Neil"],
-        |call| call.write(|args, out| {
-            let mut in_word = false;
-            for c in args.text(0).chars() {
-                if in_word { out.extend(c.to_lowercase()) } else { out.extend(c.to_uppercase()) }
-                in_word = c.is_alphabetic();
-            }
-            Ok(true)
-        })),
+    [r#"Proper("ana o'NEIL")"# => "Ana O'Neil"],
+    |call| call.write(|args, out| {
+        let mut in_word = false;
+        for c in args.text(0).chars() {
+            if in_word { out.extend(c.to_lowercase()) } else { out.extend(c.to_uppercase()) }
+            in_word = c.is_alphabetic();
+        }
+        Ok(true)
+    })),
     function!("Trim(text[, characters])", [TEXT], 1..=2 => GIVES_TEXT, "Without white space, or the given characters, at either end.",
         [r#"Trim("  a b ")"# => "a b", r#"Trim("--a-", "-")"# => "a"], |call| call.slice(|args| Ok(Some(args.text(0).trim_matches(trimmed(args)))))),
     function!("LTrim(text[, characters])", [TEXT], 1..=2 => GIVES_TEXT, "As `Trim`, at the start only.", [r#"LTrim("007", "0")"# => "7"],
@@ -39,34 +39,34 @@ pub(super) static ALL: [Function; 22] = [
         [r#"Substring("river", 2, 3)"# => "ive", r#"Substring("river", 4)"# => "er"], substring),
     function!("Mid(text, start[, count])", [TEXT, INT], 2..=3 => GIVES_TEXT, "The same as `Substring`.", [r#"Mid("river", 2, 1)"# => "i"], substring),
     function!("Split(text, separator, place)", [TEXT, TEXT, INT], 3..=3 => GIVES_TEXT,
-        "The part at `place`, from 1 (or from -1 at the end); null if there is none.",
-        [r#"Split("a,b,c", ",", 2)"# => "b", r#"Split("a,b,c", ",", -1)"# => "c"],
-        |call| call.slice(|args| match (args.text(1), args.get::<i64>(2)) {
-            ("", _) => Err("the separator is empty".into()),
-            (_, 0) => Err("places count from 1".into()),
-            (separator, place @ 1..) => Ok(args.text(0).split(separator).nth(place as usize - 1)),
-            (separator, place) => Ok(args.text(0).rsplit(separator).nth(place.unsigned_abs() as usize - 1)),
-        })),
+    "The part at `place`, from 1 (or from -1 at the end); null if there is none.",
+    [r#"Split("a,b,c", ",", 2)"# => "b", r#"Split("a,b,c", ",", -1)"# => "c"],
+    |call| call.slice(|args| match (args.text(1), args.get::<i64>(2)) {
+        ("", _) => Err("the separator is empty".into()),
+        (_, 0) => Err("places count from 1".into()),
+        (separator, place @ 1..) => Ok(args.text(0).split(separator).nth(place as usize - 1)),
+        (separator, place) => Ok(args.text(0).rsplit(separator).nth(place.unsigned_abs() as usize - 1)),
+    })),
     function!("Replace(text, old, new)", [TEXT], 3..=3 => GIVES_TEXT, "With every `old` replaced.", [r#"Replace("a-b-c", "-", "+")"# => "a+b+c"],
-        |call| call.write(|args, out| {
-            let (text, old, new, start) = (args.text(0), args.text(1), args.text(2), out.len());
-            let mut copied = 0;
-            for (at, _) in text.match_indices(old).filter(|_| !old.is_empty()) {
-                Texts::check_size(out.len() - start, start)?;
-                out.extend([&text[copied..at], new]);
-                copied = at + old.len();
-            }
-            out.push_str(&text[copied..]);
-            Ok(true)
-        })),
+    |call| call.write(|args, out| {
+        let (text, old, new, start) = (args.text(0), args.text(1), args.text(2), out.len());
+        let mut copied = 0;
+        for (at, _) in text.match_indices(old).filter(|_| !old.is_empty()) {
+            Texts::check_size(out.len() - start, start)?;
+            out.extend([&text[copied..at], new]);
+            copied = at + old.len();
+        }
+        out.push_str(&text[copied..]);
+        Ok(true)
+    })),
     function!("PadLeft(text, width[, filler])", [TEXT, INT, TEXT], 2..=3 => GIVES_TEXT, "Filled at the start to `width`. Longer text is never cut.",
         [r#"PadLeft(7, 3, "0")"# => "007"], |call| call.write(|args, out| pad(args, out).map(|()| out.push_str(args.text(0))).map(|()| true))),
     function!("PadRight(text, width[, filler])", [TEXT, INT, TEXT], 2..=3 => GIVES_TEXT, "Filled at the end to `width`.",
-        [r#"PadRight("a", 3, ".")"# => "a.."],
-        |call| call.write(|args, out| {
-            out.push_str(args.text(0));
-            pad(args, out).map(|()| true)
-        })),
+    [r#"PadRight("a", 3, ".")"# => "a.."],
+    |call| call.write(|args, out| {
+        out.push_str(args.text(0));
+        pad(args, out).map(|()| true)
+    })),
     function!("Find(text, part)", [TEXT], 2..=2 => Returns::Is(Type::Int), "The place of the first `part`, or 0.", [r#"Find("river", "v")"# => "3"],
         |call| call.map(|args| Ok(Some(args.text(0).find(args.text(1)).map_or(0, |at| args.text(0)[..at].chars().count() as i64 + 1))))),
     function!("Contains(text, part)", [TEXT], 2..=2 => TRUTH, "Whether the text holds `part`.", [r#"Contains("river", "ive")"# => "true"],
@@ -78,16 +78,16 @@ pub(super) static ALL: [Function; 22] = [
     function!("Concat(text, …)", [TEXT], 1..=MANY => GIVES_TEXT, "As `&`: joined, with null as empty.", [r#"Concat("a", null, 1)"# => "a1"],
         |call| operators::join(call.args, call.len, call.failures)),
     function!("Repeat(text, count)", [TEXT, INT], 2..=2 => GIVES_TEXT, "The text `count` times.", [r#"Repeat("ab", 2)"# => "abab"],
-        |call| call.write(|args, out| {
-            Texts::check_size(args.text(0).len().saturating_mul(count(args, 1)?), out.len())?;
-            out.push_str(&args.text(0).repeat(count(args, 1)?));
-            Ok(true)
-        })),
+    |call| call.write(|args, out| {
+        Texts::check_size(args.text(0).len().saturating_mul(count(args, 1)?), out.len())?;
+        out.push_str(&args.text(0).repeat(count(args, 1)?));
+        Ok(true)
+    })),
     function!("Reverse(text)", [TEXT], 1..=1 => GIVES_TEXT, "The characters backwards.", [r#"Reverse("flow")"# => "wolf"],
-        |call| call.write(|args, out| {
-            out.extend(args.text(0).chars().rev());
-            Ok(true)
-        })),
+    |call| call.write(|args, out| {
+        out.extend(args.text(0).chars().rev());
+        Ok(true)
+    })),
 ];
 
 fn change_case(call: &mut Call, of_ascii: fn(&mut str), of_any: fn(&str) -> String) -> Column {

@@ -12,7 +12,8 @@ use crate::{Args, Call, Column, Decimal, Fact, Function, Moment, Param, Returns,
 const TIME: Param = Param::Time;
 const UNIT: Param = Param::Checked(|name| Unit::parse(name).map(drop));
 const ZONE: Param = Param::Checked(|name| zone(name).map(drop));
-const PATTERN: Param = Param::Checked(|pattern| format(Moment::default(), Type::Timestamptz, pattern, &mut String::new()));
+const PATTERN: Param =
+    Param::Checked(|pattern| format(Moment::default(), Type::Timestamptz, pattern, &mut String::new()));
 const GIVES_INT: Returns = Returns::Is(Type::Int);
 const OUT_OF_RANGE: &str = "the result is outside the years 0 to 9999";
 
@@ -30,10 +31,10 @@ pub(super) static ALL: [Function; 23] = [
         |call| Column::nulls(call.ty, call.len)),
     date_of(),
     function!("MakeDate(year, month, day)", [INT], 3..=3 => Returns::Is(Type::Date), "A date from its parts.", ["MakeDate(2024, 2, 29)" => "2024-02-29"],
-        |call| call.map(|args| {
-            let (year, month, day) = (args.get(0), args.get(1), args.get(2));
-            time::days_of(year, month, day).map(Some).ok_or_else(|| format!("there is no date {year}-{month}-{day}"))
-        })),
+    |call| call.map(|args| {
+        let (year, month, day) = (args.get(0), args.get(1), args.get(2));
+        time::days_of(year, month, day).map(Some).ok_or_else(|| format!("there is no date {year}-{month}-{day}"))
+    })),
     function!("Year(time)", [TIME], 1..=1 => GIVES_INT, "The year.", [r#"Year("2024-04-03")"# => "2024"], |call| part(call, |at| at.year())),
     function!("Quarter(time)", [TIME], 1..=1 => GIVES_INT, "The quarter, 1 to 4.", [r#"Quarter("2024-04-03")"# => "2"], |call| part(call, |at| (at.month() + 2) / 3)),
     function!("Month(time)", [TIME], 1..=1 => GIVES_INT, "The month, 1 to 12.", [r#"Month("2024-04-03")"# => "4"], |call| part(call, |at| at.month())),
@@ -46,53 +47,53 @@ pub(super) static ALL: [Function; 23] = [
     function!("Minute(time)", [TIME], 1..=1 => GIVES_INT, "0 to 59.", [r#"Minute("2024-04-03 10:30")"# => "30"], |call| part(call, |at| at.minute())),
     function!("Second(time)", [TIME], 1..=1 => GIVES_INT, "0 to 59.", [r#"Second("2024-04-03 10:30:15")"# => "15"], |call| part(call, |at| at.second())),
     function!("DateAdd(time, count, unit)", [TIME, INT, UNIT], 3..=3 => Returns::First,
-        "Adds years, quarters, months, weeks, days, hours, minutes or seconds. A day past the month's end becomes its last.",
-        [r#"DateAdd(Date("2024-01-31"), 1, "month")"# => "2024-02-29", r#"DateAdd("2024-01-01 00:10", -15, "minutes")"# => "2023-12-31T23:55:00"],
-        |call| {
-            let mut unit = Last(None);
-            moments(call, |args| unit.get(args.text(2), Unit::parse)?.add(args.moment(0), args.get(1)).ok_or_else(|| OUT_OF_RANGE.into()))
-        }),
+    "Adds years, quarters, months, weeks, days, hours, minutes or seconds. A day past the month's end becomes its last.",
+    [r#"DateAdd(Date("2024-01-31"), 1, "month")"# => "2024-02-29", r#"DateAdd("2024-01-01 00:10", -15, "minutes")"# => "2023-12-31T23:55:00"],
+    |call| {
+        let mut unit = Last(None);
+        moments(call, |args| unit.get(args.text(2), Unit::parse)?.add(args.moment(0), args.get(1)).ok_or_else(|| OUT_OF_RANGE.into()))
+    }),
     function!("DateDiff(from, to, unit)", [TIME, TIME, UNIT], 3..=3 => GIVES_INT, "The whole units from one time to another; negative if `to` is earlier.",
-        [r#"DateDiff("2000-05-20", "2024-05-19", "years")"# => "23", r#"DateDiff("2024-03-01", "2024-02-01", "days")"# => "-29"],
-        |call| {
-            let mut unit = Last(None);
-            call.map(|args| Ok(Some(unit.get(args.text(2), Unit::parse)?.between(args.moment(0), args.moment(1)))))
-        }),
+    [r#"DateDiff("2000-05-20", "2024-05-19", "years")"# => "23", r#"DateDiff("2024-03-01", "2024-02-01", "days")"# => "-29"],
+    |call| {
+        let mut unit = Last(None);
+        call.map(|args| Ok(Some(unit.get(args.text(2), Unit::parse)?.between(args.moment(0), args.moment(1)))))
+    }),
     function!("DateTrunc(time, unit)", [TIME, UNIT], 2..=2 => Returns::First, "The start of its year, quarter, month, week (Monday), day, hour, minute or second.",
-        [r#"DateTrunc(Date("2024-05-20"), "quarter")"# => "2024-04-01", r#"DateTrunc("2024-04-03 10:30", "week")"# => "2024-04-01T00:00:00"],
-        |call| {
-            let mut unit = Last(None);
-            moments(call, |args| unit.get(args.text(1), Unit::parse)?.start(args.moment(0)).ok_or_else(|| OUT_OF_RANGE.into()))
-        }),
+    [r#"DateTrunc(Date("2024-05-20"), "quarter")"# => "2024-04-01", r#"DateTrunc("2024-04-03 10:30", "week")"# => "2024-04-01T00:00:00"],
+    |call| {
+        let mut unit = Last(None);
+        moments(call, |args| unit.get(args.text(1), Unit::parse)?.start(args.moment(0)).ok_or_else(|| OUT_OF_RANGE.into()))
+    }),
     function!("EndOfMonth(time)", [TIME], 1..=1 => Returns::Is(Type::Date), "The last date of its month.", [r#"EndOfMonth("2024-02-10")"# => "2024-02-29"],
         |call| call.map(|args| Ok(Moment::from_civil(args.moment(0).to_civil().last_of_month()).map(Moment::days)))),
     function!("FormatDate(time, pattern)", [TIME, PATTERN], 2..=2 => Returns::Is(Type::Text), "As text, by a `strftime` pattern.",
-        [r#"FormatDate("2024-04-03", "%d %b %Y")"# => "03 Apr 2024"],
-        |call| {
-            let ty = call.args[0].ty;
-            call.write(|args, out| format(args.moment(0), ty, args.text(1), out).map(|()| true))
-        }),
+    [r#"FormatDate("2024-04-03", "%d %b %Y")"# => "03 Apr 2024"],
+    |call| {
+        let ty = call.args[0].ty;
+        call.write(|args, out| format(args.moment(0), ty, args.text(1), out).map(|()| true))
+    }),
     function!("ToZone(instant, zone)", [Param::Is(Type::Timestamptz), ZONE], 2..=2 => Returns::Is(Type::Timestamp),
-        "The time on that zone's clocks, daylight saving included.", [r#"ToZone("2024-01-01T00:00:00Z", "Pacific/Auckland")"# => "2024-01-01T13:00:00"],
-        |call| {
-            let mut last = Last(None);
-            moments(call, |args| args.moment(0).in_zone(last.get(args.text(1), zone)?).ok_or_else(|| OUT_OF_RANGE.into()))
-        }),
+    "The time on that zone's clocks, daylight saving included.", [r#"ToZone("2024-01-01T00:00:00Z", "Pacific/Auckland")"# => "2024-01-01T13:00:00"],
+    |call| {
+        let mut last = Last(None);
+        moments(call, |args| args.moment(0).in_zone(last.get(args.text(1), zone)?).ok_or_else(|| OUT_OF_RANGE.into()))
+    }),
     function!("FromZone(time, zone)", [Param::Is(Type::Timestamp), ZONE], 2..=2 => Returns::Is(Type::Timestamptz),
-        "The instant when that zone's clocks showed `time`: the earlier one if they showed it twice, and an error if they skipped it.",
-        [r#"FromZone("2024-07-01 12:00", "Europe/Berlin")"# => "2024-07-01T10:00:00Z"],
-        |call| {
-            let mut last = Last(None);
-            moments(call, |args| {
-                let clock = args.moment(0);
-                match last.get(args.text(1), zone)?.to_ambiguous_timestamp(clock.to_civil()).offset() {
-                    AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {
-                        clock.plus_seconds((-offset.seconds()).into()).ok_or_else(|| OUT_OF_RANGE.into())
-                    }
-                    AmbiguousOffset::Gap { .. } => Err(format!("the clocks of {} skipped {clock}", args.text(1))),
+    "The instant when that zone's clocks showed `time`: the earlier one if they showed it twice, and an error if they skipped it.",
+    [r#"FromZone("2024-07-01 12:00", "Europe/Berlin")"# => "2024-07-01T10:00:00Z"],
+    |call| {
+        let mut last = Last(None);
+        moments(call, |args| {
+            let clock = args.moment(0);
+            match last.get(args.text(1), zone)?.to_ambiguous_timestamp(clock.to_civil()).offset() {
+                AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {
+                    clock.plus_seconds((-offset.seconds()).into()).ok_or_else(|| OUT_OF_RANGE.into())
                 }
-            })
-        }),
+                AmbiguousOffset::Gap { .. } => Err(format!("the clocks of {} skipped {clock}", args.text(1))),
+            }
+        })
+    }),
     function!("ToUnix(instant)", [Param::Is(Type::Timestamptz)], 1..=1 => Returns::Is(Type::Decimal), "The seconds since 1970 in UTC.",
         [r#"ToUnix("1970-01-01T00:01:00.5Z")"# => "60.5"], |call| call.map(|args| Ok(Decimal::new(args.moment(0).to_nanos(), 9)))),
     function!("FromUnix(seconds)", [Param::Is(Type::Decimal)], 1..=1 => Returns::Is(Type::Timestamptz), "The instant that many seconds after 1970.",

@@ -130,5 +130,6 @@ fn pair(number: i64) -> [u8; 2] {
 
 /// A time zone by its IANA name.
 pub fn zone(name: &str) -> Result<TimeZone, String> {
-    TimeZone::get(name).map_err(|_| format!("{} is not a time zone; use a name such as Europe/Berlin or UTC", crate::shown(name)))
+    TimeZone::get(name)
+        .map_err(|_| format!("{} is not a time zone; use a name such as Europe/Berlin or UTC", crate::shown(name)))
 }

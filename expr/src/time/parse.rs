@@ -5,7 +5,17 @@ use jiff::fmt::strtime::BrokenDownTime;
 use super::{DAY, Moment, days_of};
 
 const MONTHS: [&str; 12] = [
-    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november",
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
     "december",
 ];
 
@@ -182,7 +192,9 @@ mod tests {
 
     #[test]
     fn spellings_with_one_meaning_are_read() {
-        for text in ["2024-04-23", "2024/4/23", "23 Apr 2024", "April 23rd, 2024", "23.04.2024", "04/23/2024", "20240423"] {
+        for text in
+            ["2024-04-23", "2024/4/23", "23 Apr 2024", "April 23rd, 2024", "23.04.2024", "04/23/2024", "20240423"]
+        {
             assert_eq!(parse(text).unwrap().clock.to_string(), "2024-04-23T00:00:00", "{text}");
         }
         let reading = parse("Tue, 23 Apr 2024 1:05:09.25 PM +1230").unwrap();

@@ -21,7 +21,12 @@ impl Unit {
             "hour" => Unit::Seconds(3600),
             "minute" => Unit::Seconds(60),
             "second" => Unit::Seconds(1),
-            _ => return Err(format!("{} is not a unit: use year, quarter, month, week, day, hour, minute or second", shown(name))),
+            _ => {
+                return Err(format!(
+                    "{} is not a unit: use year, quarter, month, week, day, hour, minute or second",
+                    shown(name)
+                ));
+            }
         })
     }
 

@@ -1,0 +1,5 @@
+//! SQLite and PostgreSQL.
+
+use weir_runtime::Registry;
+
+pub(crate) fn register(_: &mut Registry) {}

@@ -1,0 +1,5 @@
+//! Files.
+
+use weir_runtime::Registry;
+
+pub(crate) fn register(_: &mut Registry) {}

@@ -1,0 +1,5 @@
+//! HTTP APIs.
+
+use weir_runtime::Registry;
+
+pub(crate) fn register(_: &mut Registry) {}

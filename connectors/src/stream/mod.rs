@@ -1,0 +1,5 @@
+//! Message streams.
+
+use weir_runtime::Registry;
+
+pub(crate) fn register(_: &mut Registry) {}

@@ -1,0 +1,28 @@
+//! One TLS setup for every connector.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+use weir_runtime::{Fault, OrFault};
+
+/// The certificates in a PEM file, or else those that the system trusts.
+pub(crate) fn roots(private_ca: Option<&Path>) -> Result<RootCertStore, Fault> {
+    let mut roots = RootCertStore::empty();
+    let certificates = match private_ca {
+        Some(path) => CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect)
+            .or_fault(format_args!("cannot read {}", path.display()))?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    roots.add_parsable_certificates(certificates);
+    Ok(roots)
+}
+
+/// The start of a client's settings, with Weir's one crypto provider.
+pub(crate) fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Fault> {
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().or_fault("cannot set up TLS")
+}

@@ -1,0 +1,160 @@
+//! Turns a flow's YAML into a [`Plan`], and finds every mistake in it. It changes nothing outside.
+//!
+//! Some facts are needed before the block that gives them is reached: the type of a field that a loop changes, the
+//! columns of a shared file, the type of a persisted output. So a flow is bound again until these *hints* hold still.
+
+mod fields;
+mod flow;
+mod formulas;
+mod outlets;
+mod outside;
+mod schedule;
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use fields::{Carry, Fields, Merge};
+pub use flow::{Bound, FLOW_KEYS, Replacement, bind_flow};
+pub use formulas::compile;
+
+use crate::config::{Diagnostic, Key, Node, Shape, Spec};
+use crate::source::Field;
+use crate::{Block, BlockInfo, BlockKind, Environment, Fault, OutputInfo, Plan, Step, Variables};
+
+/// The keys that any block may carry.
+pub const BLOCK_KEYS: &[Key] = &[
+    Key::optional("label", Shape::Text, "Its name in logs, history and metrics. Default: the block's key."),
+    Key::optional("description", Shape::Text, "What it is for."),
+    Key::optional("disabled", Shape::Flag, "Leaves it out."),
+];
+
+#[derive(Clone, Default, PartialEq)]
+struct Hints {
+    /// For each loop, the fields that its body sets.
+    carried: HashMap<u32, Vec<Field>>,
+    /// For each shared target, all its columns.
+    shared: HashMap<String, Vec<Field>>,
+    persisted: Vec<OutputInfo>,
+}
+
+/// What a block is bound with: the fields in reach, the plan so far, and the place to report mistakes.
+pub struct Binder<'a> {
+    pub environment: &'a Environment,
+    /// The fields at this point of the flow.
+    pub fields: Fields,
+    flow: &'a str,
+    variables: Variables,
+    plan: Plan,
+    /// The input whose fields are in reach.
+    input: fields::InputFields,
+    steps: Vec<Step>,
+    block: u32,
+    has_step: bool,
+    /// How many branches and loops the block is inside.
+    conditions: usize,
+    loops: Vec<fields::Loop>,
+    hints: Hints,
+    is_stale: bool,
+    shared_outlets: HashMap<String, (usize, Node)>,
+    facts: schedule::Facts,
+    resources: HashMap<String, Arc<dyn Any + Send + Sync>>,
+    found: Vec<Diagnostic>,
+    fault: Option<Fault>,
+}
+
+impl Binder<'_> {
+    /// Reports a mistake or a warning. Returns `None`, to end a bind with `?`.
+    pub fn report<T>(&mut self, diagnostic: Diagnostic) -> Option<T> {
+        let block = self.plan.blocks.get(self.block as usize).map(|block| block.label.clone());
+        let diagnostic = Diagnostic { flow: Some(self.flow.to_owned()), block, ..diagnostic };
+        if !self.found.contains(&diagnostic) {
+            self.found.push(diagnostic);
+        }
+        None
+    }
+
+    /// Reports a mistake or a warning, and goes on.
+    pub fn note(&mut self, diagnostic: Diagnostic) {
+        self.report::<()>(diagnostic);
+    }
+
+    /// The block being bound.
+    pub fn info(&self) -> &BlockInfo {
+        &self.plan.blocks[self.block as usize]
+    }
+
+    /// The params, variables and persisted outputs in reach.
+    pub fn variables(&self) -> &Variables {
+        &self.variables
+    }
+
+    /// Adds a step of the block being bound. Returns `Some`, to end a bind with.
+    pub fn push(&mut self, block: impl Block + 'static) -> Option<()> {
+        let step =
+            Step { block: Arc::new(block), id: self.block, counts: !std::mem::replace(&mut self.has_step, true) };
+        self.facts.looped.push(!self.loops.is_empty());
+        self.plan.all.push(step.clone());
+        self.steps.push(step);
+        Some(())
+    }
+
+    /// Binds the blocks under `key`, whose steps follow those so far.
+    pub fn blocks(&mut self, owner: &Node, key: &'static str) {
+        let parent = (self.block > 0).then_some((self.block, key));
+        for node in owner.list(key).iter().filter(|node| !node.flag("disabled")) {
+            if self.conditions == 0 {
+                self.facts.cuts.push(self.cut());
+            }
+            let (registry, mut found) = (&self.environment.registry, Vec::new());
+            let kind = Spec::choose(
+                "block",
+                (&registry.blocks, |kind: &&BlockKind| &kind.spec),
+                BLOCK_KEYS,
+                node,
+                registry,
+                &mut found,
+            );
+            let outer = self.start_block(kind.map_or("block", |kind| kind.spec.name), node, parent);
+            found.into_iter().for_each(|diagnostic| self.note(diagnostic));
+            match kind {
+                Some(kind) => drop((kind.bind)(node, self)),
+                None => self.fields.is_unsure = true,
+            }
+            (self.block, self.has_step) = outer;
+        }
+    }
+
+    /// As [`Binder::blocks`], for blocks that only some records reach.
+    pub fn branch(&mut self, owner: &Node, key: &'static str) {
+        self.conditions += 1;
+        self.blocks(owner, key);
+        self.conditions -= 1;
+    }
+
+    /// Binds the blocks under `key`, and returns their steps for the block being bound to run itself.
+    pub fn body(&mut self, owner: &Node, key: &'static str) -> Vec<Step> {
+        let outer = std::mem::take(&mut self.steps);
+        self.branch(owner, key);
+        std::mem::replace(&mut self.steps, outer)
+    }
+
+    /// Adds a block to the plan and makes it the one being bound. Returns what to put back afterwards.
+    fn start_block(&mut self, name: &'static str, node: &Node, parent: Option<(u32, &'static str)>) -> (u32, bool) {
+        let label = node.text("label").unwrap_or(name).to_owned();
+        let numbered = (1..).map(|number| if number == 1 { label.clone() } else { format!("{label} #{number}") });
+        let twins = self.plan.blocks.iter().filter(|block| block.label == label).count();
+        let unique_label =
+            numbered.skip(twins).find(|label| !self.plan.blocks.iter().any(|block| block.unique_label == *label));
+        let description = node.text("description").map(str::to_owned);
+        self.plan.blocks.push(BlockInfo {
+            name,
+            unique_label: unique_label.unwrap_or_default(),
+            label,
+            description,
+            parent,
+            at: node.at.clone(),
+        });
+        (std::mem::replace(&mut self.block, self.plan.blocks.len() as u32 - 1), std::mem::take(&mut self.has_step))
+    }
+}

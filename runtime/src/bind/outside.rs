@@ -1,0 +1,91 @@
+//! Reaching files and servers while a flow is bound.
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Binder;
+use crate::config::{Diagnostic, Node};
+use crate::plan::Every;
+use crate::source::Source;
+use crate::{Connection, Fault, Stage, Touch};
+
+impl Binder<'_> {
+    /// Takes the result of looking at a file or server. A fault fails the flow at its start; in a check it is no mistake.
+    pub fn reach<T>(&mut self, result: Result<T, Fault>, node: &Node) -> Option<T> {
+        match (result, self.environment.stage) {
+            (Ok(value), _) => Some(value),
+            (Err(fault), Stage::Offline) => {
+                self.report(Diagnostic::warning(&node.at, format!("{fault}; its fields were not checked")))
+            }
+            (Err(_), Stage::Check) => None,
+            (Err(fault), Stage::Bind) => {
+                self.fault.get_or_insert(fault);
+                None
+            }
+        }
+    }
+
+    /// The connection that `owner` names under `connection`, which must be a `T`, known to users as `what`.
+    pub fn connection<T: Connection>(&mut self, owner: &Node, what: &str) -> Option<Arc<T>> {
+        let node = owner.get("connection")?;
+        let name = node.as_text()?;
+        let connection: Arc<dyn Any + Send + Sync> =
+            self.resolved(self.environment.connections.get(name, self.environment), node)?;
+        connection
+            .downcast()
+            .ok()
+            .or_else(|| self.report(Diagnostic::error(&node.at, format!("`{name}` is not {what}"))))
+    }
+
+    /// One value for the whole flow, such as its session on a database.
+    pub fn resource<T: Any + Send + Sync>(&mut self, name: &str, make: impl FnOnce() -> T) -> Arc<T> {
+        self.resources.get(name).and_then(|known| known.clone().downcast().ok()).unwrap_or_else(|| {
+            let made = Arc::new(make());
+            self.resources.insert(name.to_owned(), made.clone());
+            made
+        })
+    }
+
+    /// Binds the source that a map describes.
+    pub fn source(&mut self, node: &Node) -> Option<Arc<dyn Source>> {
+        (self.environment.registry.source_for(node)?.bind)(node, self)
+    }
+
+    /// Whether the flow's own `query` is being bound, and not a lookup's source.
+    pub fn is_query(&self) -> bool {
+        self.block == 0
+    }
+
+    /// Says that the block reads or writes a file or table. `file` holds it, if flows cannot share that.
+    pub fn touch(&mut self, place: String, file: Option<String>, writes: bool) {
+        self.plan.touches.push(Touch { place, file, writes, block: self.block });
+    }
+
+    /// A path from the app's folder, with links followed so that one file has one name.
+    pub fn path(&self, path: &str) -> PathBuf {
+        let path = self.environment.folder.join(path);
+        let by_folder = || Some(path.parent().map(Path::canonicalize)?.ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(by_folder).unwrap_or(path)
+    }
+
+    /// Whether the flow publishes at checkpoints, so that its targets are added to.
+    pub fn has_checkpoints(&self) -> bool {
+        self.plan.commit.is_some()
+    }
+
+    /// Whether checkpoints come at the end of each file.
+    pub fn commits_each_file(&self) -> bool {
+        self.plan.commit == Some(Every::File)
+    }
+
+    /// Whether each Write phase sees only a part of the source: with checkpoints, a mark or a stream.
+    pub fn is_incremental(&self) -> bool {
+        self.has_checkpoints() || matches!(self.plan.nature.positioning, crate::source::Positioning::Lasting(_))
+    }
+
+    /// Whether error rows are being replayed, so that nothing may be replaced or deleted for being missing.
+    pub fn is_replay(&self) -> bool {
+        self.facts.is_replay
+    }
+}

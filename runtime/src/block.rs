@@ -1,0 +1,124 @@
+//! What a block implements.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use weir_expr::{Column, Value};
+
+use crate::config::{Node, Spec};
+use crate::target::Target;
+use crate::{Binder, Chunk, Fault, Position};
+
+/// A kind of block.
+pub struct BlockKind {
+    pub spec: Spec,
+    /// Checks the block's whole map and adds its steps with [`Binder::push`]. `None` means a mistake was reported.
+    pub bind: fn(&Node, &mut Binder) -> Option<()>,
+}
+
+/// The order in which a block must see records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    /// Any: it runs in the lanes.
+    #[default]
+    Any,
+    /// Source order, a chunk at a time: it remembers earlier records.
+    Chunks,
+    /// One record at a time, each finished before the next starts: it needs a target's answer, or acts on the outside.
+    Records,
+}
+
+/// One step of a flow. It is shared by the lanes.
+pub trait Block: Send + Sync {
+    /// Works on the chunk's live records. A fault stops the flow at the first of them.
+    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault>;
+
+    /// The order that it needs in a flow with these targets.
+    fn order(&self, _targets: &[Arc<dyn Target>]) -> Order {
+        Order::Any
+    }
+
+    /// Whether it runs even when no record is live, as the steps that end a branch must.
+    fn runs_when_empty(&self) -> bool {
+        false
+    }
+
+    /// What it remembers of the first `records` records, for a checkpoint.
+    fn save(&self, _records: u64) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(None)
+    }
+
+    fn restore(&self, _saved: &[u8]) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+/// A block at its place in a flow.
+#[derive(Clone)]
+pub struct Step {
+    pub(crate) block: Arc<dyn Block>,
+    /// Its place in [`crate::Plan::blocks`].
+    pub(crate) id: u32,
+    /// Whether records that reach it count as reaching the block; a block's later steps do not count them again.
+    pub(crate) counts: bool,
+}
+
+impl Step {
+    /// Runs the step. A fault or a panic becomes a stop, which only the committer acts on.
+    pub fn run(&self, chunk: &mut Chunk) {
+        if chunk.live.is_empty() && !self.block.runs_when_empty() {
+            return;
+        }
+        let (outer, first) = (chunk.enter(self.id, self.counts), chunk.live.first().copied());
+        if let Err(fault) = Fault::catch("a block", || self.block.run(chunk)) {
+            chunk.fault(first, fault);
+        }
+        chunk.leave(outer);
+    }
+
+    /// Runs the step, and returns the seconds that it took.
+    pub(crate) fn timed(&self, chunk: &mut Chunk) -> f64 {
+        let started = Instant::now();
+        self.run(chunk);
+        started.elapsed().as_secs_f64()
+    }
+}
+
+/// What a [`Fold`] says of rows before it takes them.
+#[derive(Default)]
+pub struct Screened {
+    /// Rows that must become error rows, by their places, with the reasons.
+    pub refused: Vec<(usize, String)>,
+    /// The record after which the fold has groups to give; later rows were not looked at.
+    pub pause_after: Option<u32>,
+}
+
+/// Sums up rows on the committer's thread, which gives it just those of records that stand, in order.
+pub trait Fold: Send {
+    /// Looks at the rows from place `from` on. `stands` tells whether a record is, so far, no error row.
+    fn screen(
+        &self,
+        _columns: &[Column],
+        _positions: &[Position],
+        _from: usize,
+        _stands: &dyn Fn(u32) -> bool,
+    ) -> Screened {
+        Screened::default()
+    }
+
+    fn add(&mut self, columns: &[Column]) -> Result<(), Fault>;
+
+    /// Some of the groups that are ready, for its `do`. At the end all are ready.
+    fn drain(&mut self, _at_end: bool) -> Result<Option<Vec<Column>>, Fault> {
+        Ok(None)
+    }
+
+    /// The flow's outputs that it keeps.
+    fn outputs(&self) -> Vec<(String, Value)> {
+        Vec::new()
+    }
+
+    fn save(&self) -> Result<Vec<u8>, Fault>;
+
+    fn restore(&mut self, saved: &[u8]) -> Result<(), Fault>;
+}

@@ -1,0 +1,89 @@
+//! How a flow ends: the last Write phase if there is one, and the report.
+
+use super::phase::Phase;
+use super::{Committer, Stopped};
+use crate::effects::Halt;
+use crate::{Fault, FlowReport, Reason, Status};
+
+impl Committer {
+    /// Ends the flow, whose source has ended or which has been stopped.
+    pub fn end(mut self, stopped: Option<Stopped>) -> FlowReport {
+        let mut report = FlowReport::default();
+        let mut stopped = stopped;
+        if let Err(fault) = Fault::catch("the committer", || {
+            stopped = self.last_phase(stopped.take(), &mut report).err();
+            Ok(())
+        }) {
+            stopped = Some(fault.into());
+        }
+        self.judge_ending(stopped, &mut report);
+        self.with.ledger.close();
+        if let Err(fault) = self.with.journal.sync() {
+            report.error.get_or_insert(fault.0);
+        }
+        let (ledger, samples) = (&self.with.ledger, std::mem::take(&mut self.with.journal.samples));
+        FlowReport { counts: ledger.counts, blocks: ledger.blocks.clone(), outputs: self.outputs(), samples, ..report }
+    }
+
+    /// Publishes if the ending allows it. `Ok` is plain success.
+    fn last_phase(&mut self, stopped: Option<Stopped>, report: &mut FlowReport) -> Result<(), Stopped> {
+        let plan = self.with.plan.clone();
+        let mut exit = match stopped {
+            None => None,
+            Some(Stopped { halt: Halt::Exit(exit), block }) => Some((exit, block)),
+            Some(Stopped { halt: Halt::Canceled, .. }) if plan.nature.is_endless => {
+                self.write_phase(Phase::Pause)?;
+                report.was_paused = true;
+                return if matches!(self.with.cancel.reason(), Some(Reason::Signal(_))) {
+                    Ok(())
+                } else {
+                    Err(Halt::Canceled.into())
+                };
+            }
+            Some(stopped) => return Err(stopped),
+        };
+        match self.drain_folds(true) {
+            Ok(()) => {}
+            Err(Stopped { halt: Halt::Exit(inner), block }) => {
+                exit = exit.filter(|(outer, _)| outer.error.is_some()).or(Some((inner, block)))
+            }
+            Err(stopped) => return Err(stopped),
+        }
+        report.exited = exit.is_some();
+        report.ends_app = exit.as_ref().is_some_and(|(exit, _)| exit.error.is_some());
+        report.stopped_by =
+            exit.as_ref().and_then(|(_, block)| *block).map(|block| plan.blocks[block as usize].unique_label.clone());
+        for field in std::mem::take(&mut self.unseen)
+            .into_iter()
+            .filter(|_| self.with.ledger.counts.source_rows > 0)
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            self.with.journal.warn(&format!("no record had the field `{}`", plan.fields[field].name))?;
+        }
+        self.write_phase(exit.as_ref().map_or(Phase::End, |(exit, _)| Phase::Exit(exit)))?;
+        match exit {
+            Some((exit, block)) if exit.error.is_some() => Err(Stopped { halt: Halt::Exit(exit), block }),
+            _ => Ok(()),
+        }
+    }
+
+    fn judge_ending(&self, stopped: Option<Stopped>, report: &mut FlowReport) {
+        let Some(Stopped { halt, block }) = stopped else { return report.status = Status::Succeeded };
+        // A wait that a cancel has cut short comes back as a fault.
+        let was_cut_short =
+            matches!(halt, Halt::Fault(_)) && self.with.context.stop.reason().is_some() && !self.is_half_published;
+        let (status, error) = match if was_cut_short { Halt::Canceled } else { halt } {
+            Halt::Canceled => Status::of_cancel(self.with.cancel.reason()),
+            Halt::Exit(exit) => (Status::Failed, exit.error.unwrap_or_default()),
+            Halt::Abort(message) => (Status::Aborted, message),
+            Halt::Rule(message) => (Status::Failed, message),
+            Halt::Fault(fault) => {
+                report.can_retry = !self.is_half_published && !report.ends_app;
+                (Status::Failed, fault.0)
+            }
+        };
+        (report.status, report.error) = (status, Some(self.with.journal.scrub(&error)));
+        report.stopped_by =
+            block.filter(|_| !was_cut_short).map(|block| self.with.plan.blocks[block as usize].unique_label.clone());
+    }
+}

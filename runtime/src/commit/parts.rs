@@ -1,0 +1,224 @@
+//! Walks a chunk in parts, running the steps that need order and pausing where something falls between two records.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use weir_expr::{Column, Type};
+
+use super::ledger::Reach;
+use super::{Committer, Stopped};
+use crate::chunk::{InOrder, Numbering};
+use crate::effects::{Effects, Halt};
+use crate::plan::{Every, OutletKind, Stretch};
+use crate::source::{Input, Table};
+use crate::{Chunk, ErrorRow, Fault, KeptRows, Order, Position};
+
+/// What a chunk's rows are.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rank {
+    Records,
+    Groups,
+    ErrorRows,
+}
+
+impl Committer {
+    /// Applies the next chunk of the source, and then the fault that follows it, if any.
+    pub fn take(&mut self, chunk: &mut Chunk, fault: Option<(Option<u64>, Fault)>) -> Result<(), Stopped> {
+        let plan = self.with.plan.clone();
+        chunk.numbering = self.numbering.pass(&*chunk.input);
+        let walked = self.walk(chunk, &plan.ordered, Rank::Records);
+        self.with.ledger.show_progress();
+        walked.and(self.with.journal.flush().map_err(Stopped::from))?;
+        match (fault, chunk.input.origin()) {
+            (None, _) => self.checkpoint_if_due(chunk.input.origin().is_some_and(|origin| origin.ends_file)),
+            (Some((Some(line), fault)), Some(origin)) => {
+                Err(Fault(format!("{} line {}: {fault}", origin.shown, chunk.numbering.line + line)).into())
+            }
+            (Some((_, fault)), _) => Err(fault.into()),
+        }
+    }
+
+    fn walk(&mut self, chunk: &mut Chunk, stretch: &Stretch, rank: Rank) -> Result<(), Stopped> {
+        let mut reach = Reach::default();
+        let walked = self.walk_parts(chunk, stretch, rank, &mut reach);
+        self.with.ledger.count_visits(&chunk.visits, &reach);
+        walked
+    }
+
+    fn walk_parts(
+        &mut self,
+        chunk: &mut Chunk,
+        stretch: &Stretch,
+        rank: Rank,
+        reach: &mut Reach,
+    ) -> Result<(), Stopped> {
+        let (all, live, mut pending) = (0..chunk.input.rows(), chunk.live.clone(), std::mem::take(&mut chunk.effects));
+        if all.is_empty() && rank == Rank::Records {
+            self.heed_cancel()?;
+            self.advance(&*chunk.input, all.clone());
+        }
+        let mut at = 0;
+        while at < all.end {
+            let most = match self.with.plan.commit.filter(|_| rank == Rank::Records) {
+                _ if stretch.order == Order::Records => 1,
+                Some(Every::Records(every)) => every - self.records % every,
+                _ => u64::MAX,
+            };
+            let rows = at..at + most.min((all.end - at).into()) as u32;
+            let mut effects = pending.part(&rows, &all);
+            if rank == Rank::Records {
+                self.heed_cancel()?;
+            }
+            if !stretch.steps.is_empty() {
+                chunk.live = live.within(rows.clone());
+                effects = self.run_in_order(chunk, stretch, effects);
+            }
+            while at < rows.end {
+                let (end, refused) = self.next_edge(&effects, at..rows.end, rank)?;
+                let mut part = effects.part(&(at..end), &rows);
+                for (position, block, reason) in refused.into_iter().filter(|(position, ..)| position.row < end) {
+                    part.refuse(position, block, reason);
+                    reach.refused.push(position);
+                }
+                self.settle(chunk, part, at..end, rank, reach)?;
+                at = end;
+                if rank == Rank::Records {
+                    self.drain_folds(false)?;
+                }
+            }
+            if rank == Rank::Records && at < all.end {
+                self.checkpoint_if_due(false)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn heed_cancel(&self) -> Result<(), Stopped> {
+        if self.with.cancel.reason().is_some() { Err(Halt::Canceled.into()) } else { Ok(()) }
+    }
+
+    fn run_in_order(&mut self, chunk: &mut Chunk, stretch: &Stretch, effects: Effects) -> Effects {
+        chunk.effects = effects;
+        if stretch.order == Order::Records {
+            chunk.in_order = Some(InOrder { warnings_left: self.with.ledger.allowance().warnings, open: Vec::new() });
+        }
+        for step in &stretch.steps {
+            self.with.ledger.clock.add(step.id, step.timed(chunk));
+        }
+        chunk.effects.sort();
+        std::mem::take(&mut chunk.effects)
+    }
+
+    /// Where the next part ends, and the rows in it that folds refuse.
+    fn next_edge(
+        &mut self,
+        effects: &Effects,
+        rows: Range<u32>,
+        rank: Rank,
+    ) -> Result<(u32, Vec<(Position, u32, String)>), Fault> {
+        let plan = self.with.plan.clone();
+        // An exit saves the source's position from before the first record that is not wholly published.
+        let marks_exit =
+            rank == Rank::Records && plan.can_exit && (self.with.cursor.is_some() || plan.commit.is_some());
+        let shares_databases = plan.outlets.iter().filter(|outlet| outlet.transaction().is_some()).count() > 1;
+        let (mut end, mut refused) = (rows.end, Vec::new());
+        for (at, outlet) in plan.outlets.iter().enumerate() {
+            let (given, places) = (&effects.given[at], effects.given[at].of(&rows));
+            let Some(first) = given.positions[places.clone()].first() else { continue };
+            if let Some(fold) = &self.holdings[at].fold {
+                let screened = fold
+                    .screen(given.payload.columns(), &given.positions, places.start, &|row| !effects.is_error_row(row));
+                end = end.min(screened.pause_after.map_or(end, |row| row + 1));
+                refused.extend(
+                    screened.refused.into_iter().map(|(place, reason)| (given.positions[place], outlet.block, reason)),
+                );
+            }
+            let Some(size) = outlet.batch() else { continue };
+            let held = self.holdings[at].batch.len();
+            if marks_exit && held == 0 {
+                end = end.min(first.row.max(rows.start + 1));
+                if first.row == rows.start {
+                    self.holdings[at].before_batch = Some(self.snapshot()?);
+                }
+            } else if marks_exit || (shares_databases && outlet.transaction().is_some()) {
+                let completing = given.positions[places].get(size.saturating_sub(held + 1));
+                end = end.min(completing.map_or(end, |position| position.row + 1));
+            }
+        }
+        if let Some(halt) = effects.halts.iter().find(|halt| halt.at.row >= rows.start).filter(|_| marks_exit) {
+            end = end.min(halt.at.row.max(rows.start + 1));
+            self.before_exit = (halt.at.row == rows.start).then(|| self.snapshot()).transpose()?;
+        }
+        refused.sort_by_key(|(position, ..)| *position);
+        Ok((end, refused))
+    }
+
+    /// Moves past records that are finished.
+    pub(super) fn advance(&mut self, input: &dyn Input, rows: Range<u32>) {
+        self.records += rows.len() as u64;
+        self.unseen.retain(|&field| rows.is_empty() || !input.has_field(field, rows.clone()));
+        if let Some(cursor) = &mut self.with.cursor {
+            cursor.advance(input, rows);
+        }
+    }
+
+    /// Runs each fold's `do` on the groups that are ready.
+    pub(super) fn drain_folds(&mut self, at_end: bool) -> Result<(), Stopped> {
+        let plan = self.with.plan.clone();
+        for (at, outlet) in plan.outlets.iter().enumerate() {
+            let OutletKind::Fold { body, .. } = &outlet.kind else { continue };
+            while let Some(columns) =
+                self.holdings[at].fold.as_mut().map(|fold| fold.drain(at_end)).transpose()?.flatten()
+            {
+                self.with.context.stop.check()?;
+                let names = body.fields.iter().map(|field| field.name.clone()).collect();
+                self.walk(
+                    &mut self.derived_chunk(Table { names, columns, origin: None }),
+                    &body.stretch,
+                    Rank::Groups,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives error rows to the flow's `errors: {to}`.
+    pub(super) fn forward_errors(&mut self, mut rows: Vec<ErrorRow>) -> Result<(), Stopped> {
+        let plan = self.with.plan.clone();
+        rows.retain(|row| !row.is_group);
+        let Some(body) = plan.errors_to.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
+        // No column can be trusted to hold a row that did not parse, so its text goes with the message.
+        let message = |row: &ErrorRow| {
+            Some(row.unparsed.as_ref().map_or(row.message(), |text| format!("{}: {text}", row.message())))
+        };
+        let messages = Column::of_texts(Type::Text, rows.iter().map(message).collect());
+        let mut chunk =
+            self.derived_chunk(KeptRows { fields: body.fields.clone(), known: body.fields.len(), rows, origin: None });
+        chunk.set(plan.error_slot, Arc::new(messages));
+        self.walk(&mut chunk, &body.stretch, Rank::ErrorRows)
+    }
+
+    fn derived_chunk(&self, input: impl Input) -> Chunk {
+        let mut chunk = Chunk::new(Arc::new(input), self.with.context.clone());
+        chunk.numbering = Numbering { record: self.records, line: 0, is_derived: true };
+        chunk
+    }
+
+    /// When the next timed checkpoint is due, if there is anything to publish.
+    pub fn next_checkpoint(&self) -> Option<Instant> {
+        match self.with.plan.commit {
+            Some(Every::Interval(interval)) if self.records > self.last_phase.0 => Some(self.last_phase.1 + interval),
+            _ => None,
+        }
+    }
+
+    pub fn checkpoint_if_due(&mut self, at_end_of_file: bool) -> Result<(), Stopped> {
+        let is_due = match self.with.plan.commit {
+            Some(Every::Records(every)) => self.records > self.last_phase.0 && self.records.is_multiple_of(every),
+            Some(Every::File) => at_end_of_file,
+            _ => self.next_checkpoint().is_some_and(|due| Instant::now() >= due),
+        };
+        if is_due { self.checkpoint() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,253 @@
+//! The Write phase: what is judged before it, and what goes into it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use weir_expr::{Column, Moment, Records, Type, Value};
+
+use super::saved::Snapshot;
+use super::{Committer, Stopped, outlets_of};
+use crate::effects::Halt;
+use crate::publish::Publishing;
+use crate::source::Table;
+use crate::store::{Change, Kind, LastSuccess};
+use crate::target::{Closing, Publication};
+use crate::{Chunk, Counts, Exit, Fault, Role};
+
+/// The occasion of a Write phase.
+#[derive(Clone, Copy)]
+pub(super) enum Phase<'a> {
+    Checkpoint,
+    /// An endless flow's last checkpoint.
+    Pause,
+    End,
+    Exit(&'a Exit),
+}
+
+impl Phase<'_> {
+    fn is_failure(self) -> bool {
+        matches!(self, Phase::Exit(exit) if exit.error.is_some())
+    }
+}
+
+impl Committer {
+    pub(super) fn checkpoint(&mut self) -> Result<(), Stopped> {
+        self.write_phase(Phase::Checkpoint)?;
+        if !self.with.staging.is_dry_run {
+            self.with.staging.sweep()?;
+            self.begin_transactions()?;
+        }
+        Ok(self.open_sinks()?)
+    }
+
+    pub(super) fn write_phase(&mut self, phase: Phase) -> Result<(), Stopped> {
+        let (plan, started) = (self.with.plan.clone(), Instant::now());
+        if !matches!(phase, Phase::Exit(exit) if !exit.writes_pending) {
+            self.complete_batches()?;
+        }
+        let is_last = matches!(phase, Phase::End | Phase::Exit(_));
+        self.with.ledger.judge_shares(is_last.then_some(self.records))?;
+        let spares = phase.is_failure() && !self.continues;
+        let mut lost_rows = false;
+        for (outlet, holding) in plan.outlets.iter().zip(&mut self.holdings) {
+            if spares && outlet.target().is_some_and(|target| target.replaces()) {
+                lost_rows |= std::mem::take(&mut holding.staged) > 0 || plan.commit.is_some();
+                holding.sink = None;
+            }
+        }
+        let counts = self.counts_once_published();
+        if is_last {
+            self.judge_requirements(counts)?;
+        }
+        let mut publishing = Publishing::default();
+        // With rows spared, the source must be read again from where it was.
+        let snapshot = (!lost_rows).then(|| self.point_reached(phase)).transpose()?;
+        self.gather_state(phase, snapshot.as_ref(), counts, &mut publishing)?;
+        self.gather_targets(phase, spares, &mut publishing)?;
+        self.with.journal.sync()?;
+        if self.with.staging.is_dry_run {
+            self.with.ledger.counts.target_rows = counts.target_rows;
+            self.holdings.iter_mut().for_each(|holding| holding.staged = 0);
+        } else {
+            self.publish(publishing)?;
+            self.with
+                .cursor
+                .as_mut()
+                .zip(snapshot)
+                .map(|(cursor, snapshot)| cursor.published(&snapshot.mark))
+                .transpose()?;
+        }
+        (self.continues, self.last_phase) = (true, (self.records, started));
+        self.with.ledger.meters.commit_duration.record(started.elapsed());
+        self.with.ledger.show_progress();
+        Ok(())
+    }
+
+    fn counts_once_published(&self) -> Counts {
+        let targets =
+            self.with.plan.outlets.iter().zip(&self.holdings).filter(|(outlet, _)| outlet.role() == Some(Role::Target));
+        let counts = self.with.ledger.counts;
+        let target_rows = counts.target_rows + targets.map(|(_, holding)| holding.staged).sum::<u64>();
+        Counts { target_rows, dropped_rows: self.with.ledger.given().saturating_sub(target_rows), ..counts }
+    }
+
+    pub(super) fn outputs(&self) -> Vec<(String, Value)> {
+        self.holdings.iter().filter_map(|holding| holding.fold.as_ref()).flat_map(|fold| fold.outputs()).collect()
+    }
+
+    fn judge_requirements(&self, counts: Counts) -> Result<(), Halt> {
+        let plan = &self.with.plan;
+        if plan.requirements.is_empty() {
+            return Ok(());
+        }
+        let outputs = self.outputs();
+        let value_of = |name: &str| {
+            outputs.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone()).unwrap_or_default()
+        };
+        let system = counts.named().map(|(_, count)| Column::new(Type::Int, vec![Some(count as i64)]));
+        let own = plan.outputs.iter().map(|output| Column::from_values(output.ty, [value_of(&output.name)]));
+        let mut chunk = Chunk::new(
+            Arc::new(Table { columns: system.into_iter().chain(own).collect(), ..Table::default() }),
+            self.with.context.clone(),
+        );
+        for (name, condition) in &plan.requirements {
+            if chunk.eval(condition).value(0) != Value::Bool(true) {
+                chunk.fail(
+                    0,
+                    outputs
+                        .iter()
+                        .map(|(name, value)| format!("{name} is {}", value.to_json()))
+                        .collect::<Vec<_>>()
+                        .join(", "),
+                );
+                let why = chunk.effects.errors.pop().map(|error| error.what).filter(|why| !why.is_empty());
+                return Err(Halt::Rule(format!(
+                    "the requirement {name} does not hold{}",
+                    why.map_or(String::new(), |why| format!(": {why}"))
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The point up to which everything is published: now, unless an exit leaves rows or its own record behind.
+    fn point_reached(&mut self, phase: Phase) -> Result<Snapshot, Fault> {
+        let holding = self.holdings.iter_mut().filter(|holding| holding.batch.len() > 0);
+        let earlier = holding.filter_map(|holding| holding.before_batch.take()).chain(self.before_exit.take());
+        match earlier.filter(|_| matches!(phase, Phase::Exit(_))).min_by_key(|snapshot| snapshot.checkpoint.records) {
+            Some(snapshot) => Ok(snapshot),
+            None => self.snapshot(),
+        }
+    }
+
+    fn gather_state(
+        &self,
+        phase: Phase,
+        snapshot: Option<&Snapshot>,
+        counts: Counts,
+        publishing: &mut Publishing,
+    ) -> Result<(), Fault> {
+        let (plan, shelf, changes) = (&self.with.plan, &self.with.shelf, &mut publishing.changes);
+        if counts.error_rows > 0 {
+            let name = format!("{}.{}", self.with.context.run, self.with.journal.task);
+            let reached = if self.with.is_replay {
+                u64::MAX
+            } else {
+                snapshot.map_or(self.last_phase.0, |snapshot| snapshot.checkpoint.records)
+            };
+            changes.push(Change::save(Kind::Published, &name, &reached)?);
+        }
+        if self.with.is_replay {
+            changes.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.mark.changes.iter().cloned()));
+            return Ok(());
+        }
+        let is_unfinished = plan.commit.is_some()
+            && (matches!(phase, Phase::Checkpoint | Phase::Pause) || phase.is_failure() || plan.nature.is_endless);
+        if let Some(snapshot) = snapshot {
+            changes.extend(snapshot.changes(plan, is_unfinished)?);
+            publishing.moves.clone_from(&snapshot.mark.moves);
+        }
+        if !is_unfinished && !phase.is_failure() && shelf.frame(Kind::Checkpoint, "")?.is_some() {
+            changes.push(Change::forget(Kind::Checkpoint, ""));
+        }
+        let ran_through = matches!(phase, Phase::End | Phase::Pause);
+        for (name, value) in self.outputs().iter().filter(|(_, value)| ran_through && !value.is_null()) {
+            if plan.outputs.iter().any(|output| output.name == *name && output.initial.is_some()) {
+                changes.push(Change::save(Kind::Output, name, value)?);
+            }
+        }
+        if !phase.is_failure() && (plan.nature.is_endless || !matches!(phase, Phase::Checkpoint)) {
+            let counts = if ran_through {
+                Some(counts)
+            } else {
+                shelf.get::<LastSuccess>(Kind::Success, "")?.and_then(|last| last.counts)
+            };
+            publishing.notes.push(Change::save(Kind::Success, "", &LastSuccess { at: Moment::now(), counts })?);
+        }
+        Ok(())
+    }
+
+    fn gather_targets(
+        &mut self,
+        phase: Phase,
+        spares_replaced: bool,
+        publishing: &mut Publishing,
+    ) -> Result<(), Fault> {
+        for (at, holding) in self.holdings.iter_mut().enumerate() {
+            match holding.sink.take().map(|sink| sink.finish()).transpose()? {
+                Some(Publication::File(file)) => publishing.files.push((at, file)),
+                Some(Publication::Send(send)) => publishing.sends.push((at, send)),
+                Some(Publication::Nothing) | None => {}
+            }
+        }
+        let is_dry_run = self.with.staging.is_dry_run;
+        let is_complete =
+            matches!(phase, Phase::End) && self.with.ledger.counts.error_rows == 0 && !self.with.is_replay;
+        // A dry run keeps its one transaction through its checkpoints.
+        for transaction in self.transactions.iter().filter(|_| !(is_dry_run && matches!(phase, Phase::Checkpoint))) {
+            let targets: Vec<_> = outlets_of(&self.with.plan, transaction)
+                .map(|(at, target)| (target, self.holdings[at].staged))
+                .collect();
+            let needs_receipt = publishing.has_more_than_databases() && !is_dry_run;
+            let prepared =
+                transaction.prepare(&Closing { targets: &targets, spares_replaced, is_complete, needs_receipt })?;
+            prepared.notes.iter().try_for_each(|note| self.with.journal.warn(note))?;
+            publishing.transactions.push((transaction.clone(), prepared.receipt));
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self, mut publishing: Publishing) -> Result<(), Fault> {
+        let (plan, link) = (self.with.plan.clone(), self.with.context.stop.clone());
+        let succeeds = !publishing.notes.is_empty();
+        // From the commit on, a signal must wait.
+        let published = publishing.publish(&self.with.shelf, || link.check().map(|()| link.shield(true)));
+        link.shield(plan.nature.is_endless);
+        let committed = publishing.transactions[..publishing.committed]
+            .iter()
+            .flat_map(|(transaction, _)| outlets_of(&plan, transaction).map(|(at, _)| at));
+        let out: Vec<usize> = if published.is_ok() {
+            (0..plan.outlets.len()).collect()
+        } else {
+            committed.chain(publishing.delivered.iter().copied()).collect()
+        };
+        for &at in &out {
+            let staged = std::mem::take(&mut self.holdings[at].staged);
+            self.with.ledger.counts.target_rows +=
+                if plan.outlets[at].role() == Some(Role::Target) { staged } else { 0 };
+        }
+        let Err(fault) = published else {
+            if succeeds {
+                self.with.ledger.meters.last_success.set(Moment::now().seconds as f64);
+            }
+            return Ok(());
+        };
+        self.is_half_published = !out.is_empty() || publishing.is_pending || publishing.was_sending;
+        let names: Vec<String> =
+            out.iter().filter_map(|&at| plan.outlets[at].target()).map(|target| target.name()).collect();
+        let named = if names.is_empty() { String::new() } else { format!("; already published: {}", names.join(", ")) };
+        let next =
+            if publishing.is_pending { "; the flow's next start finishes or undoes this Write phase" } else { "" };
+        Err(Fault(format!("{fault}{named}{next}")))
+    }
+}

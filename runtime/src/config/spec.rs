@@ -1,0 +1,212 @@
+//! Declarations of what the app file may hold. They feed validation, the JSON Schema and the reference.
+
+use weir_expr::{Type, did_you_mean};
+
+use super::{Content, Diagnostic, Node};
+use crate::Registry;
+
+/// The declaration of a block or a workflow step.
+pub struct Spec {
+    pub name: &'static str,
+    pub doc: &'static str,
+    /// The shape of the value under `name`.
+    pub shape: Shape,
+    /// Keys that stand beside `name`, such as `then`.
+    pub beside: &'static [Key],
+    /// YAML that uses it.
+    pub example: &'static str,
+}
+
+/// A key of a map.
+pub struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub is_required: bool,
+    pub doc: &'static str,
+}
+
+/// What a value must look like.
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Text,
+    /// Text in which `${name}` and `${env.X}` are filled in.
+    Template,
+    Formula,
+    Flag,
+    /// A whole number from this one up.
+    Count(u64),
+    Number,
+    Duration,
+    Type,
+    /// One of these words.
+    Word(&'static [&'static str]),
+    /// Any single value.
+    Scalar,
+    /// A list of blocks.
+    Blocks,
+    /// A list of workflow steps.
+    Steps,
+    /// A list. One value alone is a list of one.
+    List(&'static Shape),
+    /// A map with these keys.
+    Map(&'static [Key]),
+    /// A map with keys of the user's choosing.
+    Named(&'static Shape),
+    Either(&'static [Shape]),
+    /// The keys of one kind of source, and these.
+    Source(&'static [Key]),
+    /// The keys of one kind of target (the one with this selector, if given), and these.
+    Target(Option<&'static str>, &'static [Key]),
+}
+
+impl Key {
+    pub const fn required(name: &'static str, shape: Shape, doc: &'static str) -> Key {
+        Key { name, shape, is_required: true, doc }
+    }
+
+    pub const fn optional(name: &'static str, shape: Shape, doc: &'static str) -> Key {
+        Key { name, shape, is_required: false, doc }
+    }
+
+    /// Checks a map against the keys that it may have.
+    pub fn validate<'a>(
+        keys: impl Iterator<Item = &'a Key> + Clone,
+        node: &Node,
+        registry: &Registry,
+        found: &mut Vec<Diagnostic>,
+    ) {
+        for (name, key_node, value) in node.entries() {
+            if let Some(key) = keys.clone().find(|key| key.name == name) {
+                key.shape.validate(value, registry, found);
+                continue;
+            }
+            let names: Vec<&str> = keys.clone().map(|key| key.name).collect();
+            let help = did_you_mean(names.iter().copied(), name)
+                .or((!names.is_empty()).then(|| format!("the keys here are {}", names.join(", "))));
+            found.push(Diagnostic::error(&key_node.at, format!("unknown key `{name}`")).maybe_help(help));
+        }
+        for key in keys.filter(|key| key.is_required && node.get(key.name).is_none()) {
+            found.push(Diagnostic::error(&node.at, format!("`{}` is missing", key.name)).help(key.doc));
+        }
+    }
+}
+
+impl Spec {
+    /// Picks the declaration that a block or step names, and checks the map against it and the `common` keys.
+    pub fn choose<'a, T>(
+        what: &str,
+        (kinds, spec_of): (&'a [T], impl Fn(&T) -> &Spec),
+        common: &[Key],
+        node: &Node,
+        registry: &Registry,
+        found: &mut Vec<Diagnostic>,
+    ) -> Option<&'a T> {
+        let mut named = node
+            .entries()
+            .filter_map(|(name, key, _)| Some((kinds.iter().rfind(|kind| spec_of(kind).name == name)?, key)));
+        let Some((kind, _)) = named.next() else {
+            let unknown = node.entries().find(|(name, ..)| !common.iter().any(|key| key.name == *name));
+            let names: Vec<&str> = kinds.iter().map(|kind| spec_of(kind).name).collect();
+            let listed = || format!("a {what} is a map with one of these keys: {}", names.join(", "));
+            found.push(match unknown {
+                Some((name, key, _)) => Diagnostic::error(&key.at, format!("unknown {what} `{name}`"))
+                    .help(did_you_mean(names.iter().copied(), name).unwrap_or_else(listed)),
+                None => Diagnostic::error(&node.at, format!("expected a {what}")).help(listed()),
+            });
+            return None;
+        };
+        let spec = spec_of(kind);
+        if let Some((second, key)) = named.next() {
+            let message = format!("`{}` and `{}` are in one {what}", spec.name, spec_of(second).name);
+            found.push(Diagnostic::error(&key.at, message).help(format!("start each {what} with its own `- `")));
+            return Some(kind);
+        }
+        let own = Key::required(spec.name, spec.shape, spec.doc);
+        Key::validate([&own].into_iter().chain(spec.beside).chain(common), node, registry, found);
+        Some(kind)
+    }
+}
+
+impl Shape {
+    /// Checks a value. Blocks and steps in it are left to whoever binds them.
+    pub fn validate(&self, node: &Node, registry: &Registry, found: &mut Vec<Diagnostic>) {
+        if !self.fits(node) {
+            let help = match (self, node.as_text()) {
+                (Shape::Type, Some(name)) => did_you_mean(Type::NAMES, name),
+                (Shape::Formula | Shape::Template | Shape::Text, None) => {
+                    Some("if it is one value, put it in quotes".into())
+                }
+                _ => None,
+            };
+            return found.push(Diagnostic::error(&node.at, format!("expected {}", self.described())).maybe_help(help));
+        }
+        match *self {
+            Shape::List(item) => node.items().iter().for_each(|node| item.validate(node, registry, found)),
+            Shape::Named(value) => node.entries().for_each(|(.., node)| value.validate(node, registry, found)),
+            Shape::Map(keys) => Key::validate(keys.iter(), node, registry, found),
+            Shape::Either(shapes) => shapes
+                .iter()
+                .filter(|shape| shape.fits(node))
+                .take(1)
+                .for_each(|shape| shape.validate(node, registry, found)),
+            Shape::Source(more) => match registry.source_for(node) {
+                Some(kind) => Key::validate(kind.keys().chain(more), node, registry, found),
+                None => found.push(unselected(node, "source", registry.sources.iter().map(|kind| kind.selector))),
+            },
+            Shape::Target(selector, more) => match registry.target_for(node, selector) {
+                Some(kind) => Key::validate(kind.keys().chain(more), node, registry, found),
+                None => found.push(unselected(node, "target", registry.targets.iter().map(|kind| kind.selector))),
+            },
+            _ => {}
+        }
+    }
+
+    fn fits(&self, node: &Node) -> bool {
+        let is_list = matches!(node.content, Content::List(_));
+        match *self {
+            Shape::Text | Shape::Template => node.as_text().is_some() && !node.is_null(),
+            Shape::Formula | Shape::Scalar => node.as_text().is_some(),
+            Shape::Flag => node.as_flag().is_some(),
+            Shape::Count(least) => node.as_count().is_some_and(|count| count >= least),
+            Shape::Number => node.as_value().is_some_and(|value| value.ty().is_number()),
+            Shape::Duration => node.as_duration().is_some(),
+            Shape::Type => node.as_text().and_then(Type::parse).is_some(),
+            Shape::Word(words) => node.as_text().is_some_and(|text| words.contains(&text)),
+            Shape::Blocks | Shape::Steps => is_list || node.is_null(),
+            Shape::List(item) => is_list || node.is_null() || item.fits(node),
+            Shape::Map(_) | Shape::Named(_) | Shape::Source(_) | Shape::Target(..) => node.is_map() || node.is_null(),
+            Shape::Either(shapes) => shapes.iter().any(|shape| shape.fits(node)),
+        }
+    }
+
+    /// The shape in words.
+    pub fn described(&self) -> String {
+        match *self {
+            Shape::Text | Shape::Template => "text".into(),
+            Shape::Formula => "a formula".into(),
+            Shape::Flag => "true or false".into(),
+            Shape::Count(least) => format!("a whole number from {least}"),
+            Shape::Number => "a number".into(),
+            Shape::Duration => "a length of time, such as 500ms, 10s, 5m, 1h or 45d".into(),
+            Shape::Type => format!("a type: {}, or \"decimal(p,s)\" up to 38 digits", Type::NAMES.join(", ")),
+            Shape::Word(words) => words.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(" or "),
+            Shape::Scalar => "a single value".into(),
+            Shape::Blocks => "a list of blocks".into(),
+            Shape::Steps => "a list of steps".into(),
+            Shape::List(item) => format!("a list, each item {}", item.described()),
+            Shape::Map(keys) => {
+                format!("a map, {{{}}}", keys.iter().map(|key| key.name).collect::<Vec<_>>().join(", "))
+            }
+            Shape::Named(value) => format!("a map from names to {}", value.described()),
+            Shape::Either(shapes) => shapes.iter().map(Shape::described).collect::<Vec<_>>().join(", or "),
+            Shape::Source(_) => "a source, such as {file: in.csv}".into(),
+            Shape::Target(..) => "a target, such as {file: out.csv}".into(),
+        }
+    }
+}
+
+fn unselected<'a>(node: &Node, what: &str, selectors: impl Iterator<Item = &'a str>) -> Diagnostic {
+    let selectors: Vec<&str> = selectors.collect();
+    let near = node.entries().find_map(|(name, ..)| did_you_mean(selectors.iter().copied(), name));
+    Diagnostic::error(&node.at, format!("a {what} needs one of the keys {}", selectors.join(", "))).maybe_help(near)
+}

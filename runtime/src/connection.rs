@@ -1,0 +1,111 @@
+//! The app's `connections`: named servers and database files.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use weir_expr::did_you_mean;
+
+use crate::config::{Diagnostic, Escape, Key, Node, Resolved, Shape, Unresolved};
+use crate::{Environment, Fault, Registry, locked};
+
+/// A server or database file. Making one opens nothing. One value serves every flow of a run.
+pub trait Connection: Any + Send + Sync {
+    /// Whether the transaction that gave `receipt` was committed. Asked after a crash.
+    fn was_committed(&self, _receipt: &str, _environment: &Environment) -> Result<bool, Fault> {
+        Err(Fault::new("this kind of connection has no transactions"))
+    }
+}
+
+/// Makes a connection from its name, its URL and its settings.
+pub type MakeConnection = fn(&str, Resolved, &Node, &Environment) -> Result<Arc<dyn Connection>, Unresolved>;
+
+/// A kind of connection, chosen by its URL's scheme.
+pub struct ConnectionKind {
+    pub schemes: &'static [&'static str],
+    pub doc: &'static str,
+    /// Settings beside `url`.
+    pub keys: &'static [Key],
+    pub make: MakeConnection,
+}
+
+impl ConnectionKind {
+    pub const URL: Key =
+        Key::required("url", Shape::Template, "Where it is. A connection with no other setting may be just this text.");
+}
+
+/// The connections of one run.
+#[derive(Default)]
+pub struct Connections {
+    declared: Vec<(String, Node)>,
+    made: Mutex<HashMap<(String, String), Arc<dyn Connection>>>,
+}
+
+fn url_of(node: &Node) -> &str {
+    node.as_text().or(node.text("url")).unwrap_or_default()
+}
+
+fn kind_of(url: &str, registry: &Registry) -> Option<&'static ConnectionKind> {
+    let scheme = url.split_once(':')?.0.to_lowercase();
+    registry.connections.iter().copied().rfind(|kind| kind.schemes.contains(&scheme.as_str()))
+}
+
+fn unknown_scheme(registry: &Registry) -> String {
+    let schemes: Vec<&str> = registry.connections.iter().flat_map(|kind| kind.schemes).copied().collect();
+    format!("a connection's URL starts with one of {}:", schemes.join(":, "))
+}
+
+impl Connections {
+    /// Takes the app's `connections`, and checks what can be checked with no value filled in.
+    pub fn declare(node: Option<&Node>, registry: &Registry, found: &mut Vec<Diagnostic>) -> Connections {
+        let entries = node.into_iter().flat_map(Node::entries);
+        for (.., node) in entries.clone().filter(|(.., node)| node.is_map()) {
+            let kind = kind_of(url_of(node), registry);
+            let kinds = registry.connections.iter().filter(|other| kind.is_none_or(|kind| std::ptr::eq(kind, **other)));
+            Key::validate(
+                [&ConnectionKind::URL].into_iter().chain(kinds.flat_map(|kind| kind.keys)),
+                node,
+                registry,
+                found,
+            );
+        }
+        for (.., node) in entries
+            .clone()
+            .filter(|(.., node)| !url_of(node).starts_with("${") && kind_of(url_of(node), registry).is_none())
+        {
+            found.push(Diagnostic::error(node.place_of("url"), unknown_scheme(registry)));
+        }
+        Connections {
+            declared: entries.map(|(name, _, node)| (name.to_owned(), node.clone())).collect(),
+            made: Mutex::default(),
+        }
+    }
+
+    pub fn declared(&self) -> impl Iterator<Item = (&str, &Node)> {
+        self.declared.iter().map(|(name, node)| (name.as_str(), node))
+    }
+
+    /// The connection of that name, with today's variables filled in.
+    pub fn get(&self, name: &str, environment: &Environment) -> Result<Arc<dyn Connection>, Unresolved> {
+        let Some((_, node)) = self.declared().find(|(declared, _)| *declared == name) else {
+            let help = did_you_mean(self.declared().map(|(name, _)| name), name)
+                .or(Some("declare it under `connections`".into()));
+            return Err(Unresolved::Mistake(format!("there is no connection `{name}`"), help));
+        };
+        // A URL with no `//` names a file, whose name is not percent-encoded.
+        let escape = if url_of(node).contains("://") { Escape::Url } else { Escape::None };
+        let url = Resolved::fill(url_of(node), escape, &environment.variables, &environment.secrets)?;
+        let key = (name.to_owned(), url.value.clone());
+        let mut made = locked(&self.made);
+        if let Some(connection) = made.get(&key) {
+            return Ok(connection.clone());
+        }
+        let kind = kind_of(&url.value, &environment.registry);
+        let kind = kind.ok_or_else(|| {
+            Unresolved::Mistake(format!("{name} is {}: {}", url.shown, unknown_scheme(&environment.registry)), None)
+        })?;
+        let connection = (kind.make)(name, url, node, environment)?;
+        made.insert(key, connection.clone());
+        Ok(connection)
+    }
+}

@@ -1,0 +1,118 @@
+//! Error rows as they are kept, and as records again.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use weir_expr::{Column, Selection, Type, convert, find_name, json};
+
+use crate::source::{Decoded, Field, Input, Origin, Piece};
+
+/// A record that was written nowhere, and why.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ErrorRow {
+    pub flow: String,
+    /// Which of the run's flow runs it belongs to, from 0.
+    pub task: u32,
+    pub block: String,
+    pub record: u64,
+    pub file: Option<String>,
+    pub line: Option<u64>,
+    pub reason: String,
+    /// The record as a JSON object.
+    pub fields: String,
+    /// Its text, if it could not be parsed.
+    pub unparsed: Option<String>,
+    /// Whether it is an aggregate's group and not a record of the source.
+    pub is_group: bool,
+}
+
+impl ErrorRow {
+    /// The place and the reason.
+    pub fn message(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{file} line {line}: {}", self.reason),
+            (Some(file), None) => format!("{file} record {}: {}", self.record, self.reason),
+            (None, _) if self.is_group => format!("the group {}: {}", self.fields, self.reason),
+            (None, _) => format!("record {}: {}", self.record, self.reason),
+        }
+    }
+}
+
+/// Error rows as the input of a flow. It is its own piece.
+pub struct KeptRows {
+    pub fields: Vec<Field>,
+    /// How many of `fields` are the schema's own.
+    pub known: usize,
+    pub rows: Vec<ErrorRow>,
+    /// The rows' one file, if it matters.
+    pub origin: Option<Origin>,
+}
+
+impl KeptRows {
+    fn converted(&self, field: usize, rows: &Selection, failures: &mut Vec<(u32, String)>) -> Column {
+        let Field { name, ty } = &self.fields[field];
+        let values = rows
+            .iter()
+            .map(|&row| json::member(&self.rows[row as usize].fields, name).filter(|value| *value != "null"));
+        convert::convert(&Column::of_texts(Type::Json, values.collect()), *ty, failures)
+    }
+}
+
+impl Input for KeptRows {
+    fn rows(&self) -> u32 {
+        self.rows.len() as u32
+    }
+
+    fn column(&self, field: usize, rows: &Selection) -> Column {
+        self.converted(field, rows, &mut Vec::new())
+    }
+
+    fn record(&self, row: u32) -> String {
+        self.rows[row as usize].fields.clone()
+    }
+
+    fn unparsed(&self, row: u32) -> Option<String> {
+        self.rows[row as usize].unparsed.clone()
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
+    }
+
+    fn line(&self, row: u32) -> Option<u64> {
+        self.rows[row as usize].line
+    }
+
+    fn original_number(&self, row: u32) -> Option<u64> {
+        Some(self.rows[row as usize].record)
+    }
+
+    fn stranger(&self, row: u32, columns: &[Field]) -> Option<String> {
+        let (record, mut keys) = (&self.rows[row as usize].fields, Vec::new());
+        json::members(record.as_bytes(), 0, 0, |key, _| keys.push(json::unquote(&record[key]))).ok()?;
+        let is_among =
+            |fields: &[Field], key: &str| find_name(fields.iter().map(|field| field.name.as_str()), key).is_some();
+        keys.into_iter()
+            .find(|key| !is_among(columns, key) && !is_among(&self.fields[..self.known], key))
+            .map(String::from)
+    }
+}
+
+impl Piece for KeptRows {
+    fn size(&self) -> usize {
+        self.rows.iter().map(|row| row.fields.len()).sum()
+    }
+
+    /// A row that never parsed is still broken, and so is one whose mended value does not fit its field.
+    fn decode(self: Box<Self>) -> Decoded {
+        let unparsed = self.rows.iter().zip(0..).filter(|(row, _)| row.unparsed.is_some());
+        let mut broken: Vec<(u32, String)> = unparsed.map(|(row, at)| (at, row.reason.clone())).collect();
+        for (at, field) in self.fields.iter().enumerate() {
+            let mut failures = Vec::new();
+            self.converted(at, &Selection::range(0..self.rows()), &mut failures);
+            broken.extend(failures.into_iter().map(|(row, why)| (row, format!("{}: {why}", field.name))));
+        }
+        broken.sort_by_key(|(row, _)| *row);
+        Decoded { input: Arc::new(*self), broken, fault: None }
+    }
+}

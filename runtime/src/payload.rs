@@ -1,0 +1,104 @@
+//! Rows as their target wants them.
+
+use std::ops::Range;
+
+use weir_expr::Column;
+
+/// Rows that a lane has encoded. The committer can cut and reorder them without knowing their format.
+#[derive(Clone, Debug)]
+pub enum Payload {
+    /// Rows end to end, and where each ends.
+    Bytes {
+        data: Vec<u8>,
+        ends: Vec<usize>,
+    },
+    Columns(Vec<Column>),
+}
+
+impl Default for Payload {
+    fn default() -> Payload {
+        Payload::Columns(Vec::new())
+    }
+}
+
+impl Payload {
+    pub fn len(&self) -> usize {
+        match self {
+            Payload::Bytes { ends, .. } => ends.len(),
+            Payload::Columns(columns) => columns.first().map_or(0, Column::len),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn size(&self) -> usize {
+        match self {
+            Payload::Bytes { data, ends } => data.len() + size_of_val(&ends[..]),
+            Payload::Columns(columns) => columns.iter().map(Column::size).sum(),
+        }
+    }
+
+    /// The bytes of some rows; none if the rows are columns.
+    #[inline]
+    pub fn bytes(&self, rows: Range<usize>) -> &[u8] {
+        let Payload::Bytes { data, ends } = self else { return &[] };
+        let start_of = |row: usize| row.checked_sub(1).map_or(0, |before| ends[before]);
+        &data[start_of(rows.start)..start_of(rows.end)]
+    }
+
+    /// The columns; none if the rows are bytes.
+    pub fn columns(&self) -> &[Column] {
+        if let Payload::Columns(columns) = self { columns } else { &[] }
+    }
+
+    pub fn append(&mut self, other: Payload) {
+        match (&mut *self, other) {
+            (ours, theirs) if ours.is_empty() => *ours = theirs,
+            (Payload::Bytes { data, ends }, Payload::Bytes { data: more, ends: their_ends }) => {
+                ends.extend(their_ends.iter().map(|end| data.len() + end));
+                data.extend_from_slice(&more);
+            }
+            (Payload::Columns(columns), theirs) => {
+                columns.iter_mut().zip(theirs.columns()).for_each(|(ours, theirs)| ours.append(theirs))
+            }
+            (Payload::Bytes { .. }, Payload::Columns(_)) => {}
+        }
+    }
+
+    /// A copy of the rows at `places`.
+    pub fn take(&self, places: &[u32]) -> Payload {
+        let Payload::Bytes { data: all, ends: all_ends } = self else {
+            return Payload::Columns(self.columns().iter().map(|column| column.take(places)).collect());
+        };
+        let (mut data, mut ends) =
+            (Vec::with_capacity(all.len() * places.len() / all_ends.len().max(1)), Vec::with_capacity(places.len()));
+        for run in places.chunk_by(|a, b| a + 1 == *b) {
+            let rows = run[0] as usize..run[0] as usize + run.len();
+            data.extend_from_slice(self.bytes(rows.clone()));
+            let (old_end, new_end) = (all_ends[rows.end - 1], data.len());
+            ends.extend(all_ends[rows].iter().map(|end| new_end - (old_end - end)));
+        }
+        Payload::Bytes { data, ends }
+    }
+
+    /// A copy of some rows.
+    pub fn slice(&self, rows: Range<usize>) -> Payload {
+        self.take(&rows.map(|row| row as u32).collect::<Vec<_>>())
+    }
+
+    /// Keeps the first `len` rows, and returns the rest.
+    pub fn split_off(&mut self, len: usize) -> Payload {
+        let rest = self.slice(len..self.len());
+        match self {
+            Payload::Bytes { data, ends } => {
+                ends.truncate(len);
+                data.truncate(ends.last().copied().unwrap_or(0));
+            }
+            Payload::Columns(_) => *self = self.slice(0..len),
+        }
+        rest
+    }
+}

@@ -1,0 +1,165 @@
+//! A flow that is ready to run.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_expr::{Decimal, Formula, Type, Value};
+
+use crate::chunk::Slot;
+use crate::source::{Field, Nature, Source};
+use crate::target::{Delivery, Target, Transaction};
+use crate::{Fold, Order, Step};
+
+/// A block, for reports and diagrams.
+#[derive(Clone, Debug)]
+pub struct BlockInfo {
+    pub name: &'static str,
+    pub label: String,
+    /// The label, numbered if an earlier block has it too.
+    pub unique_label: String,
+    pub description: Option<String>,
+    /// The block that it is inside, and under which key.
+    pub parent: Option<(u32, &'static str)>,
+    /// Its bytes in the app file.
+    pub at: Range<usize>,
+}
+
+/// A user-defined output.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OutputInfo {
+    pub name: String,
+    pub ty: Type,
+    /// For a persisted output, its value before any is saved.
+    pub initial: Option<Value>,
+}
+
+impl OutputInfo {
+    /// The outputs that every task has, whatever became of it.
+    pub const GENERAL: [&str; 4] = ["start_time", "end_time", "succeeded", "error_message"];
+}
+
+/// A file or table that a block reads or writes.
+#[derive(Clone, Debug)]
+pub struct Touch {
+    /// The same text for the same file or table.
+    pub place: String,
+    /// The file that holds it, if two flows cannot use it at once.
+    pub file: Option<String>,
+    pub writes: bool,
+    pub block: u32,
+}
+
+/// What a target's rows count as.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Target,
+    Exception,
+    Errors,
+}
+
+/// Blocks that the committer runs on records of its own making: groups, or error rows.
+#[derive(Clone, Default)]
+pub(crate) struct Body {
+    pub fields: Vec<Field>,
+    pub stretch: Stretch,
+}
+
+/// Steps that run on the committer's thread.
+#[derive(Clone, Default)]
+pub(crate) struct Stretch {
+    pub steps: Vec<Step>,
+    pub order: Order,
+}
+
+pub(crate) type MakeFold = Box<dyn Fn() -> Box<dyn Fold> + Send + Sync>;
+
+/// Somewhere that blocks give rows to.
+pub(crate) struct Outlet {
+    /// The first block that does.
+    pub block: u32,
+    pub kind: OutletKind,
+}
+
+pub(crate) enum OutletKind {
+    Target { target: Arc<dyn Target>, role: Role, batch: Option<usize> },
+    Fold { make: MakeFold, body: Body },
+}
+
+impl Outlet {
+    pub fn target(&self) -> Option<&Arc<dyn Target>> {
+        if let OutletKind::Target { target, .. } = &self.kind { Some(target) } else { None }
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        if let OutletKind::Target { role, .. } = self.kind { Some(role) } else { None }
+    }
+
+    pub fn batch(&self) -> Option<usize> {
+        if let OutletKind::Target { batch, .. } = self.kind { batch } else { None }
+    }
+
+    pub fn transaction(&self) -> Option<&Arc<dyn Transaction>> {
+        if let Delivery::Transaction(transaction) = self.target()?.delivery() { Some(transaction) } else { None }
+    }
+}
+
+/// How many bad records a flow may have. `None` is no limit.
+#[derive(Clone, Default)]
+pub(crate) struct Tolerance {
+    pub errors: Option<u64>,
+    pub warnings: Option<u64>,
+    pub error_percent: Option<Decimal>,
+    pub min_rows: u64,
+    pub per: Option<Duration>,
+}
+
+/// When checkpoints come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Every {
+    Records(u64),
+    Interval(Duration),
+    File,
+}
+
+/// A flow that has been bound.
+#[derive(Default)]
+pub struct Plan {
+    /// The query, then every block in the app's order.
+    pub blocks: Vec<BlockInfo>,
+    pub outputs: Vec<OutputInfo>,
+    pub touches: Vec<Touch>,
+    pub nature: Nature,
+    pub(crate) source: Option<Arc<dyn Source>>,
+    pub(crate) fields: Vec<Field>,
+    pub(crate) used: Vec<bool>,
+    /// Fields of an open source that formulas read on trust.
+    pub(crate) guessed: Vec<usize>,
+    pub(crate) slots: Vec<Slot>,
+    /// The steps that run in the lanes.
+    pub(crate) parallel: Vec<Step>,
+    /// The steps that follow them.
+    pub(crate) ordered: Stretch,
+    /// Every step, those inside a `do` included.
+    pub(crate) all: Vec<Step>,
+    pub(crate) outlets: Vec<Outlet>,
+    pub(crate) errors_to: Option<Body>,
+    /// The slot from which `errors_to` takes each message.
+    pub(crate) error_slot: usize,
+    pub(crate) tolerance: Tolerance,
+    pub(crate) commit: Option<Every>,
+    pub(crate) requirements: Vec<(String, Formula)>,
+    pub(crate) needs_numbers: bool,
+    pub(crate) can_exit: bool,
+    pub(crate) fans_out: bool,
+}
+
+impl Plan {
+    pub(crate) fn targets(&self) -> Vec<Arc<dyn Target>> {
+        self.outlets.iter().filter_map(Outlet::target).cloned().collect()
+    }
+
+    pub(crate) fn label(&self, block: u32) -> &str {
+        &self.blocks[block as usize].label
+    }
+}

@@ -1,0 +1,33 @@
+//! Everything that an app file can name.
+
+use weir_expr::Library;
+
+use crate::config::Node;
+use crate::source::SourceKind;
+use crate::target::TargetKind;
+use crate::{BlockKind, ConnectionKind};
+
+/// The blocks, sources, targets, connections and functions in use. A later entry hides an earlier one of its name.
+#[derive(Clone, Default)]
+pub struct Registry {
+    pub blocks: Vec<&'static BlockKind>,
+    pub sources: Vec<&'static SourceKind>,
+    pub targets: Vec<&'static TargetKind>,
+    pub connections: Vec<&'static ConnectionKind>,
+    pub library: Library,
+}
+
+impl Registry {
+    /// The kind of source whose selector the map has.
+    pub fn source_for(&self, node: &Node) -> Option<&'static SourceKind> {
+        self.sources.iter().copied().rfind(|kind| node.get(kind.selector).is_some())
+    }
+
+    /// The kind of target with that selector, or else the one whose selector the map has.
+    pub fn target_for(&self, node: &Node, selector: Option<&str>) -> Option<&'static TargetKind> {
+        self.targets
+            .iter()
+            .copied()
+            .rfind(|kind| selector.map_or(node.get(kind.selector).is_some(), |name| name == kind.selector))
+    }
+}

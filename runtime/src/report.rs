@@ -1,0 +1,97 @@
+//! How a flow's run ended.
+
+use serde::{Deserialize, Serialize};
+use weir_expr::{Moment, Value};
+
+/// The status of a flow or of a whole run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Succeeded,
+    #[default]
+    Failed,
+    Aborted,
+    Canceled,
+    Running,
+    /// Its process died.
+    Interrupted,
+}
+
+impl Status {
+    /// The ways in which a flow can end.
+    pub const ENDINGS: [Status; 4] = [Status::Succeeded, Status::Failed, Status::Aborted, Status::Canceled];
+
+    /// The status and message of work that was canceled.
+    pub fn of_cancel(reason: Option<crate::Reason>) -> (Status, String) {
+        match reason {
+            Some(crate::Reason::Timeout) => (Status::Failed, "it passed its timeout".into()),
+            Some(crate::Reason::Signal(signal)) => (Status::Canceled, format!("canceled by signal {signal}")),
+            _ => (Status::Canceled, "canceled on request".into()),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["succeeded", "failed", "aborted", "canceled", "running", "interrupted"][self as usize]
+    }
+}
+
+/// A flow's system outputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub source_rows: u64,
+    pub target_rows: u64,
+    pub error_rows: u64,
+    pub dropped_rows: u64,
+    pub warnings: u64,
+    pub exception_load_count: u64,
+}
+
+impl Counts {
+    pub fn named(&self) -> [(&'static str, u64); 6] {
+        [
+            ("source_rows", self.source_rows),
+            ("target_rows", self.target_rows),
+            ("error_rows", self.error_rows),
+            ("dropped_rows", self.dropped_rows),
+            ("warnings", self.warnings),
+            ("exception_load_count", self.exception_load_count),
+        ]
+    }
+}
+
+/// The records that reached a block, and the time that it took.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BlockCount {
+    /// Unique in its flow.
+    pub block: String,
+    pub rows: u64,
+    pub error_rows: u64,
+    pub warnings: u64,
+    pub busy_seconds: f64,
+}
+
+/// The outcome of one run of a flow.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FlowReport {
+    pub name: String,
+    pub status: Status,
+    pub exited: bool,
+    /// Whether it met an exit with an error, which stops the app whatever `on_failure` says.
+    pub ends_app: bool,
+    /// Whether it is endless, and took a last checkpoint when asked to stop.
+    pub was_paused: bool,
+    pub counts: Counts,
+    pub outputs: Vec<(String, Value)>,
+    /// Persisted and system outputs as they stood before the run.
+    pub persisted: Vec<(String, Value)>,
+    pub error: Option<String>,
+    /// The unique label of the block that stopped the flow.
+    pub stopped_by: Option<String>,
+    /// Whether it failed by a fault and left nothing half published, so that it can be tried again.
+    pub can_retry: bool,
+    pub started: Moment,
+    pub ended: Moment,
+    pub blocks: Vec<BlockCount>,
+    /// The first few warnings and error rows, for a summary.
+    pub samples: Vec<String>,
+}

@@ -1,0 +1,312 @@
+//! What a source implements. Only [`Reader::read`] runs one at a time; decoding runs in the lanes.
+
+use std::any::Any;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use weir_expr::{Column, Selection, Type, convert, json};
+
+use crate::config::{Key, Node, Shape};
+use crate::target::Target;
+use crate::{Binder, Cancel, Fault};
+
+/// A kind of source, chosen by one key of its map.
+pub struct SourceKind {
+    pub selector: &'static str,
+    pub doc: &'static str,
+    /// Its keys, in groups that kinds can share.
+    pub keys: &'static [&'static [Key]],
+    /// Looks at the source without changing it. `None` means a mistake was reported or it is out of reach.
+    pub bind: fn(&Node, &mut Binder) -> Option<Arc<dyn Source>>,
+}
+
+impl SourceKind {
+    const TYPES: Key = Key::optional(
+        "types",
+        Shape::Named(&Shape::Type),
+        "Fields' types, checked on every record whether used or not.",
+    );
+
+    pub fn keys(&self) -> impl Iterator<Item = &'static Key> + Clone + use<> {
+        self.keys.iter().copied().flatten().chain([&SourceKind::TYPES])
+    }
+}
+
+/// A named, typed column.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    pub ty: Type,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, ty: Type) -> Field {
+        Field { name: name.into(), ty }
+    }
+}
+
+/// A source's fields.
+#[derive(Clone, Debug, Default)]
+pub struct Schema {
+    pub fields: Vec<Field>,
+    /// Whether records may have other fields too, as JSON may. Those are of type `json`.
+    pub is_open: bool,
+}
+
+/// Whether a later run can go on from where an earlier one got to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Positioning {
+    #[default]
+    None,
+    /// Only after a run with `commit` that did not succeed.
+    Resumable,
+    /// Always, by a mark that is saved under this name for the source.
+    Lasting(String),
+}
+
+/// What the engine needs to know about a source.
+#[derive(Clone, Debug, Default)]
+pub struct Nature {
+    pub is_endless: bool,
+    /// Whether reading has a cost of its own, so that nothing is read until the flow needs it.
+    pub is_read_on_demand: bool,
+    /// Whether its cursor moves files or acknowledges messages.
+    pub is_consumed: bool,
+    pub positioning: Positioning,
+    /// The total of [`Piece::progress`] to expect.
+    pub size: Option<u64>,
+}
+
+/// A source that has been bound.
+pub trait Source: Send + Sync {
+    fn schema(&self) -> Schema;
+
+    fn nature(&self) -> Nature {
+        Nature::default()
+    }
+
+    fn open(&self, request: Request) -> Result<Opened, Fault>;
+
+    /// A way to ask for rows by `search`, for a source that is better asked than loaded whole.
+    fn finder(&self, _search: &Search, _binder: &mut Binder) -> Option<Arc<dyn Finder>> {
+        None
+    }
+}
+
+/// How a source is to be read.
+#[derive(Clone, Default)]
+pub struct Request {
+    /// The schema's fields, then any others that the flow names. [`Input::column`] counts in this list.
+    pub fields: Vec<Field>,
+    /// Which of them the flow reads.
+    pub used: Vec<bool>,
+    /// The [`Mark::position`] to go on from.
+    pub position: Option<Vec<u8>>,
+    /// Whether a position will be saved at checkpoints.
+    pub has_checkpoints: bool,
+    /// The flow's targets.
+    pub targets: Vec<Arc<dyn Target>>,
+    /// Canceled when reading must stop; a read that waits must heed it.
+    pub stop: Cancel,
+}
+
+impl Request {
+    /// A request for every field, from the start.
+    pub fn whole(fields: Vec<Field>, stop: Cancel) -> Request {
+        Request { used: vec![true; fields.len()], fields, stop, ..Request::default() }
+    }
+}
+
+/// A source being read.
+pub struct Opened {
+    pub reader: Box<dyn Reader>,
+    pub cursor: Option<Box<dyn Cursor>>,
+}
+
+/// Cuts a source into pieces of whole records.
+pub trait Reader: Send {
+    /// About `bytes` of records, or fewer if no more are ready; `None` at the end.
+    fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault>;
+}
+
+/// Records that are read but not decoded.
+pub trait Piece: Send {
+    /// The memory that it holds.
+    fn size(&self) -> usize;
+
+    /// Its share of [`Nature::size`].
+    fn progress(&self) -> u64 {
+        self.size() as u64
+    }
+
+    fn decode(self: Box<Self>) -> Decoded;
+}
+
+/// A piece after decoding.
+pub struct Decoded {
+    pub input: Arc<dyn Input>,
+    /// Rows that could not be parsed, in rising order, each with the reason.
+    pub broken: Vec<(u32, String)>,
+    /// A fault that comes after these records, with its line in the piece (from 0) if it has one.
+    pub fault: Option<(Option<u64>, Fault)>,
+}
+
+impl Decoded {
+    pub fn of(input: impl Input) -> Decoded {
+        Decoded { input: Arc::new(input), broken: Vec::new(), fault: None }
+    }
+}
+
+/// The file that a piece came from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// For messages.
+    pub shown: Arc<str>,
+    /// For `FileName()`.
+    pub name: Arc<str>,
+    /// The number of the piece's first line, unless it follows the previous piece.
+    pub first_line: Option<u64>,
+    pub ends_file: bool,
+}
+
+/// Decoded records. A field becomes a column only when it is asked for.
+pub trait Input: Any + Send + Sync {
+    fn rows(&self) -> u32;
+
+    /// One of [`Request::fields`]. A broken row gives what it has, or null.
+    fn column(&self, field: usize, rows: &Selection) -> Column;
+
+    /// The whole record as a JSON object.
+    fn record(&self, row: u32) -> String;
+
+    /// The text of a row that could not be parsed.
+    fn unparsed(&self, _row: u32) -> Option<String> {
+        None
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        None
+    }
+
+    /// The lines that the piece takes up.
+    fn lines(&self) -> u64 {
+        0
+    }
+
+    /// The line of the piece, from 0, on which a record starts.
+    fn line(&self, _row: u32) -> Option<u64> {
+        None
+    }
+
+    /// The number that a replayed record had when it was first read.
+    fn original_number(&self, _row: u32) -> Option<u64> {
+        None
+    }
+
+    /// With an open schema: a key of the record that is not among `columns` or the schema's fields.
+    fn stranger(&self, _row: u32, _columns: &[Field]) -> Option<String> {
+        None
+    }
+
+    /// With an open schema: whether any of `rows` has the field, even as null.
+    fn has_field(&self, _field: usize, _rows: Range<u32>) -> bool {
+        true
+    }
+}
+
+/// Follows the records that the flow has finished, in order, on the committer's thread.
+pub trait Cursor: Send {
+    /// `rows` is empty for a piece with no records.
+    fn advance(&mut self, input: &dyn Input, rows: Range<u32>);
+
+    /// How far it has got.
+    fn mark(&mut self) -> Result<Mark, Fault>;
+
+    /// Everything up to `mark` is published: the time to acknowledge it.
+    fn published(&mut self, _mark: &Mark) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+/// A point in a source.
+#[derive(Clone, Default)]
+pub struct Mark {
+    /// What to save, in a versioned frame. With `None`, what was saved before stays.
+    pub position: Option<Vec<u8>>,
+    /// Files that are read to their end and not yet moved, each with its new path.
+    pub moves: Vec<(PathBuf, PathBuf)>,
+    /// For a replay: the record of which rows it has taken.
+    pub changes: Vec<crate::store::Change>,
+}
+
+/// What a `lookup` or `fetch` asks of its source.
+pub struct Search {
+    /// The fields that must equal a value, each with the type of the values to come.
+    pub equal: Vec<(usize, Type)>,
+    /// The fields that must be null.
+    pub null: Vec<usize>,
+    /// The fields to sort matches by, each with whether it descends.
+    pub order_by: Vec<(usize, bool)>,
+    /// How long an answer may be kept.
+    pub refresh: Option<std::time::Duration>,
+}
+
+/// Finds rows for a `lookup` or `fetch`.
+pub trait Finder: Send + Sync {
+    /// The matches for each of `len` records, given one column for each of [`Search::equal`]. Null matches nothing.
+    fn find(&self, keys: &[Arc<Column>], len: usize, stop: &Cancel) -> Result<Matches, Fault>;
+
+    /// Whether writes to these targets can change its answers.
+    fn sees(&self, _targets: &[Arc<dyn Target>]) -> bool {
+        false
+    }
+}
+
+/// Rows of a table, and which of them each record matched.
+pub struct Matches {
+    /// One for each field of the source.
+    pub columns: Arc<[Arc<Column>]>,
+    /// Places in `columns`.
+    pub rows: Arc<Vec<u32>>,
+    /// For each record, its stretch of `rows`.
+    pub ranges: Vec<Range<u32>>,
+}
+
+/// Records that are already columns. It is its own piece.
+#[derive(Clone, Default)]
+pub struct Table {
+    pub names: Arc<[String]>,
+    pub columns: Vec<Column>,
+    pub origin: Option<Origin>,
+}
+
+impl Input for Table {
+    fn rows(&self) -> u32 {
+        self.columns.first().map_or(0, Column::len) as u32
+    }
+
+    fn column(&self, field: usize, rows: &Selection) -> Column {
+        self.columns[field].take(rows)
+    }
+
+    fn record(&self, row: u32) -> String {
+        let value =
+            |column: &Column| convert::to_json(&column.take(&[row])).texts().get(0).unwrap_or("null").to_owned();
+        json::object(self.names.iter().map(String::as_str).zip(self.columns.iter().map(value)))
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
+    }
+}
+
+impl Piece for Table {
+    fn size(&self) -> usize {
+        self.columns.iter().map(Column::size).sum()
+    }
+
+    fn decode(self: Box<Self>) -> Decoded {
+        Decoded::of(*self)
+    }
+}

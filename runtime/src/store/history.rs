@@ -1,0 +1,87 @@
+//! The list of each app's runs. What a run's record holds is the caller's business.
+
+use std::fs::File;
+
+use rusqlite::TransactionBehavior;
+use weir_expr::Moment;
+
+use super::{RunLog, Store};
+use crate::{Fault, OrFault};
+
+/// A run's number and its record, as JSON.
+pub struct StoredRun {
+    pub run: i64,
+    pub record: String,
+}
+
+impl Store {
+    /// Numbers a new run, and opens its log. The run counts as live until the log is dropped.
+    pub fn start_run(&self, app: &str, record: &str) -> Result<RunLog, Fault> {
+        self.with(|database| {
+            let start = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let run: i64 =
+                start.query_row("SELECT coalesce(max(run), 0) + 1 FROM runs WHERE app = ?", [app], |row| row.get(0))?;
+            start.execute("INSERT INTO runs VALUES (?, ?, ?, ?)", (app, run, Moment::now().seconds, record))?;
+            // Locked before the run can be seen, so that it is never taken for dead.
+            let log = RunLog::create(self, app, run);
+            if log.is_ok() {
+                start.commit()?;
+            }
+            Ok(log)
+        })?
+    }
+
+    pub fn update_run(&self, app: &str, run: i64, record: &str) -> Result<(), Fault> {
+        self.with(|database| {
+            database
+                .prepare_cached("UPDATE runs SET record = ? WHERE app = ? AND run = ?")?
+                .execute((record, app, run))
+                .map(drop)
+        })
+    }
+
+    /// Up to `limit` runs, from number `newest` downwards.
+    pub fn runs(&self, app: &str, newest: Option<i64>, limit: usize) -> Result<Vec<StoredRun>, Fault> {
+        self.with(|database| {
+            let mut query = database
+                .prepare_cached("SELECT run, record FROM runs WHERE app = ? AND run <= ? ORDER BY run DESC LIMIT ?")?;
+            let range = (app, newest.unwrap_or(i64::MAX), i64::try_from(limit).unwrap_or(i64::MAX));
+            query.query_map(range, |row| Ok(StoredRun { run: row.get(0)?, record: row.get(1)? }))?.collect()
+        })
+    }
+
+    /// The runs that started before `time`, but never the latest, from which the next takes its number.
+    pub fn runs_before(&self, app: &str, time: Moment) -> Result<Vec<StoredRun>, Fault> {
+        let query = "SELECT run, record FROM runs WHERE app = ?1 AND run < coalesce(
+            (SELECT run FROM runs WHERE app = ?1 AND started >= ?2 ORDER BY run LIMIT 1), (SELECT max(run) FROM runs WHERE app = ?1))";
+        self.with(|database| {
+            database
+                .prepare_cached(query)?
+                .query_map((app, time.seconds), |row| Ok(StoredRun { run: row.get(0)?, record: row.get(1)? }))?
+                .collect()
+        })
+    }
+
+    /// Whether a process still holds the run's log.
+    pub fn is_live(&self, app: &str, run: i64) -> bool {
+        File::open(self.path(app, &run.to_string(), "log")).is_ok_and(|log| log.try_lock_shared().is_err())
+    }
+
+    /// Removes a run with its log and error rows.
+    pub fn remove_run(&self, app: &str, run: i64) -> Result<(), Fault> {
+        for path in ["log", "errors"]
+            .map(|extension| self.path(app, &run.to_string(), extension))
+            .iter()
+            .filter(|path| path.exists())
+        {
+            std::fs::remove_file(path).or_fault(format_args!("cannot remove {}", path.display()))?;
+        }
+        self.with(|database| {
+            database.execute(
+                "DELETE FROM state WHERE app = ? AND kind IN ('published', 'replayed') AND name LIKE ? || '.%'",
+                (app, run),
+            )?;
+            database.execute("DELETE FROM runs WHERE app = ? AND run = ?", (app, run)).map(drop)
+        })
+    }
+}

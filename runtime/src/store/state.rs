@@ -1,0 +1,122 @@
+//! Each flow's saved state: marks, checkpoints, persisted outputs, and the intent of a Write phase under way.
+
+use std::sync::Arc;
+
+use rusqlite::{OptionalExtension, TransactionBehavior};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use weir_expr::Moment;
+
+use super::{Store, frame};
+use crate::{Counts, Fault};
+
+/// What a saved value is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Kind {
+    /// A persisted output's `Value`, by its name.
+    Output,
+    /// A source's own frame, by the source's name.
+    Mark,
+    Checkpoint,
+    Intent,
+    /// A [`LastSuccess`].
+    Success,
+    /// By `run.task`: the number of the last record whose effects that task published, if it had error rows.
+    Published,
+    /// By `run.task`: the numbers of the error rows that have been replayed since.
+    Replayed,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        ["output", "mark", "checkpoint", "intent", "success", "published", "replayed"][self as usize]
+    }
+}
+
+/// When a flow last succeeded, and the counts of its last success with no exit.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct LastSuccess {
+    pub at: Moment,
+    pub counts: Option<Counts>,
+}
+
+/// A value to save, or with `None` to forget.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub kind: Kind,
+    pub name: String,
+    pub frame: Option<Vec<u8>>,
+}
+
+impl Change {
+    pub fn save(kind: Kind, name: &str, value: &impl Serialize) -> Result<Change, Fault> {
+        Ok(Change { kind, name: name.to_owned(), frame: Some(frame::encode(value)?) })
+    }
+
+    pub fn forget(kind: Kind, name: &str) -> Change {
+        Change { kind, name: name.to_owned(), frame: None }
+    }
+}
+
+/// One flow's part of the store.
+#[derive(Clone)]
+pub struct Shelf {
+    pub store: Arc<Store>,
+    pub app: String,
+    pub flow: String,
+}
+
+impl Shelf {
+    pub fn frame(&self, kind: Kind, name: &str) -> Result<Option<Vec<u8>>, Fault> {
+        self.store.with(|database| {
+            let mut query = database
+                .prepare_cached("SELECT value FROM state WHERE app = ? AND flow = ? AND kind = ? AND name = ?")?;
+            query.query_row((&self.app, &self.flow, kind.name(), name), |row| row.get(0)).optional()
+        })
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, kind: Kind, name: &str) -> Result<Option<T>, Fault> {
+        self.frame(kind, name)?.map(|saved| frame::decode(&saved)).transpose()
+    }
+
+    /// Every frame of a kind, by name.
+    pub fn frames(&self, kind: Kind) -> Result<Vec<(String, Vec<u8>)>, Fault> {
+        self.store.with(|database| {
+            let mut query = database.prepare_cached(
+                "SELECT name, value FROM state WHERE app = ? AND flow = ? AND kind = ? ORDER BY name",
+            )?;
+            query.query_map((&self.app, &self.flow, kind.name()), |row| row.try_into())?.collect()
+        })
+    }
+
+    pub fn all<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<(String, T)>, Fault> {
+        self.frames(kind)?.into_iter().map(|(name, saved)| Ok((name, frame::decode(&saved)?))).collect()
+    }
+
+    /// Makes all the changes or none. With `durably`, they outlast a power cut.
+    pub fn change(&self, changes: &[Change], durably: bool) -> Result<(), Fault> {
+        self.store.with(|database| {
+            database.pragma_update(None, "synchronous", if durably { "FULL" } else { "NORMAL" })?;
+            let together = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for Change { kind, name, frame } in changes {
+                let (app, flow, kind) = (&self.app, &self.flow, kind.name());
+                match frame {
+                    Some(frame) => together
+                        .prepare_cached("REPLACE INTO state VALUES (?, ?, ?, ?, ?)")?
+                        .execute((app, flow, kind, name, frame))?,
+                    None => together
+                        .prepare_cached("DELETE FROM state WHERE app = ? AND flow = ? AND kind = ? AND name = ?")?
+                        .execute((app, flow, kind, name))?,
+                };
+            }
+            together.commit()?;
+            database.pragma_update(None, "synchronous", "NORMAL")
+        })
+    }
+
+    /// Takes the lock against a second start.
+    pub fn lock(&self) -> Result<std::fs::File, Fault> {
+        let refusal = || Fault(format!("the flow `{}` is already running; wait for it to end", self.flow));
+        self.store.lock(&self.app, &self.flow, "lock")?.ok_or_else(refusal)
+    }
+}

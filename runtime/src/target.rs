@@ -1,0 +1,201 @@
+//! What a target implements. Lanes encode rows; the committer hands them over in record order.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use weir_expr::{Column, Failures, Selection, Type};
+
+use crate::config::{Key, Node, Shape};
+use crate::publish::{StagedFile, Staging};
+use crate::source::{Field, Input};
+use crate::{Binder, Fault, Payload};
+
+/// A kind of target, chosen by one key of its map.
+pub struct TargetKind {
+    pub selector: &'static str,
+    pub doc: &'static str,
+    /// Its keys, in groups that kinds can share.
+    pub keys: &'static [&'static [Key]],
+    /// A name for the target if blocks that give the same one share it.
+    pub shared_as: fn(&Node, &mut Binder) -> Option<String>,
+    /// Looks at the target without changing it. `None` means a mistake was reported or it is out of reach.
+    pub bind: fn(&Node, &mut Binder, &Layout) -> Option<Arc<dyn Target>>,
+}
+
+impl TargetKind {
+    /// The keys of every block that writes rows.
+    pub const COMMON: &[Key] = &[
+        Key::optional(
+            "fields",
+            Shape::Either(&[Shape::List(&Shape::Text), Shape::Named(&Shape::Formula)]),
+            "The fields to write, or columns with their formulas. Default: every field.",
+        ),
+        Key::optional(
+            "batch",
+            Shape::Count(1),
+            "Holds rows until there are this many; an exit drops those still held.",
+        ),
+    ];
+
+    pub fn keys(&self) -> impl Iterator<Item = &'static Key> + Clone + use<> {
+        self.keys.iter().copied().flatten().chain(TargetKind::COMMON)
+    }
+}
+
+/// What a target will be given.
+pub struct Layout<'a> {
+    /// The name of the block, such as `upsert`; `errors` for the flow's error rows.
+    pub block: &'a str,
+    pub columns: &'a [Field],
+}
+
+/// A target that has been bound.
+pub trait Target: Any + Send + Sync {
+    /// For messages.
+    fn name(&self) -> String;
+
+    /// The columns that `encode` wants. The engine matches them by name, and converts to their types.
+    fn columns(&self) -> &[Field];
+
+    /// Whether it can take keys that are not among its columns, as JSON can.
+    fn takes_any_key(&self) -> bool {
+        false
+    }
+
+    /// Whether it replaces what was there, and so is spared by an exit with an error.
+    fn replaces(&self) -> bool {
+        false
+    }
+
+    /// Encodes every row. One that it cannot take is listed in `failures`, and still needs a place.
+    fn encode(&self, rows: &Rows, _failures: &mut Failures) -> Payload {
+        Payload::Columns((0..rows.cells.len()).map(|at| rows.column(at, self.columns()[at].ty).into_owned()).collect())
+    }
+
+    fn delivery(&self) -> Delivery<'_>;
+}
+
+/// Some records on their way to a target.
+pub struct Rows<'a> {
+    /// One for each of the target's columns.
+    pub cells: &'a [Cell],
+    pub input: &'a dyn Input,
+    pub rows: &'a Selection,
+    /// Whether each record's other keys go too: its source is open and the block lists no `fields`.
+    pub is_whole: bool,
+}
+
+/// The values of one column.
+pub enum Cell {
+    /// A field of the source, untouched, which a writer of the same format can copy as it came.
+    Source(usize),
+    Values(Arc<Column>),
+    /// A column that only another block of a shared target gives.
+    Absent,
+}
+
+impl Rows<'_> {
+    /// The values of a column, which is of type `ty`.
+    pub fn column(&self, at: usize, ty: Type) -> Cow<'_, Column> {
+        match &self.cells[at] {
+            Cell::Source(field) => Cow::Owned(self.input.column(*field, self.rows)),
+            Cell::Values(column) => Cow::Borrowed(column),
+            Cell::Absent => Cow::Owned(Column::nulls(ty, self.rows.len())),
+        }
+    }
+}
+
+/// How rows reach a target.
+pub enum Delivery<'a> {
+    /// They are staged, and none is refused.
+    Staged(&'a dyn Stager),
+    /// They are applied in a transaction, which may refuse some.
+    Transaction(&'a Arc<dyn Transaction>),
+}
+
+/// Starts a [`Sink`] for each Write phase.
+pub trait Stager {
+    /// `continues` is true if this flow has already published to the target, in this run or the one that it goes on from.
+    fn stage(&self, staging: &Staging, continues: bool) -> Result<Box<dyn Sink>, Fault>;
+}
+
+/// Holds rows where no reader sees them. Dropping it discards them.
+pub trait Sink: Send {
+    fn write(&mut self, rows: Payload) -> Result<(), Fault>;
+
+    fn finish(self: Box<Self>) -> Result<Publication, Fault>;
+}
+
+/// What is left to do to make a sink's rows visible.
+pub enum Publication {
+    Nothing,
+    File(StagedFile),
+    /// Something that cannot be taken back, so it is done after the databases and files.
+    Send(Box<dyn FnOnce() -> Result<(), Fault> + Send>),
+}
+
+/// Neighbouring rows for one target.
+#[derive(Clone)]
+pub struct Run<'a> {
+    pub target: &'a dyn Target,
+    pub payload: &'a Payload,
+    pub rows: Range<usize>,
+}
+
+/// A target's refusal of a row for its data.
+pub struct Refusal {
+    /// Which row, counted over all the runs, if there is a clue. It is only a hint: the row is then tried alone.
+    pub at: Option<usize>,
+    pub reason: String,
+}
+
+/// What a transaction is told in the Write phase.
+pub struct Closing<'a> {
+    /// Each of its targets, with the rows that it has taken since the last Write phase.
+    pub targets: &'a [(&'a dyn Target, u64)],
+    /// Whether targets that replace must be left as they were.
+    pub spares_replaced: bool,
+    /// Whether the source was read to its end with no error row.
+    pub is_complete: bool,
+    /// Whether anything else is published too, so that [`crate::Connection::was_committed`] may be asked.
+    pub needs_receipt: bool,
+}
+
+/// A transaction that is ready to commit.
+#[derive(Default)]
+pub struct Prepared {
+    pub receipt: String,
+    /// Warnings for the batch log.
+    pub notes: Vec<String>,
+}
+
+/// A flow's one transaction on a database. Targets that share it give the same `Arc`.
+pub trait Transaction: Any + Send + Sync {
+    /// The name of its connection.
+    fn connection(&self) -> &str;
+
+    /// Starts it: at the flow's start, and again after each commit but the last.
+    fn begin(&self, targets: &[&dyn Target]) -> Result<(), Fault>;
+
+    /// Sets the one savepoint.
+    fn savepoint(&self) -> Result<(), Fault>;
+
+    /// Ends the savepoint, keeping or undoing what was applied since.
+    fn release(&self, keep: bool) -> Result<(), Fault>;
+
+    /// Applies rows as if one at a time, in order. After a refusal the savepoint is undone, so any may have been applied.
+    fn apply(&self, runs: &[Run]) -> Result<Option<Refusal>, Fault>;
+
+    /// Applies one row and gives the row as it was stored, as columns of one value.
+    fn apply_returning(&self, run: &Run) -> Result<Result<Vec<Column>, Refusal>, Fault>;
+
+    /// Does all that can fail for the data's sake, deferred constraints included.
+    fn prepare(&self, closing: &Closing) -> Result<Prepared, Fault>;
+
+    fn commit(&self) -> Result<(), Fault>;
+
+    /// Rolls back whatever is open.
+    fn abandon(&self);
+}

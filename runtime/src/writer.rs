@@ -1,0 +1,114 @@
+//! The step that gives records to a target, for every block that writes.
+
+use std::sync::Arc;
+
+use weir_expr::{Column, Formula, Records, Type};
+
+use crate::target::{Cell, Delivery, Rows, Run, Target, Transaction};
+use crate::{Block, Chunk, Fault, Order, Payload};
+
+/// Where a column's values come from.
+pub(crate) enum Feed {
+    Source(usize),
+    /// A place in [`Writer::formulas`].
+    Formula(usize),
+    Absent,
+}
+
+/// Encodes the live records for a target. Made by [`crate::Binder::writer`].
+pub struct Writer {
+    pub(crate) target: Arc<dyn Target>,
+    pub(crate) outlet: usize,
+    /// In the order of the block's `fields`, which is the order of their log entries and failures.
+    pub(crate) formulas: Vec<Formula>,
+    /// One for each of the target's columns.
+    pub(crate) feeds: Vec<Feed>,
+    pub(crate) is_whole: bool,
+    pub(crate) refuses_strangers: bool,
+    pub(crate) is_batched: bool,
+    /// The slots for the stored row: whether there is one, then its columns.
+    pub(crate) stored_as: Option<(usize, Vec<usize>)>,
+}
+
+impl Writer {
+    pub fn target(&self) -> &Arc<dyn Target> {
+        &self.target
+    }
+
+    /// Keeps each row as it was stored, in slots from [`crate::Binder::define_row`].
+    pub fn keep_stored_row(&mut self, slots: (usize, Vec<usize>)) {
+        self.stored_as = Some(slots);
+    }
+
+    fn encode(&self, chunk: &mut Chunk) -> Payload {
+        let values = chunk.eval_all(&self.formulas);
+        let cell = |feed: &Feed| match *feed {
+            Feed::Source(field) => Cell::Source(field),
+            Feed::Formula(at) => Cell::Values(values[at].clone()),
+            Feed::Absent => Cell::Absent,
+        };
+        let (cells, rows, input) =
+            (self.feeds.iter().map(cell).collect::<Vec<_>>(), chunk.live.clone(), chunk.input.clone());
+        for &row in rows.iter().filter(|_| self.refuses_strangers) {
+            if let Some(key) = input.stranger(row, self.target.columns()) {
+                let name = self.target.name();
+                chunk.fail(row, format!("{name} has no column for the key {key:?}, which the first record lacks; list the columns under `fields`"));
+            }
+        }
+        let mut failures = Vec::new();
+        let payload = self
+            .target
+            .encode(&Rows { cells: &cells, input: &*input, rows: &rows, is_whole: self.is_whole }, &mut failures);
+        failures.into_iter().for_each(|(at, reason)| chunk.fail(rows[at as usize], reason));
+        payload
+    }
+
+    /// Applies the one live record's row now, so that its later blocks see it.
+    fn apply_now(&self, chunk: &mut Chunk, transaction: &Arc<dyn Transaction>, payload: &Payload) -> Result<(), Fault> {
+        if let Some(record) = &mut chunk.in_order
+            && !record.open.iter().any(|open| Arc::ptr_eq(open, transaction))
+        {
+            transaction.savepoint()?;
+            record.open.push(transaction.clone());
+        }
+        let run = Run { target: &*self.target, payload, rows: 0..1 };
+        let refusal = match &self.stored_as {
+            None => transaction.apply(&[run])?,
+            Some((is_there, slots)) => {
+                let keep = |columns: Vec<Column>| {
+                    let found = columns.first().is_some_and(|column| !column.is_empty());
+                    chunk.set(*is_there, Arc::new(Column::new(Type::Bool, vec![found.then_some(true)])));
+                    slots
+                        .iter()
+                        .zip(columns)
+                        .filter(|_| found)
+                        .for_each(|(slot, column)| chunk.set(*slot, Arc::new(column)));
+                };
+                transaction.apply_returning(&run)?.map(keep).err()
+            }
+        };
+        refusal.into_iter().for_each(|refusal| chunk.fail(chunk.live[0], refusal.reason));
+        Ok(())
+    }
+}
+
+impl Block for Writer {
+    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
+        let mut payload = self.encode(chunk);
+        if let Delivery::Transaction(transaction) = self.target.delivery()
+            && chunk.in_order.is_some()
+            && !self.is_batched
+        {
+            if !chunk.has_ended(chunk.live[0]) {
+                self.apply_now(chunk, transaction, &payload)?;
+            }
+            payload = Payload::default();
+        }
+        chunk.give(self.outlet, payload);
+        Ok(())
+    }
+
+    fn order(&self, _: &[Arc<dyn Target>]) -> Order {
+        if self.stored_as.is_some() { Order::Records } else { Order::Any }
+    }
+}
