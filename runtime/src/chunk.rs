@@ -127,6 +127,13 @@ impl Chunk {
         formulas.into_iter().map(|formula| self.eval(formula)).collect()
     }
 
+    /// Keeps live just the records for which a condition is true.
+    pub fn keep(&mut self, condition: &Formula) {
+        let truths = self.eval(condition);
+        let truths = truths.values::<bool>();
+        self.live = self.live.filter(|at, _| truths[at] == Some(true));
+    }
+
     /// Sets a field to one value for each live record.
     pub fn set(&mut self, slot: usize, values: Arc<Column>) {
         self.stored[slot] = Some(Stored { rows: self.live.clone(), values, places: None });

@@ -33,6 +33,8 @@ pub struct Environment {
     /// Ends any wait for a server.
     pub cancel: Cancel,
     pub dry_run: bool,
+    /// This process's part of a glob, from 0, and the number of parts.
+    pub shard: Option<(u64, u64)>,
     /// Files and tables that earlier steps write, whose schemas a check cannot rely on.
     pub changed_earlier: HashSet<String>,
     /// Whether an earlier step, such as a command, may change anything at all.

@@ -103,7 +103,9 @@ impl FlowJob<'_> {
         };
         let stop = link.child();
         let (fields, used) = (plan.fields.clone(), plan.used.clone());
+        let gauge = self.meters.source_lag.clone();
         let request = Request {
+            lag: Some(Arc::new(move |records| gauge.set(records as f64))),
             fields,
             used,
             position,

@@ -105,6 +105,8 @@ pub struct Request {
     pub position: Option<Vec<u8>>,
     /// Whether a position will be saved at checkpoints.
     pub has_checkpoints: bool,
+    /// For a stream to tell how many records wait in it.
+    pub lag: Option<Arc<dyn Fn(u64) + Send + Sync>>,
     /// The flow's targets.
     pub targets: Vec<Arc<dyn Target>>,
     /// Canceled when reading must stop; a read that waits must heed it.

@@ -1,5 +1,19 @@
-//! Files.
+//! Files: finding and opening them, and the formats that read and write them.
 
+mod csv;
+mod format;
+pub mod json;
+mod output;
+mod parquet;
+mod source;
+mod source_file;
+mod target;
+mod xlsx;
+
+pub use output::CLOSED_PIPE;
 use weir_runtime::Registry;
 
-pub(crate) fn register(_: &mut Registry) {}
+pub(crate) fn register(registry: &mut Registry) {
+    registry.sources.push(&source::KIND);
+    registry.targets.push(&target::KIND);
+}

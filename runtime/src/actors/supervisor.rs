@@ -51,7 +51,9 @@ impl Supervisor {
     fn broadcast_stop(&mut self) {
         self.stop.cancel(Reason::Requested);
         self.lane_actors.drain(..).for_each(|actor| actor.do_send(Stop));
-        self.lanes.drain(..).for_each(|lane| drop(lane.stop()));
+        for lane in self.lanes.drain(..) {
+            lane.stop();
+        }
     }
 }
 
@@ -102,7 +104,9 @@ pub(crate) fn supervise(crew: Crew) -> Result<FlowReport, Fault> {
         }
         start(crew, &threads).await.or_fault("the supervisor ended with no outcome")
     });
-    threads.iter().for_each(|thread| drop(thread.stop()));
+    for thread in &threads {
+        thread.stop();
+    }
     threads.into_iter().for_each(|thread| drop(thread.join()));
     let (report, stopped_early) = outcome?;
     stopped_early.inspect(|stopped| meters.stop_duration.record(stopped.elapsed()));

@@ -1,0 +1,21 @@
+//! `group`: blocks under one label.
+
+use weir_runtime::BlockKind;
+use weir_runtime::config::{Shape, Spec};
+
+use crate::comment::Pass;
+
+pub(crate) static KIND: BlockKind = BlockKind {
+    spec: Spec {
+        name: "group",
+        doc: "Runs its blocks in turn. It gives them one label, and lets them be disabled together.",
+        shape: Shape::Blocks,
+        beside: &[],
+        example: "{label: Clean up, group: [{set: {name: Trim(name)}}]}",
+    },
+    bind: |node, binder| {
+        binder.push(Pass);
+        binder.blocks(node, "group");
+        Some(())
+    },
+};

@@ -1,0 +1,218 @@
+//! Sums, extremes and counts, for `output` (one group) and `aggregate` (many).
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+use weir_expr::{Column, Data, Decimal, Formula, Moment, Native, Type, Value, convert};
+use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::{Binder, Fault};
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Operation {
+    Sum,
+    Min,
+    Max,
+    Count,
+    Avg,
+    First,
+    Last,
+}
+
+const OPERATIONS: [(&str, Operation); 7] = {
+    use Operation::*;
+    [("sum", Sum), ("min", Min), ("max", Max), ("count", Count), ("avg", Avg), ("first", First), ("last", Last)]
+};
+
+/// What is kept for each group.
+#[derive(Clone, Serialize, Deserialize)]
+enum Kept {
+    Int(Vec<Option<i64>>),
+    Decimal(Vec<Option<Decimal>>),
+    Float(Vec<Option<f64>>),
+    Bool(Vec<Option<bool>>),
+    Moment(Vec<Option<Moment>>),
+    Text(Vec<Option<String>>),
+}
+
+macro_rules! each_kind {
+    ($kept:expr, $values:ident => $on_values:expr) => {
+        each_kind!($kept, $values => $on_values, $values => $on_values)
+    };
+    ($kept:expr, $texts:ident => $on_texts:expr, $values:ident => $on_values:expr) => {
+        match $kept {
+            Kept::Text($texts) => $on_texts,
+            Kept::Int($values) => $on_values,
+            Kept::Decimal($values) => $on_values,
+            Kept::Float($values) => $on_values,
+            Kept::Bool($values) => $on_values,
+            Kept::Moment($values) => $on_values,
+        }
+    };
+}
+
+/// One summary of one formula, for any number of groups. Nulls are left out.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub name: String,
+    /// The type of its results.
+    pub ty: Type,
+    operation: Operation,
+    kept: Kept,
+    /// How many values each group has had, where that matters.
+    counts: Vec<i64>,
+}
+
+impl Summary {
+    /// Binds `{sum: formula}` or its like. Returns the summary, and the formula whose values it takes.
+    pub fn bind(name: &str, node: &Node, binder: &mut Binder) -> Option<(Summary, Formula)> {
+        let mut given = OPERATIONS.iter().filter_map(|(key, operation)| Some((*operation, node.get(key)?)));
+        let (Some((operation, value)), None) = (given.next(), given.next()) else {
+            return binder
+                .report(Diagnostic::error(&node.at, format!("`{name}` needs just one operation, as in {{sum: qty}}")));
+        };
+        let formula = binder.formula(value);
+        let ty = match (operation, formula.ty()) {
+            (Operation::Min | Operation::Max, Type::Untyped) => {
+                let help = "declare it under `types` in the query, or convert it with Decimal(…), Date(…) or Text(…)";
+                binder.note(
+                    Diagnostic::error(&value.at, "untyped values have no order: they could be numbers, dates or text")
+                        .help(help),
+                );
+                Type::Json
+            }
+            (Operation::Min | Operation::Max, Type::Json) => Type::Decimal,
+            (Operation::Sum | Operation::Avg, Type::Float) => Type::Float,
+            (Operation::Sum, Type::Int) => Type::Int,
+            (Operation::Sum | Operation::Avg, ty) if ty.is_number() || ty.is_loose() || ty == Type::Null => {
+                Type::Decimal
+            }
+            (Operation::Sum | Operation::Avg, ty) => {
+                return binder.report(Diagnostic::error(&value.at, format!("expected a number, found {ty}")));
+            }
+            (_, ty) => ty,
+        };
+        binder.can_fail();
+        let kept = match Column::nulls(ty, 0).data {
+            Data::Text(_) => Kept::Text(Vec::new()),
+            Data::Int(values) => Kept::Int(values),
+            Data::Decimal(values) => Kept::Decimal(values),
+            Data::Float(values) => Kept::Float(values),
+            Data::Bool(values) => Kept::Bool(values),
+            Data::Moment(values) => Kept::Moment(values),
+        };
+        let result = if operation == Operation::Count { Type::Int } else { ty };
+        Some((
+            Summary { name: name.to_owned(), ty: result, operation, kept, counts: Vec::new() },
+            formula.converted(ty, None),
+        ))
+    }
+
+    /// Whether saved summaries can go on as these.
+    pub fn are_alike(saved: &[Summary], these: &[Summary]) -> Result<(), Fault> {
+        let key = |summary: &Summary| (summary.name.clone(), summary.ty, summary.operation);
+        if saved.iter().map(key).eq(these.iter().map(key)) {
+            Ok(())
+        } else {
+            Err(Fault::new("what it sums up has changed"))
+        }
+    }
+
+    /// Makes room for this many groups.
+    pub fn resize(&mut self, groups: usize) {
+        if self.operation != Operation::Count {
+            each_kind!(&mut self.kept, values => values.resize(groups, None));
+        }
+        if matches!(self.operation, Operation::Count | Operation::Avg) {
+            self.counts.resize(groups, 0);
+        }
+    }
+
+    /// Adds each value to its group.
+    pub fn add(&mut self, groups: impl Iterator<Item = usize> + Clone, values: &Column) -> Result<(), Fault> {
+        if !self.counts.is_empty() {
+            groups
+                .clone()
+                .zip(0..values.len())
+                .for_each(|(group, at)| self.counts[group] += i64::from(!values.is_null(at)));
+        }
+        let operation = self.operation;
+        let replaces = |order: Option<Ordering>| match operation {
+            Operation::Min => order == Some(Ordering::Less),
+            Operation::Max => order == Some(Ordering::Greater),
+            other => other == Operation::Last,
+        };
+        let sums = matches!(operation, Operation::Sum | Operation::Avg);
+        let fits = match &mut self.kept {
+            _ if operation == Operation::Count => Some(()),
+            Kept::Int(kept) if sums => combine(kept, groups, values, i64::checked_add),
+            Kept::Decimal(kept) if sums => combine(kept, groups, values, Decimal::checked_add),
+            Kept::Float(kept) if sums => combine(kept, groups, values, |a, b| Some(a + b)),
+            kept => each_kind!(kept,
+                kept => {
+                    for (group, text) in groups.zip(values.texts().iter()).filter_map(|(group, text)| Some((group, text?))) {
+                        if kept[group].as_deref().is_none_or(|old| replaces(text.partial_cmp(old))) {
+                            text.clone_into(kept[group].get_or_insert_default());
+                        }
+                    }
+                    Some(())
+                },
+                kept => combine(kept, groups, values, |old, new| Some(if replaces(new.partial_cmp(&old)) { new } else { old }))),
+        };
+        fits.ok_or_else(|| Fault(format!("the sum `{}` overflows {}", self.name, self.ty)))
+    }
+
+    /// The results of some groups.
+    pub fn results(&self, groups: &[u32]) -> Column {
+        let groups = groups.iter().map(|&group| group as usize);
+        match (self.operation, &self.kept) {
+            (Operation::Count, _) => Column::new(self.ty, groups.map(|group| Some(self.counts[group])).collect()),
+            (Operation::Avg, Kept::Float(sums)) => {
+                Column::new(self.ty, groups.map(|group| Some(sums[group]? / self.counts[group] as f64)).collect())
+            }
+            (Operation::Avg, Kept::Decimal(sums)) => {
+                Column::new(self.ty, groups.map(|group| sums[group]?.checked_div(self.counts[group].into())).collect())
+            }
+            (Operation::Sum, Kept::Decimal(sums)) => {
+                Column::new(self.ty, groups.map(|group| sums[group].map(Decimal::shortest)).collect())
+            }
+            (_, kept) => each_kind!(kept,
+                texts => Column::of_texts(self.ty, groups.map(|group| texts[group].as_deref()).collect()),
+                values => Column::new(self.ty, groups.map(|group| values[group]).collect())),
+        }
+    }
+
+    /// Keeps just these groups, which are then numbered from 0.
+    pub fn retain(&mut self, groups: &[u32]) {
+        fn pick<T: Default>(all: &mut Vec<T>, groups: &[u32]) {
+            *all = groups.iter().filter_map(|&group| all.get_mut(group as usize).map(std::mem::take)).collect();
+        }
+        each_kind!(&mut self.kept, values => pick(values, groups));
+        pick(&mut self.counts, groups);
+    }
+
+    /// Reads an `initial` value in the type of the results.
+    pub fn initial(&self, node: &Node) -> Result<Value, String> {
+        let value = node.as_value().unwrap_or_default();
+        if convert::is_possible(value.ty(), self.ty) {
+            value.convert(self.ty)
+        } else {
+            Err(format!("{value} is not of type {}", self.ty))
+        }
+    }
+}
+
+/// `None` if `join` overflows.
+#[inline]
+fn combine<T: Native>(
+    kept: &mut [Option<T>],
+    groups: impl Iterator<Item = usize>,
+    values: &Column,
+    join: impl Fn(T, T) -> Option<T>,
+) -> Option<()> {
+    for (group, value) in groups.zip(values.values::<T>()) {
+        if let Some(new) = *value {
+            kept[group] = Some(kept[group].map_or(Some(new), |old| join(old, new))?);
+        }
+    }
+    Some(())
+}

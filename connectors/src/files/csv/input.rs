@@ -1,0 +1,275 @@
+//! Decoded CSV: the bytes as they came, and where each field is.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use weir_expr::{Column, Notation, Selection, Span, Texts, Type, bytes, json};
+use weir_runtime::Fault;
+use weir_runtime::source::{Decoded, Input, Origin, Piece};
+
+use super::Dialect;
+use super::scan::{Scan, count_lines};
+use super::split::Cut;
+
+/// What the pieces of one file share.
+#[derive(Clone)]
+pub(super) struct Layout {
+    pub dialect: Dialect,
+    /// The file's own header.
+    pub names: Vec<String>,
+    /// For each of the flow's fields, its place in `names`.
+    pub columns: Vec<Option<usize>>,
+    /// Texts that mean null, besides the empty one.
+    pub nulls: Vec<String>,
+    pub notation: Option<Arc<Notation>>,
+}
+
+pub(super) struct CsvPiece {
+    pub cut: Cut,
+    pub layout: Arc<Layout>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    /// Its first field's entry in [`Scan::starts`].
+    pub first: u32,
+    fields: u32,
+    pub has_quotes: bool,
+}
+
+pub(super) struct CsvInput {
+    pub text: Arc<String>,
+    pub scan: Scan,
+    pub rows: Vec<Row>,
+    pub layout: Arc<Layout>,
+    origin: Origin,
+    row_lines: OnceLock<Vec<u32>>,
+}
+
+impl Piece for CsvPiece {
+    fn size(&self) -> usize {
+        self.cut.bytes.len()
+    }
+
+    fn decode(self: Box<Self>) -> Decoded {
+        let CsvPiece { cut, layout, origin } = *self;
+        let (text, bad_byte) = match bytes::into_string(cut.bytes) {
+            Ok(text) => (text, None),
+            Err((bytes, valid)) => {
+                (String::from_utf8_lossy(&bytes[..valid]).into_owned(), Some(bytes[valid]).filter(|_| !cut.is_too_long))
+            }
+        };
+        let scan = Scan::of(text.as_bytes(), layout.dialect);
+        let (rows, broken) = rows_of(&scan, &text, layout.names.len());
+        let unfinished = || {
+            count_lines(
+                &text.as_bytes()[..scan.line_ends.last().map_or(0, |(entry, _)| scan.starts[*entry as usize] as usize)],
+            )
+        };
+        let fault = match bad_byte {
+            Some(byte) => Some((
+                scan.lines,
+                format!(
+                    "the byte 0x{byte:02X} is not UTF-8; name the file's encoding, such as `encoding: windows-1252`"
+                ),
+            )),
+            None if cut.is_too_long => {
+                let cause = if scan.ends_in_quotes { "; it has a quote that does not close" } else { "" };
+                Some((unfinished(), format!("the record is longer than the limit of 64 MiB{cause}")))
+            }
+            None if scan.ends_in_quotes => Some((
+                unfinished(),
+                "the record has a quote that never closes; close it, or double it if it is text".into(),
+            )),
+            None => None,
+        };
+        let origin = Origin { ends_file: origin.ends_file && fault.is_none(), ..origin };
+        let input = Arc::new(CsvInput { text: Arc::new(text), scan, rows, layout, origin, row_lines: OnceLock::new() });
+        Decoded { input, broken, fault: fault.map(|(line, message)| (Some(line), Fault(message))) }
+    }
+}
+
+fn rows_of(scan: &Scan, text: &str, width: usize) -> (Vec<Row>, Vec<(u32, String)>) {
+    let (mut rows, mut broken, mut before) = (Vec::with_capacity(scan.line_ends.len()), Vec::new(), (0, 0));
+    for &(entry, quotes) in &scan.line_ends {
+        let row = Row { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1 };
+        before = (entry, quotes);
+        if row.fields == 1 {
+            let line = scan.starts[row.first as usize] as usize..scan.starts[entry as usize] as usize - 1;
+            if line.is_empty() || (width > 1 && text[line].trim().is_empty()) {
+                continue;
+            }
+        }
+        if row.fields as usize != width {
+            broken.push((rows.len() as u32, format!("the row has {} fields, and the header has {width}", row.fields)));
+        }
+        rows.push(row);
+    }
+    (rows, broken)
+}
+
+impl CsvInput {
+    /// The bytes of some neighbouring fields, with the delimiters between them.
+    #[inline]
+    pub fn raw(&self, row: Row, columns: Range<usize>) -> Range<usize> {
+        let starts = &self.scan.starts[row.first as usize..];
+        starts[columns.start] as usize..starts[columns.end] as usize - 1
+    }
+
+    /// Where a field's text stands unchanged, if it does: not if it has doubled quotes, or more after the closing one.
+    #[inline]
+    pub fn inner(&self, raw: Range<usize>) -> Option<Range<usize>> {
+        let (bytes, quote) = (self.text.as_bytes(), self.layout.dialect.quote_byte());
+        if bytes[raw.start] != quote {
+            return Some(raw);
+        }
+        let inner = raw.start + 1..raw.end - 1;
+        (!self.scan.is_awkward(raw)
+            || (bytes[inner.end] == quote && memchr::memchr(quote, &bytes[inner.clone()]).is_none()))
+        .then_some(inner)
+    }
+
+    pub fn field(&self, raw: Range<usize>) -> Cow<'_, str> {
+        if let Some(inner) = self.inner(raw.clone()) {
+            return Cow::Borrowed(&self.text[inner]);
+        }
+        let quote = char::from(self.layout.dialect.quote_byte());
+        let (mut text, mut rest) = (String::with_capacity(raw.len()), &self.text[raw.start + 1..raw.end]);
+        while let Some((part, after)) = rest.split_once(quote) {
+            text.push_str(part);
+            rest = after.strip_prefix(quote).unwrap_or(after);
+            if rest.len() == after.len() {
+                break;
+            }
+            text.push(quote);
+        }
+        Cow::Owned(text + rest)
+    }
+
+    fn value(&self, row: Row, column: usize) -> Option<Cow<'_, str>> {
+        let text = (column < row.fields as usize).then(|| self.field(self.raw(row, column..column + 1)))?;
+        (!text.is_empty() && !self.layout.nulls.iter().any(|null| null == text.trim())).then_some(text)
+    }
+
+    fn texts(&self, column: usize, rows: &Selection) -> Texts {
+        let mut needs_copy = !self.layout.nulls.is_empty();
+        let span = |&row: &u32| {
+            let row = self.rows[row as usize];
+            let inner =
+                if column < row.fields as usize { self.inner(self.raw(row, column..column + 1)) } else { Some(0..0) };
+            needs_copy |= inner.is_none();
+            inner.filter(|inner| !inner.is_empty()).map_or(Span::NULL, |inner| Span::between(inner.start, inner.end))
+        };
+        let spans = rows.iter().map(span).collect();
+        if needs_copy {
+            rows.iter().map(|&row| self.value(self.rows[row as usize], column)).collect()
+        } else {
+            Texts::new(self.text.clone(), spans)
+        }
+    }
+}
+
+impl Input for CsvInput {
+    fn rows(&self) -> u32 {
+        self.rows.len() as u32
+    }
+
+    fn column(&self, field: usize, rows: &Selection) -> Column {
+        let Some(column) = self.layout.columns[field] else { return Column::nulls(Type::Untyped, rows.len()) };
+        Column::of_texts(Type::Untyped, Texts { notation: self.layout.notation.clone(), ..self.texts(column, rows) })
+    }
+
+    fn record(&self, row: u32) -> String {
+        let (row, names) = (self.rows[row as usize], &self.layout.names);
+        let mut record = vec![b'{'];
+        for column in 0..names.len().max(row.fields as usize) {
+            record.extend((column > 0).then_some(b','));
+            json::quote(
+                &names.get(column).map_or_else(|| Cow::Owned(format!("_extra{}", column + 1 - names.len())), Cow::from),
+                &mut record,
+            );
+            record.push(b':');
+            match self.value(row, column) {
+                Some(text) => json::quote(&text, &mut record),
+                None => record.extend_from_slice(b"null"),
+            }
+        }
+        record.push(b'}');
+        String::from_utf8_lossy(&record).into_owned()
+    }
+
+    fn unparsed(&self, row: u32) -> Option<String> {
+        let row = self.rows[row as usize];
+        (row.fields as usize != self.layout.names.len())
+            .then(|| self.text[self.raw(row, 0..row.fields as usize)].to_owned())
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        Some(&self.origin)
+    }
+
+    fn lines(&self) -> u64 {
+        self.scan.lines
+    }
+
+    fn line(&self, row: u32) -> Option<u64> {
+        if self.scan.lines == self.rows.len() as u64 {
+            return Some(row.into());
+        }
+        let count = |(from, lines): &mut (usize, u32), row: &Row| {
+            let start = self.scan.starts[row.first as usize] as usize;
+            *lines += count_lines(&self.text.as_bytes()[std::mem::replace(from, start)..start]) as u32;
+            Some(*lines)
+        };
+        Some(self.row_lines.get_or_init(|| self.rows.iter().scan((0, 0), count).collect())[row as usize].into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::files::csv::split::Splitter;
+
+    /// Every record's fields as Weir finds them, or `None` for a quote that never closes.
+    fn ours(text: &str, size: usize) -> Option<Vec<Vec<String>>> {
+        let dialect = Dialect { delimiter: b',', quote: Some(b'"') };
+        let layout = Arc::new(Layout {
+            dialect,
+            names: vec![String::new()],
+            columns: Vec::new(),
+            nulls: Vec::new(),
+            notation: None,
+        });
+        let (mut splitter, mut records) =
+            (Splitter::new(Box::new(std::io::Cursor::new(text.to_owned())), dialect), Vec::new());
+        while let Some(cut) = splitter.next(size).unwrap() {
+            let decoded = Box::new(CsvPiece { cut, layout: layout.clone(), origin: Origin::default() }).decode();
+            let input: &CsvInput =
+                (&*decoded.input as &dyn std::any::Any).downcast_ref().filter(|_| decoded.fault.is_none())?;
+            let fields = |&row: &Row| {
+                (0..row.fields as usize).map(|at| input.field(input.raw(row, at..at + 1)).into_owned()).collect()
+            };
+            records.extend(input.rows.iter().map(fields));
+        }
+        Some(records)
+    }
+
+    #[test]
+    fn any_text_at_any_piece_size_reads_as_the_csv_crate_reads_it() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let rounds = std::env::var("WEIR_FUZZ_ROUNDS").map_or(4000, |rounds| rounds.parse().unwrap());
+        for _ in 0..rounds {
+            let parts =
+                ["a", "bc", "é", ",", ",", "\"", "\"\"", "\n", "\r\n", "\r", ",\"", "\",", "long plain stretch "];
+            let text =
+                (0..random.usize(..90)).map(|_| parts[random.usize(..parts.len())]).collect::<String>() + "\nend\n";
+            let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text.as_bytes());
+            let theirs: Vec<Vec<String>> =
+                reader.into_records().map(|record| record.unwrap().iter().map(String::from).collect()).collect();
+            let closes = theirs.last().is_some_and(|last| last == &["end"]);
+            assert_eq!(ours(&text, random.usize(1..200)), closes.then_some(theirs), "{text:?}");
+        }
+    }
+}

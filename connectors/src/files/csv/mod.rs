@@ -1,0 +1,52 @@
+//! CSV and its kin. Fields are found with SIMD, decoded only when used, and copied as they came when untouched.
+
+mod encode;
+mod head;
+mod input;
+mod options;
+mod read;
+mod scan;
+mod split;
+mod write;
+
+pub(super) use options::{KEYS, READING_KEYS};
+
+use super::format::Format;
+
+pub(super) const FORMATS: &[Format] = &[
+    Format {
+        name: "csv",
+        extensions: &["csv"],
+        can_append: true,
+        reading: |node, binder| read::bind(node, binder, None),
+        writing: |node, binder, columns, existing| write::bind(node, binder, columns, existing, None),
+    },
+    Format {
+        name: "tsv",
+        extensions: &["tsv", "tab"],
+        can_append: true,
+        reading: |node, binder| read::bind(node, binder, Some(b'\t')),
+        writing: |node, binder, columns, existing| write::bind(node, binder, columns, existing, Some(b'\t')),
+    },
+];
+
+/// The characters that give a file its structure. Both are ASCII.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Dialect {
+    pub delimiter: u8,
+    /// `None` if no character quotes.
+    pub quote: Option<u8>,
+}
+
+impl Dialect {
+    /// The quote, or else a byte that no UTF-8 holds.
+    #[inline]
+    fn quote_byte(self) -> u8 {
+        self.quote.unwrap_or(0xff)
+    }
+
+    #[inline]
+    fn ends_field(self, byte: u8) -> bool {
+        byte == self.delimiter || byte == b'\n' || byte == b'\r'
+    }
+}

@@ -1,0 +1,65 @@
+//! Reads a CSV file in pieces of whole records.
+
+use std::sync::Arc;
+
+use weir_expr::{Type, find_name};
+use weir_runtime::config::Node;
+use weir_runtime::source::{Field, Origin, Piece, Request, Schema};
+use weir_runtime::{Binder, Fault, OrFault};
+
+use super::head::Head;
+use super::input::{CsvPiece, Layout};
+use super::options::Options;
+use super::split::Splitter;
+use crate::files::format::{FileReader, Reading};
+use crate::files::source_file::SourceFile;
+
+pub(super) fn bind(node: &Node, binder: &mut Binder, delimiter: Option<u8>) -> Option<Arc<dyn Reading>> {
+    Some(Arc::new(Options::bind(node, binder, delimiter)))
+}
+
+impl Reading for Options {
+    fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
+        let Head { dialect, names, line, rest } = Head::read(file, self)?;
+        let layout = Arc::new(Layout { dialect, names, columns: Vec::new(), nulls: Vec::new(), notation: None });
+        Ok(Box::new(CsvReader {
+            splitter: Splitter::new(rest, dialect),
+            layout,
+            origin: Origin { first_line: Some(line), ..file.origin() },
+        }))
+    }
+}
+
+struct CsvReader {
+    splitter: Splitter,
+    layout: Arc<Layout>,
+    origin: Origin,
+}
+
+impl FileReader for CsvReader {
+    fn schema(&self) -> Schema {
+        Schema {
+            fields: self.layout.names.iter().map(|name| Field::new(name, Type::Untyped)).collect(),
+            is_open: false,
+        }
+    }
+
+    fn want(&mut self, request: &Request) -> Result<(), Fault> {
+        let layout = Arc::make_mut(&mut self.layout);
+        layout.columns = request
+            .fields
+            .iter()
+            .map(|field| find_name(layout.names.iter().map(String::as_str), &field.name))
+            .collect();
+        Ok(())
+    }
+
+    fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
+        let Some(cut) = self.splitter.next(bytes).or_fault(format_args!("cannot read {}", self.origin.shown))? else {
+            return Ok(None);
+        };
+        let origin =
+            Origin { first_line: self.origin.first_line.take(), ends_file: cut.is_last, ..self.origin.clone() };
+        Ok(Some(Box::new(CsvPiece { cut, layout: self.layout.clone(), origin })))
+    }
+}

@@ -1,0 +1,181 @@
+//! Finds the fields of CSV, 64 bytes at a time, with a bit for each byte.
+
+use std::ops::Range;
+
+use super::Dialect;
+
+/// Where the fields and lines of some CSV are.
+#[derive(Default)]
+pub(super) struct Scan {
+    /// 0, then the place after each delimiter or line end outside quotes. A CRLF leaves an empty line between its two.
+    pub starts: Vec<u32>,
+    /// For each line end outside quotes: its entry in `starts`, and how many quote characters come before it.
+    pub line_ends: Vec<(u32, u32)>,
+    /// A bit for each byte that keeps a field from being written bare: a quoted separator, or a quote that is text.
+    awkward: Vec<u64>,
+    /// Line ends, quoted or not.
+    pub lines: u64,
+    pub ends_in_quotes: bool,
+}
+
+/// Which of 64 bytes are delimiters, quotes, CRs and LFs.
+type Masks = [u64; 4];
+
+impl Scan {
+    pub fn of(bytes: &[u8], dialect: Dialect) -> Scan {
+        let wanted = [dialect.delimiter, dialect.quote_byte(), b'\r', b'\n'];
+        #[cfg(target_arch = "x86_64")]
+        if let Some(scan) = avx2::scan(bytes, wanted) {
+            return scan;
+        }
+        Scan::portable(bytes, wanted)
+    }
+
+    fn portable(bytes: &[u8], wanted: [u8; 4]) -> Scan {
+        const LOW: u64 = u64::MAX / 255 * 0x7f;
+        let mask = |block: &[u8; 64], byte: u8| {
+            block.as_chunks().0.iter().rev().fold(0, |mask, word| {
+                let differs = u64::from_le_bytes(*word) ^ u64::from_le_bytes([byte; 8]);
+                let same = !(((differs & LOW) + LOW) | differs | LOW);
+                mask << 8 | (same >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56
+            })
+        };
+        Scan::with(bytes, |block| wanted.map(|byte| mask(block, byte)))
+    }
+
+    #[inline(always)]
+    fn with(bytes: &[u8], classify: impl Fn(&[u8; 64]) -> Masks) -> Scan {
+        let (blocks, tail) = bytes.as_chunks();
+        // Padded with a byte that is neither ASCII nor the stand-in for no quote.
+        let mut last = [0x80; 64];
+        last[..tail.len()].copy_from_slice(tail);
+        let (mut starts, mut line_ends) =
+            (Vec::with_capacity(bytes.len() / 6 + 64), Vec::with_capacity(bytes.len() / 48 + 8));
+        starts.push(0);
+        let mut awkward = vec![0; blocks.len() + 2];
+        // Carried from block to block. `inside` is all ones or none; the others are the bit for the block's first byte.
+        let (mut inside, mut after_separator, mut after_closing, mut after_cr) = (0u64, 1, 0, 0);
+        let (mut lines, mut quotes_before) = (0, 0);
+        for (number, awkward) in awkward[..=blocks.len()].iter_mut().enumerate() {
+            let [delimiters, all_quotes, crs, lfs] = classify(blocks.get(number).unwrap_or(&last));
+            lines += u64::from((crs | (lfs & !(crs << 1 | after_cr))).count_ones());
+            after_cr = crs >> 63;
+            let (mut separators, mut newlines) = (delimiters | crs | lfs, crs | lfs);
+            if all_quotes | inside | after_closing != 0 {
+                let mut quotes = all_quotes;
+                let (quoted, closing) = loop {
+                    let quoted = prefix_xor(quotes) ^ inside;
+                    let closing = quotes & !quoted;
+                    // A quote opens only at a field's start, or as the second of a pair. Any other is text.
+                    let strays = quotes & quoted & !((separators | closing) << 1 | after_separator | after_closing);
+                    if strays == 0 {
+                        break (quoted, closing);
+                    }
+                    quotes ^= 1 << strays.trailing_zeros();
+                };
+                *awkward =
+                    (separators & quoted) | (all_quotes ^ quotes) | ((closing << 1 | after_closing) & !separators);
+                (separators, newlines) = (separators & !quoted, newlines & !quoted);
+                (inside, after_closing) = (((quoted as i64) >> 63) as u64, closing >> 63);
+            }
+            after_separator = separators >> 63;
+            let entry = starts.len() as u32;
+            push_each::<_, 2>(&mut line_ends, newlines, |bits| {
+                let before = bits.wrapping_sub(1) & !bits;
+                (entry + (separators & before).count_ones(), quotes_before + (all_quotes & before).count_ones())
+            });
+            push_each::<_, 10>(&mut starts, separators, |bits| number as u32 * 64 + bits.trailing_zeros() + 1);
+            quotes_before += all_quotes.count_ones();
+        }
+        Scan { starts, line_ends, awkward, lines, ends_in_quotes: inside != 0 }
+    }
+
+    /// Whether a field has a byte that keeps it from being written bare.
+    #[inline]
+    pub fn is_awkward(&self, field: Range<usize>) -> bool {
+        let (first, last) = (field.start / 64, field.end / 64);
+        let (from, until) = (u64::MAX << (field.start % 64), !(u64::MAX << (field.end % 64)));
+        if first == last {
+            return self.awkward[first] & from & until != 0;
+        }
+        (self.awkward[first] & from) | (self.awkward[last] & until) != 0
+            || self.awkward[first + 1..last].iter().any(|&bits| bits != 0)
+    }
+}
+
+/// Pushes `entry(bits)` for each set bit, lowest first. `N` go at a time and the surplus is cut, to spare branches.
+#[inline(always)]
+fn push_each<T: Copy, const N: usize>(out: &mut Vec<T>, mut bits: u64, entry: impl Fn(u64) -> T) {
+    let len = out.len() + bits.count_ones() as usize;
+    loop {
+        let mut batch = [entry(bits); N];
+        for slot in &mut batch {
+            *slot = entry(bits);
+            bits &= bits.wrapping_sub(1);
+        }
+        out.extend_from_slice(&batch);
+        if bits == 0 {
+            return out.truncate(len);
+        }
+    }
+}
+
+/// Each bit becomes the parity of the bits up to it.
+#[inline(always)]
+fn prefix_xor(bits: u64) -> u64 {
+    [1, 2, 4, 8, 16, 32].into_iter().fold(bits, |bits, shift| bits ^ bits << shift)
+}
+
+/// The line ends in `bytes`: LF, CRLF or CR.
+pub(super) fn count_lines(bytes: &[u8]) -> u64 {
+    memchr::memchr2_iter(b'\r', b'\n', bytes)
+        .filter(|&at| bytes[at] == b'\r' || at == 0 || bytes[at - 1] != b'\r')
+        .count() as u64
+}
+
+/// The same scan, compiled for processors that compare 32 bytes at once.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod avx2 {
+    use std::arch::x86_64::{_mm256_cmpeq_epi8, _mm256_loadu_si256, _mm256_movemask_epi8, _mm256_set1_epi8};
+
+    use super::Scan;
+
+    pub fn scan(bytes: &[u8], wanted: [u8; 4]) -> Option<Scan> {
+        let is_able =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt");
+        // SAFETY: the processor has every feature that `run` is compiled for.
+        is_able.then(|| unsafe { run(bytes, wanted) })
+    }
+
+    #[target_feature(enable = "avx2,bmi1,popcnt")]
+    fn run(bytes: &[u8], wanted: [u8; 4]) -> Scan {
+        Scan::with(bytes, |block| {
+            // SAFETY: each load reads 32 of the block's 64 bytes, and needs no alignment.
+            let (low, high) =
+                unsafe { (_mm256_loadu_si256(block.as_ptr().cast()), _mm256_loadu_si256(block[32..].as_ptr().cast())) };
+            let half = |half, byte: u8| {
+                u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, _mm256_set1_epi8(byte as i8))) as u32)
+            };
+            let mask = |byte: u8| half(low, byte) | half(high, byte) << 32;
+            [mask(wanted[0]), mask(wanted[1]), mask(wanted[2]), mask(wanted[3])]
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_processor_finds_the_same() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let bytes: Vec<u8> = (0..random.usize(..300)).map(|_| b"ab,,\"\"\r\n\xc3"[random.usize(..9)]).collect();
+            let (a, b) =
+                (Scan::of(&bytes, Dialect { delimiter: b',', quote: Some(b'"') }), Scan::portable(&bytes, *b",\"\r\n"));
+            assert_eq!(a.lines, count_lines(&bytes));
+            assert_eq!((a.starts, a.line_ends, a.awkward, a.lines), (b.starts, b.line_ends, b.awkward, b.lines));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What a file format implements, and how one is chosen.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use weir_expr::Failures;
+use weir_runtime::config::{Diagnostic, Key, Node, Shape};
+use weir_runtime::source::{Field, Piece, Request, Schema};
+use weir_runtime::target::{Rows, Sink};
+use weir_runtime::{Binder, Fault, Payload};
+
+use super::output::Output;
+use super::source_file::SourceFile;
+
+static FORMATS: [&[Format]; 4] =
+    [super::csv::FORMATS, super::json::FORMATS, super::parquet::FORMATS, super::xlsx::FORMATS];
+
+pub(super) const FORMAT: Key = Key::optional(
+    "format",
+    Shape::Word(&["csv", "tsv", "jsonl", "json", "parquet", "xlsx"]),
+    "Default: by the file's extension, and `csv` for any other.",
+);
+
+pub(super) struct Format {
+    pub name: &'static str,
+    pub extensions: &'static [&'static str],
+    pub can_append: bool,
+    /// Checks the source's options.
+    pub reading: fn(&Node, &mut Binder) -> Option<Arc<dyn Reading>>,
+    /// Checks the target's options. The file is given if rows will follow what it holds.
+    pub writing: fn(&Node, &mut Binder, &[Field], Option<&SourceFile>) -> Option<Box<dyn Writing>>,
+}
+
+impl Format {
+    /// The format that `node` names, or else the one that the path's extension does.
+    pub fn choose(node: &Node, path: &str, binder: &mut Binder) -> Option<&'static Format> {
+        let extension = Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let mut all = FORMATS.iter().copied().flatten();
+        let format = match node.text("format") {
+            Some(name) => all.find(|format| format.name == name),
+            None => all.clone().find(|format| format.extensions.contains(&extension.as_str())).or(all.next()),
+        };
+        format.or_else(|| binder.report(Diagnostic::error(node.place_of("format"), "there is no such format")))
+    }
+}
+
+/// A format with a source's options.
+pub(super) trait Reading: Send + Sync {
+    /// Opens a file and reads as much as it takes to know its fields.
+    fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault>;
+}
+
+/// One file being read. Its inputs carry [`SourceFile::origin`], and the last has `ends_file`, even if it is empty.
+pub(super) trait FileReader: Send {
+    fn schema(&self) -> Schema;
+
+    /// Matches the flow's fields to this file's by name. Called once, before the first read.
+    fn want(&mut self, request: &Request) -> Result<(), Fault>;
+
+    /// As [`weir_runtime::source::Reader::read`].
+    fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault>;
+}
+
+/// A format with a target's options. The first three methods are those of [`weir_runtime::target::Target`].
+pub(super) trait Writing: Send + Sync {
+    fn columns(&self) -> &[Field];
+
+    fn takes_any_key(&self) -> bool {
+        false
+    }
+
+    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload;
+
+    fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault>;
+}

@@ -1,0 +1,5 @@
+//! JSON.
+
+use super::format::Format;
+
+pub(super) const FORMATS: &[Format] = &[];

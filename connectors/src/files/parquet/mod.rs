@@ -1,0 +1,5 @@
+//! Parquet.
+
+use super::format::Format;
+
+pub(super) const FORMATS: &[Format] = &[];

@@ -1,0 +1,115 @@
+//! The `file` target.
+
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use weir_expr::Failures;
+use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape};
+use weir_runtime::publish::Staging;
+use weir_runtime::source::Field;
+use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetKind};
+use weir_runtime::{Binder, Fault, OrFault, Payload};
+
+use super::format::{FORMAT, Format, Writing};
+use super::output::{Destination, Output};
+use super::source_file::SourceFile;
+
+pub(super) static KIND: TargetKind = TargetKind {
+    selector: "file",
+    doc: "A file, which is replaced or added to in the Write phase.",
+    keys: &[
+        &[
+            Key::required("file", Shape::Template, "Its path; `-` is standard output."),
+            Key::optional("append", Shape::Flag, "Adds to the file, matching its columns by name."),
+            FORMAT,
+        ],
+        super::csv::KEYS,
+        super::xlsx::KEYS,
+    ],
+    shared_as: |node, binder| locate(node, binder).map(|(_, _, identity)| identity),
+    bind,
+};
+
+struct FileTarget {
+    file: SourceFile,
+    appends: bool,
+    writing: Box<dyn Writing>,
+}
+
+/// The file, its name as given, and the name by which blocks share it.
+fn locate(node: &Node, binder: &mut Binder) -> Option<(SourceFile, String, String)> {
+    let name = binder.template(node.get("file")?, Escape::None)?;
+    let path = (name.value != "-").then(|| binder.path(&name.value));
+    let identity = path.as_ref().map_or("standard output".into(), |path| path.display().to_string());
+    binder.touch(identity.clone(), Some(identity.clone()), true);
+    let shown = if path.is_some() { name.shown } else { identity.clone() };
+    Some((SourceFile { shown, ..SourceFile::new(path, "", &binder.environment.cancel) }, name.value, identity))
+}
+
+fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
+    let (file, name, identity) = locate(node, binder)?;
+    let format = Format::choose(node, &name, binder)?;
+    // A replay has only some of the rows, so it adds to the file that their flow wrote.
+    let appends = node.flag("append") || binder.is_replay();
+    if !format.can_append && (appends || binder.has_checkpoints()) {
+        let cause = [(node.flag("append"), "`append`"), (appends, "a replay")]
+            .into_iter()
+            .find(|(is, _)| *is)
+            .map_or("`commit`", |(_, cause)| cause);
+        let mistake =
+            Diagnostic::error(&node.at, format!("a {} file cannot be added to, as {cause} needs", format.name));
+        return binder.report(mistake.help("write CSV or JSON Lines, or a table"));
+    }
+    let follows = appends && file.size().is_some_and(|size| size > 0) && binder.environment.is_settled(&identity);
+    let writing = (format.writing)(node, binder, layout.columns, follows.then_some(&file))?;
+    Some(Arc::new(FileTarget { file, appends, writing }))
+}
+
+impl Target for FileTarget {
+    fn name(&self) -> String {
+        self.file.shown.clone()
+    }
+
+    fn columns(&self) -> &[Field] {
+        self.writing.columns()
+    }
+
+    fn takes_any_key(&self) -> bool {
+        self.writing.takes_any_key()
+    }
+
+    fn replaces(&self) -> bool {
+        !self.appends && !self.file.is_pipe()
+    }
+
+    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+        self.writing.encode(rows, failures)
+    }
+
+    fn delivery(&self) -> Delivery<'_> {
+        Delivery::Staged(self)
+    }
+}
+
+impl Stager for FileTarget {
+    fn stage(&self, staging: &Staging, continues: bool) -> Result<Box<dyn Sink>, Fault> {
+        let (shown, appends) = (self.file.shown.clone(), self.appends || continues);
+        let Some(path) = self.file.path.as_ref().filter(|_| !self.file.is_pipe()) else {
+            let spool = tempfile::tempfile().or_fault(format_args!("cannot stage {shown}"))?;
+            let destination = Destination::Spool(BufWriter::new(spool), self.file.path.clone());
+            return self.writing.start(Output { destination, shown, is_new: !continues, threads: staging.threads });
+        };
+        let size = self.file.size().filter(|size| appends && *size > 0);
+        let destination = Destination::File(staging.file(path, &shown, appends)?);
+        let mut output = Output { destination, shown, is_new: size.is_none(), threads: staging.threads };
+        if let Some(size) = size {
+            let mut last = [0];
+            self.file.open()?.read_exact_at(&mut last, size - 1).map_err(|error| output.fault(error))?;
+            output
+                .write_all(if b"\r\n".contains(&last[0]) { b"" } else { b"\n" })
+                .map_err(|error| output.fault(error))?;
+        }
+        self.writing.start(output)
+    }
+}
