@@ -38,6 +38,11 @@ pub trait Block: Send + Sync {
         Order::Any
     }
 
+    /// For a block in [`Order::Chunks`] that has no memory, but acts on the outside for this many records at once.
+    fn concurrency(&self) -> Option<u32> {
+        None
+    }
+
     /// Whether it runs even when no record is live, as the steps that end a branch must.
     fn runs_when_empty(&self) -> bool {
         false

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use weir_expr::{Column, Fact, Formula, Level, Moment, NO_ROW, Records, Selection, Texts, Type, Value};
 
+use crate::commit::Allowance;
 use crate::effects::{Effect, Effects, Halt};
 use crate::source::Input;
 use crate::{Cancel, Exit, Fault, Payload, Position};
@@ -80,6 +81,8 @@ pub struct Chunk {
     pub(crate) visits: Vec<Vec<Visit>>,
     /// Set while records go one at a time.
     pub(crate) in_order: Option<InOrder>,
+    /// Set while records go in source order.
+    pub(crate) allowance: Option<Allowance>,
     stored: Vec<Option<Stored>>,
     /// Records that have failed or stopped the flow.
     ended: Vec<bool>,
@@ -91,7 +94,6 @@ pub struct Chunk {
 /// The state of the one record that is being run in order.
 #[derive(Default)]
 pub(crate) struct InOrder {
-    pub warnings_left: u64,
     /// The transactions in which it has set a savepoint.
     pub open: Vec<Arc<dyn crate::target::Transaction>>,
 }
@@ -106,6 +108,7 @@ impl Chunk {
             effects: Effects::new(context.outlets),
             visits: vec![Vec::new(); context.blocks],
             in_order: None,
+            allowance: None,
             stored: vec![None; context.slots.len()],
             ended: vec![false; input.rows() as usize],
             live_has_ended: false,
@@ -183,9 +186,30 @@ impl Chunk {
 
     /// For a block in [`crate::Order::Records`]: whether nothing so far stops the flow, so that it may act on the outside.
     pub fn may_act(&self) -> bool {
-        let warnings = self.effects.log.iter().filter(|entry| entry.what.level == Level::Warning).count();
-        self.in_order.as_ref().is_some_and(|record| warnings as u64 <= record.warnings_left)
-            && !self.live.iter().any(|&row| self.has_ended(row))
+        let stop = self.first_stop();
+        self.live.iter().all(|&row| row < stop && !self.has_ended(row))
+    }
+
+    /// For a block that runs in order: the first row at which the flow stops, by what has happened so far.
+    pub fn first_stop(&self) -> u32 {
+        let Some(allowance) = self.allowance else { return 0 };
+        let past = |mut rows: Vec<u32>, left: u64| {
+            rows.sort_unstable();
+            rows.get(usize::try_from(left).ok()?).copied()
+        };
+        let warnings = self.effects.log.iter().filter(|entry| entry.what.level == Level::Warning);
+        let halts = self.effects.halts.iter().map(|halt| halt.at.row);
+        halts
+            .chain(past(self.effects.errors.iter().map(|error| error.at.row).collect(), allowance.errors))
+            .chain(past(warnings.map(|entry| entry.at.row).collect(), allowance.warnings))
+            .min()
+            .unwrap_or(u32::MAX)
+    }
+
+    /// Stops the flow at one record.
+    pub fn fault_at(&mut self, row: u32, fault: Fault) {
+        let step = self.next_step();
+        self.halt(Position { row, step }, Halt::Fault(fault));
     }
 
     /// Gives one row for each live record to a fold or a target. The rows of records that have just ended are left out.

@@ -13,7 +13,7 @@ use crate::config::Node;
 use crate::publish::{Staging, recover};
 use crate::source::{Opened, Request};
 use crate::store::{Kind, LastSuccess, RunLog, Shelf, Store};
-use crate::{Cancel, Counts, Environment, Fault, FlowReport, Live, Meters, Plan, Stage, Status};
+use crate::{Cancel, Counts, Environment, Fault, FlowReport, Live, Meters, Plan, Reason, Stage, Status};
 
 /// How flows are run. None of it changes a result, but for `restart` and `clock`.
 #[derive(Clone, Debug)]
@@ -90,7 +90,9 @@ impl FlowJob<'_> {
             recover(&shelf, environment)?.inspect(|done| self.say(Level::Info, done));
             staging.sweep()?;
         }
-        let plan = Arc::new(self.bind(&shelf, persisted)?);
+        let Some(plan) = self.bind(&shelf, persisted)?.map(Arc::new) else {
+            return Ok(FlowReport { status: Status::Succeeded, was_paused: true, ..FlowReport::default() });
+        };
         let is_replay = self.replay.is_some();
         let (checkpoint, position) =
             if is_replay { (None, None) } else { Checkpoint::load(&shelf, &plan, self.settings.restart)? };
@@ -111,6 +113,7 @@ impl FlowJob<'_> {
             position,
             has_checkpoints: plan.commit.is_some(),
             targets: plan.targets(),
+            needs_all_records: plan.needs_all_records(),
             stop: stop.clone(),
         };
         let Opened { reader, cursor } =
@@ -153,9 +156,19 @@ impl FlowJob<'_> {
         })
     }
 
-    fn bind(&self, shelf: &Shelf, persisted: &mut Vec<(String, Value)>) -> Result<Plan, Fault> {
+    /// `None` if a signal came while it waited for a stream's first record.
+    fn bind(&self, shelf: &Shelf, persisted: &mut Vec<(String, Value)>) -> Result<Option<Plan>, Fault> {
         *persisted = shelf.all(Kind::Output)?;
         let Bound { plan, found, fault } = bind_flow(&self.environment, self.name, self.node, persisted, self.replay);
+        let blank = plan.source.as_ref().filter(|source| plan.takes_every_field && !source.knows_fields());
+        if let Some(source) = blank.filter(|_| fault.is_none()) {
+            self.say(Level::Info, "waiting for a first record, whose keys will be the fields");
+            let waited = source.wait_for_fields(&self.environment.cancel);
+            return match self.environment.cancel.reason() {
+                Some(Reason::Signal(_)) => Ok(None),
+                _ => waited.and_then(|()| self.bind(shelf, persisted)),
+            };
+        }
         for output in &plan.outputs {
             let is_saved = persisted.iter().any(|(name, _)| *name == output.name);
             persisted
@@ -169,7 +182,7 @@ impl FlowJob<'_> {
         let mistakes: Vec<String> = mistakes
             .map(|found| format!("{}: {}", found.block.as_deref().unwrap_or(self.name), found.text()))
             .collect();
-        fault.or((!mistakes.is_empty()).then(|| Fault(mistakes.join("\n")))).map_or(Ok(plan), Err)
+        fault.or((!mistakes.is_empty()).then(|| Fault(mistakes.join("\n")))).map_or(Ok(Some(plan)), Err)
     }
 
     /// The run's record holds the same facts, so a line that cannot be written fails nothing.

@@ -8,7 +8,7 @@ use weir_expr::{Decimal, Formula, Type, Value};
 
 use crate::chunk::Slot;
 use crate::source::{Field, Nature, Source};
-use crate::target::{Delivery, Target, Transaction};
+use crate::target::{Courier, Delivery, Target, Transaction};
 use crate::{Fold, Order, Step};
 
 /// A block, for reports and diagrams.
@@ -70,6 +70,8 @@ pub(crate) struct Body {
 pub(crate) struct Stretch {
     pub steps: Vec<Step>,
     pub order: Order,
+    /// The most live records that go through it together, which bounds what is sent past a stop.
+    pub group: Option<usize>,
 }
 
 pub(crate) type MakeFold = Box<dyn Fn() -> Box<dyn Fold> + Send + Sync>;
@@ -97,6 +99,10 @@ impl Outlet {
 
     pub fn batch(&self) -> Option<usize> {
         if let OutletKind::Target { batch, .. } = self.kind { batch } else { None }
+    }
+
+    pub fn courier(&self) -> Option<&dyn Courier> {
+        if let Delivery::Sent(courier) = self.target()?.delivery() { Some(courier) } else { None }
     }
 
     pub fn transaction(&self) -> Option<&Arc<dyn Transaction>> {
@@ -152,11 +158,24 @@ pub struct Plan {
     pub(crate) needs_numbers: bool,
     pub(crate) can_exit: bool,
     pub(crate) fans_out: bool,
+    /// Whether a block writes every field, and so needs to know them.
+    pub(crate) takes_every_field: bool,
 }
 
 impl Plan {
     pub(crate) fn targets(&self) -> Vec<Arc<dyn Target>> {
         self.outlets.iter().filter_map(Outlet::target).cloned().collect()
+    }
+
+    /// The label of a block whose result needs every record of the source: groups, unique keys or a persisted output.
+    pub(crate) fn needs_all_records(&self) -> Option<String> {
+        let has_groups =
+            |outlet: &&Outlet| matches!(&outlet.kind, OutletKind::Fold { body, .. } if !body.fields.is_empty());
+        let remembers = |step: &&Step| step.block.order(&[]) == Order::Chunks && step.block.concurrency().is_none();
+        let block = self.outlets.iter().find(has_groups).map(|outlet| outlet.block);
+        let block = block.or(self.all.iter().find(remembers).map(|step| step.id));
+        let persisted = || self.outputs.iter().find(|output| output.initial.is_some()).map(|output| &*output.name);
+        block.map(|block| self.label(block)).or_else(persisted).map(str::to_owned)
     }
 
     pub(crate) fn label(&self, block: u32) -> &str {

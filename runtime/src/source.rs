@@ -86,6 +86,16 @@ pub trait Source: Send + Sync {
         Nature::default()
     }
 
+    /// False for a stream that has no record yet to take its fields from.
+    fn knows_fields(&self) -> bool {
+        true
+    }
+
+    /// Waits until binding it again would find its fields.
+    fn wait_for_fields(&self, _stop: &Cancel) -> Result<(), Fault> {
+        Ok(())
+    }
+
     fn open(&self, request: Request) -> Result<Opened, Fault>;
 
     /// A way to ask for rows by `search`, for a source that is better asked than loaded whole.
@@ -109,6 +119,8 @@ pub struct Request {
     pub lag: Option<Arc<dyn Fn(u64) + Send + Sync>>,
     /// The flow's targets.
     pub targets: Vec<Arc<dyn Target>>,
+    /// The name of a block or output that has no meaning if other workers take a share of the records.
+    pub needs_all_records: Option<String>,
     /// Canceled when reading must stop; a read that waits must heed it.
     pub stop: Cancel,
 }
@@ -224,6 +236,11 @@ pub trait Cursor: Send {
 
     /// How far it has got.
     fn mark(&mut self) -> Result<Mark, Fault>;
+
+    /// Whether so many records wait to be acknowledged that a checkpoint is due.
+    fn is_full(&self) -> bool {
+        false
+    }
 
     /// Everything up to `mark` is published: the time to acknowledge it.
     fn published(&mut self, _mark: &Mark) -> Result<(), Fault> {

@@ -10,7 +10,7 @@ use weir_expr::{Column, Failures, Selection, Type};
 use crate::config::{Key, Node, Shape};
 use crate::publish::{StagedFile, Staging};
 use crate::source::{Field, Input};
-use crate::{Binder, Fault, Payload};
+use crate::{Binder, Cancel, Fault, Payload};
 
 /// A kind of target, chosen by one key of its map.
 pub struct TargetKind {
@@ -113,6 +113,14 @@ pub enum Delivery<'a> {
     Staged(&'a dyn Stager),
     /// They are applied in a transaction, which may refuse some.
     Transaction(&'a Arc<dyn Transaction>),
+    /// They are sent at once, and cannot be taken back. Without `batch`, the block has sent the rows that it gives.
+    Sent(&'a dyn Courier),
+}
+
+/// Sends the batches of a [`Delivery::Sent`].
+pub trait Courier {
+    /// Sends one whole batch, and returns the reason if it is refused.
+    fn send(&self, rows: &Payload, stop: &Cancel) -> Result<Option<String>, Fault>;
 }
 
 /// Starts a [`Sink`] for each Write phase.

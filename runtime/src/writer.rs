@@ -40,7 +40,13 @@ impl Writer {
         self.stored_as = Some(slots);
     }
 
-    fn encode(&self, chunk: &mut Chunk) -> Payload {
+    /// Gives one row for each live record to the target, for a block that does more than encode them.
+    pub fn give(&self, chunk: &mut Chunk, payload: Payload) {
+        chunk.give(self.outlet, payload);
+    }
+
+    /// One row for each live record, those that it fails included.
+    pub fn encode(&self, chunk: &mut Chunk) -> Payload {
         let values = chunk.eval_all(&self.formulas);
         let cell = |feed: &Feed| match *feed {
             Feed::Source(field) => Cell::Source(field),

@@ -31,7 +31,10 @@ impl Binder<'_> {
     /// The columns that a block lists under `fields`, or else every field.
     pub fn columns(&mut self, node: &Node) -> Vec<(String, Formula)> {
         match node.get("fields") {
-            None => self.every_field(),
+            None => {
+                self.plan.takes_every_field = true;
+                self.every_field()
+            }
             Some(map @ Node { content: Content::Map(_), .. }) => {
                 map.entries().map(|(name, _, value)| (name.to_owned(), self.formula(value))).collect()
             }

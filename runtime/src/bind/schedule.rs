@@ -7,6 +7,9 @@ use crate::Order;
 use crate::config::{Diagnostic, Node};
 use crate::plan::OutletKind;
 
+/// A group holds this many times a block's `concurrency`.
+const GROUP_ROUNDS: usize = 8;
+
 /// A point between blocks, outside any branch, where the lanes could hand over to the committer.
 #[derive(Clone, Copy)]
 pub(super) struct Cut {
@@ -106,7 +109,13 @@ impl Binder<'_> {
             self.plan.outlets.iter().position(|outlet| outlet.transaction().is_some() && outlet.batch().is_none());
         // A block with a memory must see each record's turns together, and no record that a target will refuse.
         let needs = |(step, &looped): (&crate::Step, &bool)| match step.block.order(&targets) {
-            Order::Chunks if looped || first_refusable.is_some() || self.facts.has_screen => Order::Records,
+            Order::Chunks if looped || self.facts.has_screen => Order::Records,
+            // One that only acts needs just the refusals that come before it.
+            Order::Chunks if step.block.concurrency().is_some() => {
+                let follows_write = first_refusable.is_some_and(|outlet| self.plan.outlets[outlet].block < step.id);
+                if follows_write { Order::Records } else { Order::Chunks }
+            }
+            Order::Chunks if first_refusable.is_some() => Order::Records,
             order => order,
         };
         let orders: Vec<Order> = self.plan.all.iter().zip(&self.facts.looped).map(needs).collect();
@@ -119,13 +128,30 @@ impl Binder<'_> {
         };
         let at = self.facts.cuts.iter().rfind(is_early).map_or(self.steps.len(), |cut| cut.steps);
         self.plan.ordered.steps = self.steps.split_off(at);
-        self.plan.ordered.order = order;
+        let group = self.group(order);
+        (self.plan.ordered.order, self.plan.ordered.group) = (order, group);
         self.plan.parallel = std::mem::take(&mut self.steps);
         let fold_bodies = self.plan.outlets.iter_mut().filter_map(|outlet| match &mut outlet.kind {
             OutletKind::Fold { body, .. } => Some(body),
             OutletKind::Target { .. } => None,
         });
-        fold_bodies.chain(&mut self.plan.errors_to).for_each(|body| body.stretch.order = order);
+        fold_bodies
+            .chain(&mut self.plan.errors_to)
+            .for_each(|body| (body.stretch.order, body.stretch.group) = (order, group));
+    }
+
+    /// How many records go together through blocks with `concurrency`. Warns if they must go one at a time.
+    fn group(&mut self, order: Order) -> Option<usize> {
+        let concurrent = self.plan.all.iter().filter_map(|step| Some((step.block.concurrency()?, step.id)));
+        let (most, block) = concurrent.max()?;
+        if order == Order::Records {
+            self.block = block;
+            let message = "`concurrency` has no effect: this flow takes one record at a time";
+            let help = "a loop round the block, a database write before it, a window, or a block that waits for each answer needs that";
+            self.note(Diagnostic::warning(&self.info().at.clone(), message).help(help));
+        }
+        // Calls overlap best in a large group, but the rest of a group is sent past a later block's exit.
+        Some(most as usize * if self.plan.can_exit { 1 } else { GROUP_ROUNDS })
     }
 
     /// Says that the block's fold may refuse records.

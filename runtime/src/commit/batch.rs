@@ -44,8 +44,10 @@ impl Committer {
                 ),
                 None => (effects.given[at].positions.clone(), std::mem::take(&mut effects.given[at].payload)),
             };
+            // A courier takes a batch whole, so its rows are all held first. A part completes one such batch at most.
+            let bulk = if outlet.courier().is_some() { usize::MAX } else { size };
             // The last row of each batch that is completed, counted in `positions`.
-            let (mut ends, mut next) = (Vec::new(), size.saturating_sub(self.holdings[at].batch.len() + 1));
+            let (mut ends, mut next) = (Vec::new(), bulk.saturating_sub(self.holdings[at].batch.len() + 1));
             while let Some(last) = positions.get(next) {
                 ends.push(next + positions[next..].iter().take_while(|position| position.row == last.row).count());
                 next = ends[ends.len() - 1].saturating_add(size - 1);
@@ -77,9 +79,8 @@ impl Committer {
                     });
                 }
             }
-            for record in
-                positions[complete..].chunk_by(|a, b| a.row == b.row).filter(|_| outlet.transaction().is_some())
-            {
+            let can_refuse = outlet.transaction().is_some() || outlet.courier().is_some();
+            for record in positions[complete..].chunk_by(|a, b| a.row == b.row).filter(|_| can_refuse) {
                 let kept = as_error_row(record[0].row, self);
                 let batch = &mut self.holdings[at].batch;
                 batch
@@ -88,6 +89,10 @@ impl Committer {
                 batch.records.push(kept);
             }
             self.holdings[at].batch.payload.append(rest);
+            if let Some(last) = positions.last().filter(|_| self.holdings[at].batch.len() >= size) {
+                let (due, block) = (Position::after(last.row), outlet.block);
+                refused.extend(self.send_held(at)?.into_iter().map(|what| Effect { at: due, block, what }));
+            }
         }
         Ok(refused)
     }
@@ -95,6 +100,16 @@ impl Committer {
     /// Sends rows to an outlet's target. Returns the records that it refused, with the reasons.
     fn send(&mut self, at: usize, positions: &[Position], payload: Payload) -> Result<Vec<(u32, String)>, Fault> {
         let (outlet, holding) = (&self.with.plan.outlets[at], &mut self.holdings[at]);
+        if let Some(courier) = outlet.courier() {
+            let Some(reason) = courier.send(&payload, &self.with.context.stop)? else {
+                self.with.ledger.counts.target_rows += payload.len() as u64;
+                self.has_sent = true;
+                return Ok(Vec::new());
+            };
+            self.with.ledger.count_given(outlet.role(), -(payload.len() as i64));
+            let (reason, records) = (self.with.journal.scrub(&reason), positions.chunk_by(|a, b| a.row == b.row));
+            return Ok(records.map(|record| (record[0].row, reason.clone())).collect());
+        }
         holding.staged += payload.len() as u64;
         let Some(feed) = Feed::new(outlet, positions, &payload) else {
             return holding.sink.as_mut().map_or(Ok(()), |sink| sink.write(payload)).map(|()| Vec::new());

@@ -78,7 +78,7 @@ impl Committer {
             Halt::Abort(message) => (Status::Aborted, message),
             Halt::Rule(message) => (Status::Failed, message),
             Halt::Fault(fault) => {
-                report.can_retry = !self.is_half_published && !report.ends_app;
+                report.can_retry = !self.is_half_published && !self.has_sent && !report.ends_app;
                 (Status::Failed, fault.0)
             }
         };

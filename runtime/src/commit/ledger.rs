@@ -22,7 +22,7 @@ pub(super) struct Reach {
 
 /// How many more may come.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Allowance {
+pub(crate) struct Allowance {
     pub errors: u64,
     pub warnings: u64,
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use journal::{Journal, LogWork};
-pub(crate) use ledger::{Clock, Ledger};
+pub(crate) use ledger::{Allowance, Clock, Ledger};
 pub(crate) use saved::Checkpoint;
 
 use crate::chunk::{Context, Numbering};
@@ -93,6 +93,8 @@ pub(crate) struct Committer {
     /// Fields that formulas read and no record has had so far.
     unseen: Vec<usize>,
     is_half_published: bool,
+    /// Whether a courier has sent rows since the last Write phase.
+    has_sent: bool,
 }
 
 impl Committer {
@@ -120,6 +122,7 @@ impl Committer {
             before_exit: None,
             unseen: plan.guessed.clone(),
             is_half_published: false,
+            has_sent: false,
             with,
         }
     }

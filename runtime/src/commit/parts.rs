@@ -65,7 +65,8 @@ impl Committer {
                 Some(Every::Records(every)) => every - self.records % every,
                 _ => u64::MAX,
             };
-            let rows = at..at + most.min((all.end - at).into()) as u32;
+            let next_group = stretch.group.and_then(|size| live.get(live.partition_point(|&row| row < at) + size));
+            let rows = at..at + most.min((next_group.unwrap_or(&all.end) - at).into()) as u32;
             let mut effects = pending.part(&rows, &all);
             if rank == Rank::Records {
                 self.heed_cancel()?;
@@ -100,8 +101,9 @@ impl Committer {
 
     fn run_in_order(&mut self, chunk: &mut Chunk, stretch: &Stretch, effects: Effects) -> Effects {
         chunk.effects = effects;
+        chunk.allowance = Some(self.with.ledger.allowance());
         if stretch.order == Order::Records {
-            chunk.in_order = Some(InOrder { warnings_left: self.with.ledger.allowance().warnings, open: Vec::new() });
+            chunk.in_order = Some(InOrder::default());
         }
         for step in &stretch.steps {
             self.with.ledger.clock.add(step.id, step.timed(chunk));
@@ -141,7 +143,7 @@ impl Committer {
                 if first.row == rows.start {
                     self.holdings[at].before_batch = Some(self.snapshot()?);
                 }
-            } else if marks_exit || (shares_databases && outlet.transaction().is_some()) {
+            } else if marks_exit || outlet.courier().is_some() || (shares_databases && outlet.transaction().is_some()) {
                 let completing = given.positions[places].get(size.saturating_sub(held + 1));
                 end = end.min(completing.map_or(end, |position| position.row + 1));
             }
@@ -219,6 +221,8 @@ impl Committer {
             Some(Every::File) => at_end_of_file,
             _ => self.next_checkpoint().is_some_and(|due| Instant::now() >= due),
         };
-        if is_due { self.checkpoint() } else { Ok(()) }
+        let is_full =
+            self.records > self.last_phase.0 && self.with.cursor.as_ref().is_some_and(|cursor| cursor.is_full());
+        if is_due || is_full { self.checkpoint() } else { Ok(()) }
     }
 }

@@ -77,7 +77,7 @@ impl Committer {
                 .map(|(cursor, snapshot)| cursor.published(&snapshot.mark))
                 .transpose()?;
         }
-        (self.continues, self.last_phase) = (true, (self.records, started));
+        (self.continues, self.has_sent, self.last_phase) = (true, false, (self.records, started));
         self.with.ledger.meters.commit_duration.record(started.elapsed());
         self.with.ledger.show_progress();
         Ok(())

@@ -184,6 +184,11 @@ impl Committer {
             if count == 0 || outlet.batch().is_some() {
                 continue;
             }
+            if outlet.courier().is_some() {
+                self.with.ledger.counts.target_rows += count;
+                self.has_sent = true;
+                continue;
+            }
             holding.staged += count;
             let started = std::time::Instant::now();
             let payload = move || standing.map(|places| given.payload.take(&places)).unwrap_or(given.payload);
