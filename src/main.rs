@@ -1,1 +1,9 @@
-fn main() {}
+//! The `weir` program.
+
+/// Chunks are made on one thread and freed on another, which the system's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    weirflow::cli::main()
+}

@@ -23,6 +23,16 @@ pub(crate) fn roots(private_ca: Option<&Path>) -> Result<RootCertStore, Fault> {
 
 /// The start of a client's settings, with Weir's one crypto provider.
 pub(crate) fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Fault> {
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds with no C toolchain beyond cc")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().or_fault("cannot set up TLS")
+}
+
+/// Settings for a client that checks the server against [`roots`].
+pub(crate) fn verifying(private_ca: Option<&Path>) -> Result<ClientConfig, Fault> {
+    let roots = roots(private_ca)?;
+    if let Some(path) = private_ca.filter(|_| roots.is_empty()) {
+        return Err(Fault(format!("{} holds no certificate in PEM form", path.display())));
+    }
+    Ok(client()?.with_root_certificates(roots).with_no_client_auth())
 }

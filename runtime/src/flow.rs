@@ -48,6 +48,8 @@ pub struct FlowJob<'a> {
     pub log: Arc<RunLog>,
     /// Which of the run's flow runs this is, from 0.
     pub task: u32,
+    /// Names the workflow step, the same in a run and in those that resume it. A step that has published is not redone.
+    pub step: Option<String>,
     pub meters: Meters,
     pub live: Arc<Live>,
     /// Error rows to read in place of the source.
@@ -89,6 +91,12 @@ impl FlowJob<'_> {
         if !environment.dry_run {
             recover(&shelf, environment)?.inspect(|done| self.say(Level::Info, done));
             staging.sweep()?;
+        }
+        if let Some((_, report)) =
+            shelf.get::<(String, FlowReport)>(Kind::Finished, "")?.filter(|(step, _)| Some(step) == self.step.as_ref())
+        {
+            self.say(Level::Info, "this step had published before its run was cut short");
+            return Ok(report);
         }
         let Some(plan) = self.bind(&shelf, persisted)?.map(Arc::new) else {
             return Ok(FlowReport { status: Status::Succeeded, was_paused: true, ..FlowReport::default() });
@@ -132,6 +140,7 @@ impl FlowJob<'_> {
             context: context(link.clone()),
             cancel: cancel.clone(),
             is_replay,
+            step: self.step.clone(),
         };
         let mut committer = Committer::new(with, checkpoint.as_ref());
         committer.start(checkpoint.as_ref())?;

@@ -34,10 +34,12 @@ pub mod store;
 pub mod target;
 mod writer;
 
+pub use actors::{Branch, fork_and_join};
 pub use bind::Binder;
 pub use block::{Block, BlockKind, Fold, Order, Screened, Step};
 pub use cancel::{Cancel, Reason, io_runtime};
 pub use chunk::Chunk;
+pub use commit::Checkpoint;
 pub use connection::{Connection, ConnectionKind, Connections};
 pub use effects::{Exit, Position};
 pub use environment::{Environment, Stage, Variable, Variables};

@@ -135,6 +135,8 @@ pub struct Plan {
     pub blocks: Vec<BlockInfo>,
     pub outputs: Vec<OutputInfo>,
     pub touches: Vec<Touch>,
+    /// Whether it may change files or tables that `touches` does not name.
+    pub may_change_anything: bool,
     pub nature: Nature,
     pub(crate) source: Option<Arc<dyn Source>>,
     pub(crate) fields: Vec<Field>,

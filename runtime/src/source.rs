@@ -234,6 +234,9 @@ pub trait Cursor: Send {
     /// `rows` is empty for a piece with no records.
     fn advance(&mut self, input: &dyn Input, rows: Range<u32>);
 
+    /// The record of this number has become an error row.
+    fn reject(&mut self, _record: u64) {}
+
     /// How far it has got.
     fn mark(&mut self) -> Result<Mark, Fault>;
 

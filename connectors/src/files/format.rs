@@ -34,13 +34,16 @@ pub(super) struct Format {
 impl Format {
     /// The format that `node` names, or else the one that the path's extension does.
     pub fn choose(node: &Node, path: &str, binder: &mut Binder) -> Option<&'static Format> {
+        let Some(name) = node.text("format") else { return Some(Format::of_path(path)) };
+        let format = FORMATS.iter().copied().flatten().find(|format| format.name == name);
+        format.or_else(|| binder.report(Diagnostic::error(node.place_of("format"), "there is no such format")))
+    }
+
+    /// The format that a path's extension names, or else CSV.
+    pub fn of_path(path: &str) -> &'static Format {
         let extension = Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let mut all = FORMATS.iter().copied().flatten();
-        let format = match node.text("format") {
-            Some(name) => all.find(|format| format.name == name),
-            None => all.clone().find(|format| format.extensions.contains(&extension.as_str())).or(all.next()),
-        };
-        format.or_else(|| binder.report(Diagnostic::error(node.place_of("format"), "there is no such format")))
+        all.find(|format| format.extensions.contains(&extension.as_str())).unwrap_or(&super::csv::FORMATS[0])
     }
 }
 

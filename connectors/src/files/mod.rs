@@ -3,14 +3,18 @@
 mod csv;
 mod format;
 pub mod json;
+mod options;
 mod output;
 mod parquet;
+mod records;
 mod source;
 mod source_file;
+mod stream;
 mod target;
 mod xlsx;
 
 pub use output::CLOSED_PIPE;
+pub use records::read_records;
 use weir_runtime::Registry;
 
 pub(crate) fn register(registry: &mut Registry) {

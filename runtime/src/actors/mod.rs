@@ -4,13 +4,17 @@
 //! never means the end of the data: the last chunk says that it is the last.
 
 mod committer;
+mod gateway;
 mod intake;
 mod lane;
 mod log;
 mod supervisor;
 
 use actix::prelude::*;
+pub use gateway::{Branch, fork_and_join};
 pub(crate) use supervisor::{Crew, supervise};
+
+use crate::{Fault, OrFault};
 
 /// The supervisor's broadcast: drop what you hold, and end.
 struct Stop;
@@ -47,4 +51,14 @@ impl<W: Work> Handler<Stop> for Worker<W> {
 
 fn hire<W: Work>(thread: &ArbiterHandle, work: W) -> Recipient<Stop> {
     Worker::start_in_arbiter(thread, |_| Worker(Some(Box::new(work)))).recipient()
+}
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_time().build()
+}
+
+/// An actor system on this thread.
+fn system() -> Result<SystemRunner, Fault> {
+    let own = std::cell::Cell::new(Some(runtime().or_fault("cannot start the supervisor")?));
+    Ok(System::with_tokio_rt(move || own.take().unwrap_or_else(|| unreachable!("a system makes one runtime"))))
 }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::committer::CommitterActor;
 use super::intake::Intake;
 use super::log::LogActor;
-use super::{Stop, hire, lane};
+use super::{Stop, hire, lane, runtime, system};
 use crate::chunk::Context as ChunkContext;
 use crate::commit::{Clock, Committer, LogWork};
 use crate::source::Reader;
@@ -93,12 +93,8 @@ pub(crate) struct Crew {
 
 /// Runs a flow's actors to their end, with the supervisor and the log actor on this thread.
 pub(crate) fn supervise(crew: Crew) -> Result<FlowReport, Fault> {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build();
-    let own = std::cell::Cell::new(Some(runtime().or_fault("cannot start the supervisor")?));
-    let system =
-        System::with_tokio_rt(move || own.take().unwrap_or_else(|| unreachable!("a system makes one runtime")));
     let (meters, mut threads) = (crew.meters.clone(), Vec::new());
-    let outcome = system.block_on(async {
+    let outcome = system()?.block_on(async {
         for _ in 0..=crew.lanes {
             threads.push(Arbiter::try_with_tokio_rt(runtime).or_fault("cannot start a thread")?);
         }

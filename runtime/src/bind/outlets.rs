@@ -136,6 +136,7 @@ impl Binder<'_> {
         role: Role,
         batch: Option<usize>,
     ) -> Option<(usize, Arc<dyn Target>)> {
+        let touches = self.plan.touches.len();
         let shared_as = (kind.shared_as)(node, self);
         if let Some(name) = &shared_as {
             let all = self.hints.shared.entry(name.clone()).or_default();
@@ -156,7 +157,10 @@ impl Binder<'_> {
                 return Some((outlet, self.plan.outlets[outlet].target()?.clone()));
             }
         }
-        let target = (kind.bind)(node, self, &Layout { block: self.info().name, columns: &columns })?;
+        let target = (kind.bind)(node, self, &Layout { block: self.info().name, columns: &columns });
+        // Its name depends on a variable.
+        self.plan.may_change_anything |= target.is_none() && self.plan.touches.len() == touches;
+        let target = target?;
         let outlet = self.plan.outlets.len();
         self.plan
             .outlets

@@ -62,6 +62,11 @@ impl Binder<'_> {
         self.plan.touches.push(Touch { place, file, writes, block: self.block });
     }
 
+    /// Says that the block may change files or tables that it cannot name.
+    pub fn changes_anything(&mut self) {
+        self.plan.may_change_anything = true;
+    }
+
     /// A path from the app's folder, with links followed so that one file has one name.
     pub fn path(&self, path: &str) -> PathBuf {
         let path = self.environment.folder.join(path);

@@ -19,7 +19,7 @@ use std::time::Instant;
 
 pub(crate) use journal::{Journal, LogWork};
 pub(crate) use ledger::{Allowance, Clock, Ledger};
-pub(crate) use saved::Checkpoint;
+pub use saved::Checkpoint;
 
 use crate::chunk::{Context, Numbering};
 use crate::effects::Halt;
@@ -75,6 +75,8 @@ pub(crate) struct Equipment {
     pub cancel: Cancel,
     /// A replay saves nothing but which rows it has replayed.
     pub is_replay: bool,
+    /// See [`crate::FlowJob::step`].
+    pub step: Option<String>,
 }
 
 pub(crate) struct Committer {

@@ -12,7 +12,7 @@ use crate::publish::Publishing;
 use crate::source::Table;
 use crate::store::{Change, Kind, LastSuccess};
 use crate::target::{Closing, Publication};
-use crate::{Chunk, Counts, Exit, Fault, Role};
+use crate::{Chunk, Counts, Exit, Fault, FlowReport, Role, Status};
 
 /// The occasion of a Write phase.
 #[derive(Clone, Copy)]
@@ -169,6 +169,13 @@ impl Committer {
         }
         if !is_unfinished && !phase.is_failure() && shelf.frame(Kind::Checkpoint, "")?.is_some() {
             changes.push(Change::forget(Kind::Checkpoint, ""));
+        }
+        if let Some(step) = self.with.step.as_ref().filter(|_| !is_unfinished && !phase.is_failure()) {
+            let (status, exited) = (Status::Succeeded, matches!(phase, Phase::Exit(_)));
+            let report = FlowReport { status, exited, counts, outputs: self.outputs(), ..FlowReport::default() };
+            // One file that is replaced can be written again, so it is spared the cost of an intent.
+            let changes = if self.transactions.is_empty() { &mut publishing.notes } else { &mut *changes };
+            changes.push(Change::save(Kind::Finished, "", &(step, report))?);
         }
         let ran_through = matches!(phase, Phase::End | Phase::Pause);
         for (name, value) in self.outputs().iter().filter(|(_, value)| ran_through && !value.is_null()) {

@@ -9,7 +9,7 @@ use crate::{Fault, Plan};
 
 /// A run that has published a part of its source.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Checkpoint {
+pub struct Checkpoint {
     pub records: u64,
     /// The name of the source's mark, if it keeps one.
     mark: Option<String>,
@@ -21,7 +21,11 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     /// The checkpoint to go on from, if any, and the source's position.
-    pub fn load(shelf: &Shelf, plan: &Plan, restart: bool) -> Result<(Option<Checkpoint>, Option<Vec<u8>>), Fault> {
+    pub(crate) fn load(
+        shelf: &Shelf,
+        plan: &Plan,
+        restart: bool,
+    ) -> Result<(Option<Checkpoint>, Option<Vec<u8>>), Fault> {
         let checkpoint: Option<Checkpoint> = if restart { None } else { shelf.get(Kind::Checkpoint, "")? };
         match (&plan.nature.positioning, checkpoint) {
             (Positioning::Lasting(name), checkpoint) => Ok((

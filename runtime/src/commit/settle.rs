@@ -168,6 +168,7 @@ impl Committer {
         let mut forwarded = Vec::new();
         for Effect { block, what: row, .. } in errors {
             self.with.ledger.count_error(block);
+            self.with.cursor.iter_mut().for_each(|cursor| cursor.reject(row.record));
             forwarded.extend(self.with.plan.errors_to.is_some().then(|| row.clone()));
             self.with.journal.error_row(row)?;
         }

@@ -46,6 +46,10 @@ pub enum Shape {
     Blocks,
     /// A list of workflow steps.
     Steps,
+    /// A flow, which checks itself when it is bound.
+    Flow,
+    /// A connection: a URL, or a map with `url` and the keys of its kind.
+    Connection,
     /// A list. One value alone is a list of one.
     List(&'static Shape),
     /// A map with these keys.
@@ -172,6 +176,8 @@ impl Shape {
             Shape::Duration => node.as_duration().is_some(),
             Shape::Type => node.as_text().and_then(Type::parse).is_some(),
             Shape::Word(words) => node.as_text().is_some_and(|text| words.contains(&text)),
+            Shape::Flow => true,
+            Shape::Connection => !is_list && !node.is_null(),
             Shape::Blocks | Shape::Steps => is_list || node.is_null(),
             Shape::List(item) => is_list || node.is_null() || item.fits(node),
             Shape::Map(_) | Shape::Named(_) | Shape::Source(_) | Shape::Target(..) => node.is_map() || node.is_null(),
@@ -193,6 +199,8 @@ impl Shape {
             Shape::Scalar => "a single value".into(),
             Shape::Blocks => "a list of blocks".into(),
             Shape::Steps => "a list of steps".into(),
+            Shape::Flow => "a flow".into(),
+            Shape::Connection => "a URL, or a map with `url`".into(),
             Shape::List(item) => format!("a list, each item {}", item.described()),
             Shape::Map(keys) => {
                 format!("a map, {{{}}}", keys.iter().map(|key| key.name).collect::<Vec<_>>().join(", "))

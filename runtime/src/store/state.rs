@@ -25,11 +25,13 @@ pub enum Kind {
     Published,
     /// By `run.task`: the numbers of the error rows that have been replayed since.
     Replayed,
+    /// The workflow step that the flow last finished, with its report.
+    Finished,
 }
 
 impl Kind {
     fn name(self) -> &'static str {
-        ["output", "mark", "checkpoint", "intent", "success", "published", "replayed"][self as usize]
+        ["output", "mark", "checkpoint", "intent", "success", "published", "replayed", "finished"][self as usize]
     }
 }
 

@@ -10,6 +10,7 @@ mod split;
 mod write;
 
 pub(super) use options::{KEYS, READING_KEYS};
+pub(super) use read::plain;
 
 use super::format::Format;
 

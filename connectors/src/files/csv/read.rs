@@ -18,6 +18,10 @@ pub(super) fn bind(node: &Node, binder: &mut Binder, delimiter: Option<u8>) -> O
     Some(Arc::new(Options::bind(node, binder, delimiter)))
 }
 
+pub(in crate::files) fn plain(delimiter: Option<u8>) -> Arc<dyn Reading> {
+    Arc::new(Options { delimiter, ..Options::default() })
+}
+
 impl Reading for Options {
     fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
         let Head { dialect, names, line, rest } = Head::read(file, self)?;

@@ -1,5 +1,34 @@
-//! JSON.
+//! JSON Lines and JSON arrays. Records are checked in place, and untouched values are copied as they came.
+//!
+//! A connector that receives JSON takes its [`schema_of`] a first record, [`decode`]s with a [`Layout`], and sends
+//! what an [`Encoder`] gives.
+
+mod encode;
+mod input;
+mod parse;
+mod read;
+mod split;
+mod write;
+
+pub use encode::Encoder;
+pub use input::{Layout, decode, schema_of};
+pub(super) use read::plain;
 
 use super::format::Format;
 
-pub(super) const FORMATS: &[Format] = &[];
+pub(super) const FORMATS: &[Format] = &[
+    Format {
+        name: "jsonl",
+        extensions: &["jsonl", "ndjson"],
+        can_append: true,
+        reading: |node, binder| read::bind(node, binder, false),
+        writing: |_, _, columns, _| Some(write::lines(columns)),
+    },
+    Format {
+        name: "json",
+        extensions: &["json"],
+        can_append: false,
+        reading: |node, binder| read::bind(node, binder, true),
+        writing: |_, _, columns, _| Some(write::array(columns)),
+    },
+];

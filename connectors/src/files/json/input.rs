@@ -1,0 +1,223 @@
+//! Decoded JSON: the text as it came, and where each record's values are.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use weir_expr::{Column, Notation, Selection, Span, Texts, Type, bytes, find_name, json};
+use weir_runtime::source::{Decoded, Field, Input, Origin, Schema};
+
+use super::parse::{Member, Parser};
+
+/// The fields of one record's text, or why it is no record.
+pub fn schema_of(record: &str) -> Result<Schema, String> {
+    let mut parser = Parser::new(record);
+    parser.record(0..record.len())?;
+    Ok(Schema { fields: parser.names.iter().map(|name| Field::new(&*name.text, Type::Json)).collect(), is_open: true })
+}
+
+/// One row for each span of `buffer`, broken or not.
+pub fn decode(buffer: Vec<u8>, spans: Vec<Range<usize>>, layout: &Arc<Layout>) -> Decoded {
+    let (input, broken) = JsonInput::parse(buffer, spans, layout.clone());
+    Decoded { input: Arc::new(input), broken, fault: None }
+}
+
+/// The fields that a flow asks of its records.
+#[derive(Default)]
+pub struct Layout {
+    pub(super) fields: Vec<Field>,
+    known: usize,
+    /// The fields' places, by their names without case or surrounding spaces.
+    places: HashMap<String, Vec<usize>>,
+    pub(super) notation: Option<Arc<Notation>>,
+}
+
+impl Layout {
+    /// `fields` are the request's, and the first `known` of them are the schema's.
+    pub fn new(fields: &[Field], known: usize) -> Layout {
+        let mut places: HashMap<String, Vec<usize>> = HashMap::default();
+        fields.iter().enumerate().for_each(|(at, field)| places.entry(folded(&field.name)).or_default().push(at));
+        Layout { fields: fields.to_vec(), known, places, notation: None }
+    }
+
+    /// The fields that a key can give a value to. One that the schema has exactly is no other schema field's.
+    pub(super) fn served_by<'a>(&'a self, key: &'a str) -> impl Iterator<Item = usize> + 'a {
+        let near = self.places.get(&folded(key)).map_or(&[][..], Vec::as_slice);
+        let exact = near.iter().copied().find(|&at| at < self.known && self.fields[at].name == key);
+        near.iter().copied().filter(move |&at| at >= self.known || exact.is_none_or(|exact| exact == at))
+    }
+}
+
+fn folded(name: &str) -> String {
+    name.trim().chars().flat_map(char::to_lowercase).collect()
+}
+
+#[derive(Clone)]
+pub(super) struct Row {
+    pub span: Span,
+    pub members: Range<u32>,
+    /// Whether it has no space outside its values.
+    pub is_compact: bool,
+    is_broken: bool,
+}
+
+/// A key that some record of the piece has.
+pub(super) struct Key {
+    pub name: String,
+    /// With its quotes.
+    pub raw: Range<usize>,
+    /// A field of the schema that it gives values to.
+    known_as: Option<usize>,
+}
+
+pub(super) struct JsonInput {
+    pub text: Arc<String>,
+    pub rows: Vec<Row>,
+    members: Vec<Member>,
+    pub keys: Vec<Key>,
+    /// For each field, the keys that can give its value, the exact one first.
+    keys_of: Vec<Vec<u32>>,
+    /// Whether every key is exactly a field of the schema.
+    has_only_known_keys: bool,
+    pub layout: Arc<Layout>,
+    pub place: Option<Place>,
+}
+
+/// Where in a file some records are.
+pub(super) struct Place {
+    pub origin: Origin,
+    pub lines: u64,
+    pub row_lines: Vec<u32>,
+    pub records_span_lines: bool,
+}
+
+impl JsonInput {
+    pub fn parse(buffer: Vec<u8>, mut spans: Vec<Range<usize>>, layout: Arc<Layout>) -> (Self, Vec<(u32, String)>) {
+        let mut bad_bytes = HashMap::default();
+        let text = match bytes::into_string(buffer) {
+            Ok(text) if spans.iter().all(|span| text.get(span.clone()).is_some()) => text,
+            Ok(text) => mended(text.as_bytes(), &mut spans, &mut bad_bytes),
+            Err((buffer, _)) => mended(&buffer, &mut spans, &mut bad_bytes),
+        };
+        let (mut parser, mut rows, mut broken) = (Parser::new(&text), Vec::with_capacity(spans.len()), Vec::new());
+        for (span, row) in spans.into_iter().zip(0..) {
+            let first = parser.members.len() as u32;
+            let parsed = match bad_bytes.get(&row) {
+                Some(byte) => Err(format!("the byte 0x{byte:02X} is not UTF-8; name a file's own with `encoding`")),
+                None => parser.record(span.clone()),
+            };
+            let (span, members) = (Span::between(span.start, span.end), first..parser.members.len() as u32);
+            rows.push(Row { span, members, is_compact: parsed == Ok(true), is_broken: parsed.is_err() });
+            broken.extend(parsed.err().map(|reason| (row, reason)));
+        }
+        let (mut keys, mut keys_of) = (Vec::new(), vec![Vec::new(); layout.fields.len()]);
+        for (name, at) in parser.names.iter().zip(0..) {
+            for field in layout.served_by(&name.text) {
+                let place = if layout.fields[field].name == name.text { 0 } else { keys_of[field].len() };
+                keys_of[field].insert(place, at);
+            }
+            let known_as = layout.served_by(&name.text).find(|&field| field < layout.known);
+            keys.push(Key { name: name.text.to_string(), raw: name.raw.clone(), known_as });
+        }
+        let is_known = |key: &Key| key.known_as.is_some_and(|field| layout.fields[field].name == key.name);
+        let (has_only_known_keys, members) = (keys.iter().all(is_known), parser.members);
+        let text = Arc::new(text);
+        (JsonInput { text, rows, members, keys, keys_of, has_only_known_keys, layout, place: None }, broken)
+    }
+
+    #[inline]
+    pub fn members(&self, row: u32) -> &[Member] {
+        let members = &self.rows[row as usize].members;
+        &self.members[members.start as usize..members.end as usize]
+    }
+
+    /// The member that has the first of `keys` that any has. `hint` is its place in the last record that had one.
+    #[inline(always)]
+    pub fn find<'a>(members: &'a [Member], keys: &[u32], hint: &mut usize) -> Option<&'a Member> {
+        keys.iter().find_map(|&key| {
+            if members.get(*hint).is_none_or(|member| member.name != key) {
+                *hint = members.iter().position(|member| member.name == key)?;
+            }
+            members.get(*hint)
+        })
+    }
+}
+
+/// The records in a buffer of their own, with marks for bytes that are not UTF-8. The first of each row's is noted.
+fn mended(buffer: &[u8], spans: &mut [Range<usize>], bad_bytes: &mut HashMap<u32, u8>) -> String {
+    let mut text = String::with_capacity(buffer.len());
+    for (span, row) in spans.iter_mut().zip(0..) {
+        let start = text.len();
+        for chunk in buffer[span.clone()].utf8_chunks() {
+            text.push_str(chunk.valid());
+            for &byte in chunk.invalid() {
+                bad_bytes.entry(row).or_insert(byte);
+                text.push_str(&format!("\\x{byte:02X}"));
+            }
+        }
+        *span = start..text.len();
+    }
+    text
+}
+
+impl Input for JsonInput {
+    fn rows(&self) -> u32 {
+        self.rows.len() as u32
+    }
+
+    fn column(&self, field: usize, rows: &Selection) -> Column {
+        let (keys, text, mut hint) = (&self.keys_of[field], self.text.as_bytes(), 0);
+        let span = |&row: &u32| match JsonInput::find(self.members(row), keys, &mut hint) {
+            Some(member) if text[member.value.start as usize] != b'n' => member.value,
+            _ => Span::NULL,
+        };
+        let (buffer, notation) = (self.text.clone(), self.layout.notation.clone());
+        Column::of_texts(Type::Json, Texts { buffer, spans: rows.iter().map(span).collect(), notation })
+    }
+
+    fn record(&self, row: u32) -> String {
+        let row = &self.rows[row as usize];
+        let text = if row.is_broken { "{}" } else { &self.text[row.span.range()] };
+        let mut record = Vec::with_capacity(text.len());
+        json::minify(text.as_bytes(), &mut record);
+        String::from_utf8_lossy(&record).into_owned()
+    }
+
+    fn unparsed(&self, row: u32) -> Option<String> {
+        let row = &self.rows[row as usize];
+        row.is_broken.then(|| self.text[row.span.range()].to_owned())
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        self.place.as_ref().map(|place| &place.origin)
+    }
+
+    fn lines(&self) -> u64 {
+        self.place.as_ref().map_or(0, |place| place.lines)
+    }
+
+    fn line(&self, row: u32) -> Option<u64> {
+        self.place.as_ref().map(|place| place.row_lines[row as usize].into())
+    }
+
+    fn stranger(&self, row: u32, columns: &[Field]) -> Option<String> {
+        if self.has_only_known_keys {
+            return None;
+        }
+        let members = self.members(row);
+        // Of two keys that differ only in case, one gives the field its value and the other would be lost.
+        let is_used = |member: &Member, field: usize| {
+            JsonInput::find(members, &self.keys_of[field], &mut 0).is_some_and(|used| used.name == member.name)
+        };
+        let is_stranger = |member: &&Member| match &self.keys[member.name as usize] {
+            Key { known_as: Some(field), .. } => self.keys_of[*field].len() > 1 && !is_used(member, *field),
+            Key { name, .. } => find_name(columns.iter().map(|column| column.name.as_str()), name).is_none(),
+        };
+        members.iter().find(is_stranger).map(|member| self.keys[member.name as usize].name.clone())
+    }
+
+    fn has_field(&self, field: usize, mut rows: Range<u32>) -> bool {
+        let keys = &self.keys_of[field];
+        !keys.is_empty() && rows.any(|row| JsonInput::find(self.members(row), keys, &mut 0).is_some())
+    }
+}

@@ -1,0 +1,35 @@
+//! Reads a file outside any flow.
+
+use std::path::Path;
+
+use weir_runtime::source::Request;
+use weir_runtime::{Cancel, Fault};
+
+use super::format::Format;
+use super::source_file::SourceFile;
+
+/// Gives each record of a CSV or JSON file as a JSON object. A broken row is a fault.
+pub fn read_records(path: &Path, each: &mut dyn FnMut(String) -> Result<(), Fault>) -> Result<(), Fault> {
+    let (shown, stop) = (path.display().to_string(), Cancel::default());
+    let reading = match Format::of_path(&shown).name {
+        "csv" => super::csv::plain(None),
+        "tsv" => super::csv::plain(Some(b'\t')),
+        name @ ("json" | "jsonl") => super::json::plain(name == "json"),
+        name => return Err(Fault(format!("cannot read {shown}: it must be CSV or JSON, not {name}"))),
+    };
+    let mut reader = reading.open(&SourceFile::new((shown != "-").then(|| path.to_owned()), &shown, &stop))?;
+    reader.want(&Request::whole(reader.schema().fields, stop))?;
+    let mut first_line = 1;
+    while let Some(piece) = reader.read(256 << 10)? {
+        let decoded = piece.decode();
+        let input = &*decoded.input;
+        first_line = input.origin().and_then(|origin| origin.first_line).unwrap_or(first_line);
+        let broken = decoded.broken.into_iter().next();
+        (0..broken.as_ref().map_or(input.rows(), |(row, _)| *row)).try_for_each(|row| each(input.record(row)))?;
+        if let Some((line, why)) = broken.map(|(row, reason)| (input.line(row), Fault(reason))).or(decoded.fault) {
+            return Err(Fault(format!("{shown} line {}: {why}", first_line + line.unwrap_or(0))));
+        }
+        first_line += input.lines();
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! An app file, read but not yet checked.
+
+mod keys;
+mod places;
+mod values;
+
+use std::collections::HashSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use keys::APP_KEYS;
+pub(crate) use values::{accepted_type, assign};
+use weir_expr::did_you_mean;
+use weir_runtime::config::{Diagnostic, Node, Shape, parse};
+use weir_runtime::{Cancel, Connections, Environment, Fault, Registry, Stage};
+
+use crate::Error;
+
+const MOST_BYTES: u64 = 4 << 20;
+
+/// An app: params, connections, flows and a workflow. Cloning it is cheap.
+#[derive(Clone)]
+pub struct App(Arc<Parts>);
+
+/// What an [`App`] holds.
+#[doc(hidden)]
+pub struct Parts {
+    pub(crate) name: String,
+    /// The file, as the user named it.
+    pub(crate) path: PathBuf,
+    pub(crate) folder: PathBuf,
+    pub(crate) text: String,
+    pub(crate) root: Node,
+    pub(crate) registry: Arc<Registry>,
+    /// What the YAML reader found.
+    traps: Vec<Diagnostic>,
+}
+
+impl std::ops::Deref for App {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+/// A YAML file's text, its root, and the traps found in it.
+pub(crate) fn read_yaml(path: &Path) -> Result<(String, Result<Node, Box<Diagnostic>>, Vec<Diagnostic>), Error> {
+    let mut text = String::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text))
+        .map_err(|error| Error::usage(format!("cannot read {}: {error}", path.display())))?;
+    if text.len() as u64 > MOST_BYTES {
+        return Err(Error::usage(format!("{} is larger than the limit of 4 MiB for an app file", path.display())));
+    }
+    let (text, mut traps) = (text.trim_start_matches('\u{feff}').to_owned(), Vec::new());
+    let root = parse(&text, &mut traps);
+    Ok((text, root, traps))
+}
+
+impl App {
+    /// Reads an app file that uses Weir's own blocks and connectors.
+    pub fn load(path: impl AsRef<Path>) -> Result<App, Error> {
+        App::load_with(path, crate::registry())
+    }
+
+    /// Reads an app file that may use whatever `registry` holds.
+    pub fn load_with(path: impl AsRef<Path>, registry: Registry) -> Result<App, Error> {
+        let (app, unreadable) = App::read(path.as_ref(), registry)?;
+        unreadable.map_or(Ok(app.clone()), |found| Err(Error::Mistakes(app.render(&found, false))))
+    }
+
+    /// As [`App::load_with`], but YAML that does not parse gives an empty app and its mistakes.
+    pub(crate) fn read(path: &Path, registry: Registry) -> Result<(App, Option<Vec<Diagnostic>>), Error> {
+        let (text, root, traps) = read_yaml(path)?;
+        let unreadable = root.as_ref().err().map(|mistake| [&traps[..], &[(**mistake).clone()]].concat());
+        let root = root.unwrap_or(Node { content: weir_runtime::config::Content::Map(Vec::new()), at: 0..0 });
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let absolute =
+            std::path::absolute(path).map_err(|error| Fault(format!("cannot find {}: {error}", path.display())))?;
+        let parts = Parts {
+            name: root.text("name").unwrap_or(&stem).to_owned(),
+            path: path.to_owned(),
+            folder: absolute.parent().unwrap_or(Path::new("/")).to_owned(),
+            registry: Arc::new(registry),
+            text,
+            root,
+            traps,
+        };
+        Ok((App(Arc::new(parts)), unreadable))
+    }
+
+    /// Its `name`, or else its file's.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub(crate) fn flows(&self) -> impl Iterator<Item = (&str, &Node)> + Clone {
+        self.root.map("flows").map(|(name, _, node)| (name, node))
+    }
+
+    pub(crate) fn flow(&self, name: &str) -> Result<&Node, Error> {
+        let names = || self.flows().map(|(name, _)| name);
+        self.root.get("flows").and_then(|flows| flows.get(name)).ok_or_else(|| {
+            let listed = || format!("its flows are {}", names().collect::<Vec<_>>().join(", "));
+            Error::usage(format!(
+                "the app has no flow `{name}`; {}",
+                did_you_mean(names(), name).unwrap_or_else(listed)
+            ))
+        })
+    }
+
+    /// Where its history and saved state live.
+    pub(crate) fn state_folder(&self, chosen: Option<&Path>) -> PathBuf {
+        chosen.map_or_else(|| self.folder.join(".weir"), Path::to_owned)
+    }
+
+    /// What its flows are bound in, with the mistakes outside its flows and steps.
+    pub(crate) fn environment(
+        &self,
+        stage: Stage,
+        params: &[(String, String)],
+        cancel: &Cancel,
+    ) -> Result<(Environment, Vec<Diagnostic>), Error> {
+        let mut found = self.traps.clone();
+        Shape::Map(APP_KEYS).validate(&self.root, &self.registry, &mut found);
+        if self.root.is_map() && self.root.get("flows").is_none() && self.root.get("workflow").is_none() {
+            found.push(
+                Diagnostic::error(&self.root.at, "an app needs `flows`").help("`weir init` writes one to start from"),
+            );
+        }
+        let environment = Environment {
+            app: self.name.clone(),
+            folder: self.folder.clone(),
+            stage,
+            registry: self.registry.clone(),
+            variables: values::declare(&self.root, params, stage, &mut found)?,
+            connections: Arc::new(Connections::declare(self.root.get("connections"), &self.registry, &mut found)),
+            secrets: Arc::default(),
+            cancel: cancel.clone(),
+            dry_run: false,
+            shard: None,
+            changed_earlier: HashSet::new(),
+            anything_changed_earlier: false,
+        };
+        Ok((environment, found))
+    }
+}

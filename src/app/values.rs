@@ -1,0 +1,86 @@
+//! An app's params and variables.
+
+use weir_expr::{Decimal, Type, Value, did_you_mean};
+use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::{Stage, Variable, Variables};
+
+use crate::Error;
+
+pub(super) fn declare(
+    root: &Node,
+    given: &[(String, String)],
+    stage: Stage,
+    found: &mut Vec<Diagnostic>,
+) -> Result<Variables, Error> {
+    let names = || root.map("params").map(|(name, ..)| name);
+    if let Some((name, _)) = given.iter().find(|(name, _)| !names().any(|known| known == name)) {
+        let help = did_you_mean(names(), name).unwrap_or("declare it under `params`".into());
+        return Err(Error::usage(format!("the app has no param `{name}`; {help}")));
+    }
+    let mut variables = Variables::default();
+    for (name, key, node) in root.map("params").chain(root.map("variables")) {
+        if name == "error_message" || variables.get(name).is_some() {
+            found.push(Diagnostic::error(&key.at, format!("the name `{name}` is taken")));
+        } else if name.is_empty() || !name.chars().all(weir_expr::syntax::is_name_char) {
+            found.push(Diagnostic::error(&key.at, "a name has only letters, digits and `_`"));
+        }
+        let first = node.as_value().unwrap_or_default();
+        if !names().any(|param| param == name) {
+            let ty = first.ty();
+            variables.declare(name, first, ty);
+            continue;
+        }
+        let value = match given.iter().rfind(|(given, _)| given == name) {
+            Some((_, text)) => param(text, first.ty())
+                .map_err(|why| Error::usage(format!("--param {name}: {why}, as its default is")))?,
+            None if first.is_null() && stage != Stage::Offline => {
+                return Err(Error::usage(format!("the param `{name}` is required; give it with --param {name}=VALUE")));
+            }
+            None => first,
+        };
+        let is_missing = value.is_null();
+        let ty = if is_missing { Type::Untyped } else { value.ty() };
+        let variable = variables.declare(name, value, ty);
+        (variable.is_constant, variable.is_missing) = (true, is_missing);
+    }
+    Ok(variables)
+}
+
+fn param(text: &str, ty: Type) -> Result<Value, String> {
+    match ty {
+        Type::Null => Ok(Value::Untyped(text.into())),
+        Type::Text => Ok(Value::Text(text.into())),
+        _ => Value::Untyped(text.into()).convert(ty).and_then(|value| match value {
+            Value::Null => Err(format!("an empty value is not {ty}")),
+            value => Ok(value),
+        }),
+    }
+}
+
+/// The type of a variable that holds `held` once it is given a value of type `given`, if it can take one.
+pub(crate) fn accepted_type(held: Type, given: Type) -> Option<Type> {
+    match (held, given) {
+        (Type::Null, ty) | (ty, Type::Null) => Some(ty),
+        _ if held == given || held == Type::Text => Some(held),
+        _ if held.is_loose() => Some(given),
+        _ if (held.is_number() && given.is_number()) || (held.is_time() && given.is_time()) => Some(given),
+        _ if given.is_loose() || given == Type::Text => Some(if held.is_number() { Type::Decimal } else { held }),
+        _ => None,
+    }
+}
+
+/// Gives a variable a value, which keeps its kind: number, text, truth or time.
+pub(crate) fn assign(variable: &mut Variable, value: &Value) -> Result<(), String> {
+    let (name, held) = (&variable.name, variable.ty);
+    let ty =
+        accepted_type(held, value.ty()).ok_or_else(|| format!("`{name}` is {held}, and cannot take {}", value.ty()))?;
+    variable.value = value.convert(ty).map_err(|why| format!("`{name}`: {why}"))?;
+    let is_whole = |value: &Decimal| value.scale() == 0;
+    if let (Type::Int, Value::Decimal(number)) = (held, &variable.value)
+        && let Some(whole) = Some(*number).filter(is_whole).and_then(Decimal::to_int)
+    {
+        variable.value = Value::Int(whole);
+    }
+    variable.ty = if variable.value.is_null() { held } else { variable.value.ty() };
+    Ok(())
+}

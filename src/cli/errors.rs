@@ -1,0 +1,71 @@
+//! `weir errors`.
+
+use std::io::Write;
+
+use super::Subject;
+use super::terminal::{complain, counted, json_line, one_line, say};
+use crate::Error;
+use crate::history::Kept;
+use crate::repair::export_csv;
+
+/// Show or export a run's error rows
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  weir errors orders.yaml --csv > bad.csv\n  weir replay orders.yaml --from bad.csv")]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    subject: Subject,
+    /// The run [default: the latest]
+    #[arg(long, value_name = "N")]
+    run: Option<i64>,
+    /// Only this flow's
+    #[arg(long)]
+    flow: Option<String>,
+    /// Those that have been replayed too
+    #[arg(long)]
+    all: bool,
+    /// Export JSON Lines
+    #[arg(long, group = "form")]
+    json: bool,
+    /// Export CSV
+    #[arg(long, group = "form")]
+    csv: bool,
+    /// Give up on the rows that wait for a replay, so that their run can be pruned
+    #[arg(long, group = "form", conflicts_with = "flow")]
+    discard: bool,
+}
+
+pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
+    let (_, history) = arguments.subject.history()?;
+    let (record, mut code, mut shown) = (history.run(arguments.run)?, 0, 0);
+    if arguments.discard {
+        say(&format!("discarded {}", counted(history.discard(&record)? as u64, "error row")));
+        return Ok(0);
+    }
+    let keeps = |kept: &Kept| {
+        (arguments.all || !kept.is_replayed) && arguments.flow.as_ref().is_none_or(|flow| *flow == kept.row.flow)
+    };
+    if arguments.csv {
+        export_csv(&history, &record, keeps, out)?;
+    }
+    for kept in history.error_rows(&record)? {
+        match kept {
+            Err(fault) => code = complain(&format!("error: {fault}"), 1),
+            Ok(kept) if arguments.csv || !keeps(&kept) => {}
+            Ok(kept) if arguments.json => json_line(&kept.to_json(), out)?,
+            Ok(Kept { row, .. }) => {
+                writeln!(
+                    out,
+                    "{}",
+                    one_line(&format!("{}, {}, record {}: {}", row.flow, row.block, row.record, row.message()))
+                )?;
+                writeln!(out, "  {}", one_line(row.unparsed.as_ref().unwrap_or(&row.fields)))?;
+                shown += 1;
+            }
+        }
+    }
+    if !(arguments.csv || arguments.json) {
+        out.flush()?;
+        say(&format!("run {}: {}", record.run, counted(shown, "error row")));
+    }
+    Ok(code)
+}

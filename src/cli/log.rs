@@ -1,0 +1,66 @@
+//! `weir log`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use weir_runtime::store::LogFrame;
+
+use super::Subject;
+use super::terminal::{complain, json_line, one_line, time};
+use crate::Error;
+use crate::history::{LogFilter, entry_json, time_json};
+
+/// Show a run's batch log
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  weir log orders.yaml --level warning --flow load --follow")]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    subject: Subject,
+    /// The run [default: the latest]
+    #[arg(long, value_name = "N")]
+    run: Option<i64>,
+    #[command(flatten)]
+    filter: LogFilter,
+    /// Keep showing new entries until the run ends
+    #[arg(long, short)]
+    follow: bool,
+    /// Print one JSON object for each entry
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
+    let (app, history) = arguments.subject.history()?;
+    let (run, mut code) = (history.run(arguments.run)?.run, 0);
+    let mut frames = history.store.log(&app.name, run);
+    loop {
+        for frame in &mut frames {
+            match frame {
+                Ok(frame) => show(&frame, &arguments, out)?,
+                Err(fault) => code = complain(&format!("error: {fault}"), 1),
+            }
+        }
+        if !(arguments.follow && frames.is_growing) {
+            return Ok(code);
+        }
+        out.flush()?;
+        std::thread::sleep(Duration::from_millis(100));
+        frames.is_growing = history.store.is_live(&app.name, run);
+    }
+}
+
+fn show(frame: &LogFrame, arguments: &Arguments, out: &mut dyn Write) -> std::io::Result<()> {
+    if arguments.json {
+        return entry_json(frame, &time_json(frame.time), &arguments.filter)
+            .try_for_each(|entry| json_line(&entry, out));
+    }
+    let time = time(frame.time);
+    for entry in frame.entries().filter(|entry| arguments.filter.keeps(entry)) {
+        write!(out, "{time} {:7} {}", entry.level.name(), one_line(entry.flow.unwrap_or("workflow")))?;
+        if let (Some(block), Some(record)) = (entry.block, entry.record) {
+            write!(out, ", {}, record {record}", one_line(block))?;
+        }
+        writeln!(out, ": {}", one_line(entry.message))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! `weir run`, and what the commands that start a run share.
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use axum::http::{StatusCode, header};
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+use weir_connectors::files::CLOSED_PIPE;
+use weir_runtime::{Fault, OrFault, Reason, Settings, Status, io_runtime};
+
+use super::{Subject, name_and_value, progress, signals, terminal};
+use crate::history::History;
+use crate::metrics::{self, AppMetrics};
+use crate::run::{Ready, Run};
+use crate::workflow::Ending;
+use crate::{Error, Options};
+
+/// Run an app
+#[derive(Args)]
+#[command(after_help = "Example:\n  weir run orders.yaml --param input=may.csv --metrics-file orders.prom")]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    subject: Subject,
+    /// Run just this flow, and not the workflow
+    #[arg(long)]
+    flow: Option<String>,
+    /// Ignore the checkpoint of a run that did not finish
+    #[arg(long)]
+    restart: bool,
+    /// Read only part I of N (from 0) of each glob's files
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    shard: Option<(u64, u64)>,
+    #[command(flatten)]
+    how: How,
+}
+
+fn shard(text: &str) -> Result<(u64, u64), &'static str> {
+    let numbers = text.split_once('/').and_then(|(part, parts)| Some((part.parse().ok()?, parts.parse().ok()?)));
+    numbers.filter(|(part, parts)| part < parts).ok_or("expected I/N with I from 0 to N-1, such as 0/4")
+}
+
+/// The lanes and their chunks.
+#[derive(Args)]
+pub(super) struct Tuning {
+    /// The number of lanes [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    threads: Option<usize>,
+    /// The size of a chunk. It changes speed and memory, never a result [default: 262144]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256 << 20))]
+    chunk_bytes: Option<usize>,
+}
+
+impl Tuning {
+    pub fn settings(&self) -> Settings {
+        let usual = Settings::default();
+        Settings {
+            threads: self.threads.unwrap_or(usual.threads),
+            chunk_bytes: self.chunk_bytes.unwrap_or(usual.chunk_bytes),
+            ..usual
+        }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct How {
+    /// Set a param
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    params: Vec<(String, String)>,
+    #[command(flatten)]
+    tuning: Tuning,
+    /// Do everything but publish, save state and act on the outside
+    #[arg(long)]
+    dry_run: bool,
+    /// Serve Prometheus metrics at this address while the run lasts
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+    /// Write the metrics to this file when the run ends
+    #[arg(long, value_name = "PATH")]
+    metrics_file: Option<PathBuf>,
+    /// Print the run's report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
+    let Arguments { subject, flow, restart, shard, how } = arguments;
+    let mut options = Options { flow, shard, ..how.options(&subject)? };
+    options.settings.restart = restart;
+    how.carry_out(Ready::check(&subject.load()?, options)?, Run::workflow, out)
+}
+
+impl How {
+    /// Options whose `cancel` heeds signals.
+    pub fn options(&self, subject: &Subject) -> Result<Options, Fault> {
+        let (params, state) = (self.params.clone(), subject.state.clone());
+        let options =
+            Options { params, state, dry_run: self.dry_run, settings: self.tuning.settings(), ..Options::default() };
+        signals::heed(&options.cancel).map(|()| options)
+    }
+
+    /// Does a run's work with its progress bar and metrics, reports it, and gives the exit code.
+    pub fn carry_out(
+        &self,
+        ready: Ready,
+        work: impl FnOnce(&Run) -> Result<(), Ending>,
+        out: &mut dyn Write,
+    ) -> Result<u8, Error> {
+        let (app, cancel) = (ready.app.clone(), ready.options.cancel.clone());
+        if !ready.checked.found.is_empty() {
+            terminal::say(&(ready.environment.secrets.scrub(&app.render(&ready.checked.found, false)) + "\n"));
+        }
+        let listener = self.metrics.as_ref().map(|address| listen(address)).transpose()?;
+        let history = History::open(&app, ready.options.state.as_deref())?;
+        let is_measured = listener.is_some() || self.metrics_file.is_some();
+        let metrics = Arc::new(if is_measured {
+            AppMetrics::new(&history, &ready.checked.plans, None)?
+        } else {
+            AppMetrics::default()
+        });
+        listener.map(|listener| serve_metrics(listener, metrics.clone())).transpose()?;
+
+        let run = ready.start(Some(history), metrics.clone())?;
+        let (watched, (running, ended)) = (run.runner.progress.clone(), std::sync::mpsc::sync_channel(0));
+        let bar =
+            progress::is_shown().then(|| std::thread::Builder::new().spawn(move || progress::draw(&watched, ended)));
+        let record = run.finish(work);
+        drop(running);
+        bar.and_then(Result::ok).map(|bar| bar.join());
+
+        let written = self.metrics_file.as_ref().map(|path| write_metrics(path, &metrics)).transpose();
+        if record.error.as_deref() == Some(CLOSED_PIPE) {
+            return Err(Fault::new(CLOSED_PIPE).into());
+        }
+        terminal::say(&progress::summary(&record, &app.path.display().to_string()));
+        // The run's own ending decides the exit code, so that a job which has published is not run again.
+        written.err().inspect(|fault| terminal::say(&format!("warning: {fault}")));
+        if self.json {
+            let _ = terminal::json_line(&record.to_json(), out).and_then(|()| out.flush());
+        }
+        Ok(match (record.status, cancel.reason()) {
+            (Status::Succeeded, _) => 0,
+            (Status::Aborted, _) => 3,
+            (Status::Canceled, Some(Reason::Signal(number))) => 128 + number as u8,
+            _ => 1,
+        })
+    }
+}
+
+/// Listens at `HOST:PORT`, or on loopback if only a port is given.
+pub(super) fn listen(address: &str) -> Result<TcpListener, Error> {
+    let port = address.trim_start_matches(':').parse::<u16>();
+    let listener = port.map_or_else(|_| TcpListener::bind(address), |port| TcpListener::bind(("127.0.0.1", port)));
+    listener
+        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+        .map_err(|error| Error::usage(format!("cannot listen on {address}: {error}")))
+}
+
+fn serve_metrics(listener: TcpListener, metrics: Arc<AppMetrics>) -> Result<(), Fault> {
+    let io = io_runtime()?;
+    let _entered = io.enter();
+    let (listener, kept) =
+        (tokio::net::TcpListener::from_std(listener).or_fault("cannot serve metrics")?, metrics.clone());
+    let page = async move || match metrics::render([&*metrics], Vec::new()) {
+        Ok(text) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
+        Err(fault) => Err((StatusCode::INTERNAL_SERVER_ERROR, fault.0)),
+    };
+    io.spawn(axum::serve(listener, axum::Router::new().route("/metrics", axum::routing::get(page))).into_future());
+    io.spawn(async move {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+            kept.upkeep();
+        }
+    });
+    Ok(())
+}
+
+/// By a rename, so that a collector never reads half a file.
+fn write_metrics(path: &Path, metrics: &AppMetrics) -> Result<(), Fault> {
+    let (text, staged) =
+        (metrics::render([metrics], Vec::new())?, path.with_added_extension(std::process::id().to_string()));
+    let is_special = path.symlink_metadata().is_ok_and(|file| !file.is_file());
+    let written = if is_special {
+        std::fs::write(path, text)
+    } else {
+        std::fs::write(&staged, text).and_then(|()| std::fs::rename(&staged, path))
+    };
+    written
+        .inspect_err(|_| drop(std::fs::remove_file(&staged)))
+        .or_fault(format_args!("cannot write {}", path.display()))
+}

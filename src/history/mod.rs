@@ -1,0 +1,82 @@
+//! What is kept of an app's runs: their records, logs and error rows.
+
+mod error_rows;
+mod log;
+mod record;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use error_rows::{Kept, Replayed};
+pub(crate) use log::{LogFilter, entry_json};
+pub use record::{RunRecord, Taken};
+pub(crate) use record::{exact, time_json};
+use weir_expr::Moment;
+use weir_runtime::store::{Shelf, Store, StoredRun};
+use weir_runtime::{Fault, Status};
+
+use crate::{App, Error};
+
+/// One app's part of a store.
+#[derive(Clone)]
+pub(crate) struct History {
+    pub store: Arc<Store>,
+    pub app: String,
+}
+
+impl History {
+    /// `None` if the app's store has not been made.
+    pub fn find(app: &App, state: Option<&Path>) -> Result<Option<History>, Fault> {
+        Ok(Store::open_existing(&app.state_folder(state))?
+            .map(|store| History { store: Arc::new(store), app: app.name.clone() }))
+    }
+
+    pub fn open(app: &App, state: Option<&Path>) -> Result<History, Fault> {
+        Ok(History { store: Arc::new(Store::open(&app.state_folder(state))?), app: app.name.clone() })
+    }
+
+    pub fn shelf(&self, flow: &str) -> Shelf {
+        Shelf { store: self.store.clone(), app: self.app.clone(), flow: flow.to_owned() }
+    }
+
+    /// Up to `limit` runs, from number `newest` downwards.
+    pub fn runs(&self, newest: Option<i64>, limit: usize) -> Result<Vec<RunRecord>, Fault> {
+        self.store.runs(&self.app, newest, limit)?.iter().map(|stored| self.read(stored)).collect()
+    }
+
+    /// The run of that number, or the latest.
+    pub fn run(&self, number: Option<i64>) -> Result<RunRecord, Error> {
+        let found = self.runs(number, 1)?.pop().filter(|record| number.is_none_or(|number| number == record.run));
+        found.ok_or_else(|| match number {
+            Some(number) => Error::usage(format!("{} has no run {number}; `weir history` lists its runs", self.app)),
+            None => Error::usage(format!("{} has not run yet", self.app)),
+        })
+    }
+
+    fn read(&self, stored: &StoredRun) -> Result<RunRecord, Fault> {
+        let mut record = RunRecord::decode(stored)?;
+        if record.status == Status::Running && !self.store.is_live(&self.app, record.run) {
+            // It may have ended since it was read.
+            record = self.store.runs(&self.app, Some(record.run), 1)?.first().map_or(Ok(record), RunRecord::decode)?;
+            let statuses = record.flows.iter_mut().map(|flow| &mut flow.status).chain([&mut record.status]);
+            statuses.filter(|status| **status == Status::Running).for_each(|status| *status = Status::Interrupted);
+        }
+        Ok(record)
+    }
+
+    /// Removes the runs older than `keep`. Returns those that it spared because their error rows wait for a replay.
+    pub fn prune(&self, keep: Duration) -> Result<Vec<i64>, Fault> {
+        let since = Moment::now().plus_seconds(-(keep.as_secs() as i64)).unwrap_or_default();
+        let mut spared = Vec::new();
+        for stored in self.store.runs_before(&self.app, since)? {
+            let record = self.read(&stored)?;
+            if self.has_waiting_rows(&record)? {
+                spared.push(record.run);
+            } else if record.status != Status::Running {
+                self.store.remove_run(&self.app, record.run)?;
+            }
+        }
+        Ok(spared)
+    }
+}

@@ -1,0 +1,147 @@
+//! The record of one run: as it is stored, and as `--json` shows it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, json};
+use weir_expr::{Moment, Value};
+use weir_runtime::store::StoredRun;
+use weir_runtime::{Fault, FlowReport, OrFault, Secrets, Status, Variables};
+
+/// The version of the stored form.
+const FORMAT: u32 = 1;
+
+/// What became of one run of an app.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunRecord {
+    /// From 1, for each app.
+    #[serde(skip)]
+    pub run: i64,
+    pub status: Status,
+    /// Why it did not succeed.
+    pub error: Option<String>,
+    pub started: Moment,
+    pub ended: Option<Moment>,
+    pub dry_run: bool,
+    pub params: Vec<(String, Value)>,
+    /// As they stood at the end.
+    pub variables: Vec<(String, Value)>,
+    /// In the order in which they started.
+    pub flows: Vec<FlowReport>,
+    pub branches: Vec<Taken>,
+    /// The run that it went on from.
+    pub resumes: Option<i64>,
+    /// The run whose error rows it replayed.
+    pub replays: Option<i64>,
+    /// For a replay: the task of that run which each flow repairs.
+    pub(crate) repaired_tasks: Vec<u32>,
+    /// The one flow that was asked for.
+    pub(crate) only_flow: Option<String>,
+    /// When the first of the runs that it goes on from started.
+    pub(crate) first_started: Moment,
+    /// The steps that have finished.
+    pub(crate) finished: Vec<String>,
+    /// A checksum of the steps.
+    pub(crate) workflow: u32,
+    /// The params that were given, and not left at their defaults.
+    pub(crate) given_params: Vec<String>,
+    /// Params and variables that held a secret, and so are not stored whole.
+    pub(crate) hidden: Vec<String>,
+}
+
+/// The branches that a gateway took.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Taken {
+    /// The step's place: `2.1.3` is the third step of the first branch of the second step.
+    pub step: String,
+    pub gateway: String,
+    /// From 0.
+    pub branches: Vec<usize>,
+    pub labels: Vec<String>,
+}
+
+/// A value as JSON, with exact numbers.
+pub(crate) fn exact(value: &Value) -> serde_json::Value {
+    serde_json::from_str(&value.to_json()).unwrap_or_default()
+}
+
+pub(crate) fn time_json(at: Moment) -> serde_json::Value {
+    exact(&Value::Timestamptz(Moment { nanos: at.nanos / 1_000_000 * 1_000_000, ..at }))
+}
+
+fn named(values: &[(String, Value)]) -> Map<String, serde_json::Value> {
+    values.iter().map(|(name, value)| (name.clone(), exact(value))).collect()
+}
+
+/// Whether a name says that its value is a secret.
+fn names_a_secret(name: &str) -> bool {
+    let name = name.to_lowercase().replace('_', "");
+    ["password", "passwd", "secret", "apikey", "token"].iter().any(|word| name.ends_with(word))
+}
+
+impl RunRecord {
+    pub(crate) fn encode(&self) -> Result<String, Fault> {
+        serde_json::to_string(&(FORMAT, self)).or_fault("cannot store the run")
+    }
+
+    pub(super) fn decode(stored: &StoredRun) -> Result<RunRecord, Fault> {
+        let doing = format!("cannot read run {}", stored.run);
+        match serde_json::from_str::<(u32, &serde_json::value::RawValue)>(&stored.record).or_fault(&doing)? {
+            (FORMAT, record) => {
+                Ok(RunRecord { run: stored.run, ..serde_json::from_str(record.get()).or_fault(&doing)? })
+            }
+            (format, _) => {
+                Err(Fault(format!("{doing}: a newer Weir wrote it (format {format}; this one reads {FORMAT})")))
+            }
+        }
+    }
+
+    /// Takes the present params and variables, less their secrets.
+    pub(crate) fn keep_variables(&mut self, variables: &Variables, secrets: &Secrets) {
+        (self.params, self.variables, self.hidden) = Default::default();
+        for variable in variables.0.iter().filter(|variable| variable.name != "error_message") {
+            let (name, mut value) = (variable.name.clone(), variable.value.clone());
+            if let Value::Text(text) | Value::Untyped(text) | Value::Json(text) = &value {
+                let is_secret = variable.is_constant && names_a_secret(&name) && !text.is_empty();
+                let shown = if is_secret { "***".into() } else { secrets.scrub(text) };
+                if shown != *text {
+                    secrets.add(text, &shown);
+                    self.hidden.push(name.clone());
+                    value = Value::Text(shown);
+                }
+            }
+            if variable.is_constant { &mut self.params } else { &mut self.variables }.push((name, value));
+        }
+    }
+
+    pub(crate) fn seconds(&self) -> Option<f64> {
+        self.ended.map(|ended| (ended.to_nanos() - self.started.to_nanos()) as f64 / 1e9)
+    }
+
+    /// The form that `weir run --json` and `weir history --json` print.
+    pub fn to_json(&self) -> serde_json::Value {
+        let flow = |flow: &FlowReport| {
+            let has_ended = Status::ENDINGS.contains(&flow.status);
+            let mut shown = json!({"name": flow.name, "status": flow.status, "exited": flow.exited});
+            flow.counts.named().into_iter().for_each(|(name, count)| shown[name] = count.into());
+            shown["outputs"] = named(&flow.outputs).into();
+            (shown["error"], shown["stopped_by"], shown["blocks"]) =
+                (json!(flow.error), json!(flow.stopped_by), json!(flow.blocks));
+            (shown["started"], shown["ended"]) =
+                (time_json(flow.started), has_ended.then(|| time_json(flow.ended)).into());
+            shown
+        };
+        json!({
+            "run": self.run,
+            "status": self.status,
+            "variables": named(&self.variables),
+            "flows": self.flows.iter().map(flow).collect::<Vec<_>>(),
+            "error": self.error,
+            "started": time_json(self.started),
+            "ended": self.ended.map(time_json),
+            "params": named(&self.params),
+            "branches": self.branches,
+            "dry_run": self.dry_run,
+            "resumes": self.resumes,
+            "replays": self.replays,
+        })
+    }
+}

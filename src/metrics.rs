@@ -1,0 +1,108 @@
+//! Prometheus series. Each app has a recorder of its own, so that its series go when it does.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+use std::sync::Arc;
+
+use metrics::{Gauge, Key, Label, Metadata, Recorder};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use weir_runtime::store::{Kind, LastSuccess};
+use weir_runtime::{Fault, Meters, OrFault, Plan};
+
+use crate::history::History;
+
+pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+const BUCKETS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0];
+
+/// One app's series. The default keeps none.
+#[derive(Default)]
+pub(crate) struct AppMetrics {
+    recorder: Option<Arc<PrometheusRecorder>>,
+    flows: HashMap<String, Meters>,
+}
+
+fn recorder() -> Result<PrometheusRecorder, Fault> {
+    Ok(PrometheusBuilder::new().set_buckets(&BUCKETS).or_fault("cannot set up metrics")?.build_recorder())
+}
+
+impl AppMetrics {
+    /// Makes every series of an app. Those that `earlier` has go on from their values.
+    pub fn new(history: &History, plans: &[(String, Plan)], earlier: Option<&AppMetrics>) -> Result<AppMetrics, Fault> {
+        let recorder =
+            earlier.and_then(|earlier| earlier.recorder.clone()).map_or_else(|| recorder().map(Arc::new), Ok)?;
+        let mut flows = HashMap::new();
+        for (flow, plan) in plans {
+            let meters = Meters::register(&*recorder, &history.app, flow, &plan.blocks);
+            let last: Option<LastSuccess> = history.shelf(flow).get(Kind::Success, "")?;
+            meters.last_success.set(last.map_or(0.0, |last| last.at.seconds as f64));
+            flows.insert(flow.clone(), meters);
+        }
+        Ok(AppMetrics { recorder: Some(recorder), flows })
+    }
+
+    pub fn of_flow(&self, flow: &str) -> Meters {
+        self.flows.get(flow).cloned().unwrap_or_default()
+    }
+
+    /// Folds new samples into their histograms, which keeps memory level when nobody scrapes.
+    pub fn upkeep(&self) {
+        self.recorder.iter().for_each(|recorder| recorder.handle().run_upkeep());
+    }
+}
+
+/// A gauge of the process: its name, help, labels and value.
+pub(crate) type Reading = (&'static str, &'static str, Vec<(&'static str, String)>, f64);
+
+fn process_readings() -> Vec<Reading> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let number = |key: &str| {
+        status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok())
+    };
+    let descriptors = std::fs::read_dir("/proc/self/fd").map(|open| open.count() as f64).ok();
+    let readings = [
+        ("process_resident_memory_bytes", "Resident memory.", number("VmRSS:").map(|kib| kib * 1024.0)),
+        ("process_threads", "Threads of the process.", number("Threads:")),
+        ("process_open_fds", "Open file descriptors.", descriptors),
+    ];
+    let build = (
+        "weir_build_info",
+        "Always 1; its label is Weir's version.",
+        vec![("version", env!("CARGO_PKG_VERSION").into())],
+        1.0,
+    );
+    readings
+        .into_iter()
+        .filter_map(|(name, help, value)| Some((name, help, Vec::new(), value?)))
+        .chain([build])
+        .collect()
+}
+
+/// Prometheus text for these apps and the process, with each family in one piece.
+pub(crate) fn render<'a>(apps: impl IntoIterator<Item = &'a AppMetrics>, more: Vec<Reading>) -> Result<String, Fault> {
+    let own = recorder()?;
+    for (name, help, labels, value) in process_readings().into_iter().chain(more) {
+        let key =
+            Key::from_parts(name, labels.into_iter().map(|(name, value)| Label::new(name, value)).collect::<Vec<_>>());
+        own.describe_gauge(name.into(), None, help.into());
+        Gauge::set(&own.register_gauge(&key, &Metadata::new("weir", metrics::Level::INFO, None)), value);
+    }
+    let recorders = apps.into_iter().filter_map(|app| app.recorder.as_deref().map(PrometheusRecorder::handle));
+    let texts: Vec<String> = recorders.chain([own.handle()]).map(|handle| handle.render()).collect();
+    let mut families = BTreeMap::<Vec<&str>, String>::new();
+    for family in texts.iter().flat_map(|text| text.split("\n\n")) {
+        let (head, samples): (Vec<&str>, Vec<&str>) = family.lines().partition(|line| line.starts_with('#'));
+        let lines = families.entry(head).or_default();
+        for sample in samples {
+            let micros = sample.rsplit_once(' ').filter(|_| sample.starts_with(Meters::IN_MICROSECONDS));
+            let _ = match micros.and_then(|(series, value)| Some((series, value.parse::<f64>().ok()?))) {
+                Some((series, micros)) => writeln!(lines, "{series} {}", micros / 1e6),
+                None => writeln!(lines, "{sample}"),
+            };
+        }
+    }
+    Ok(families
+        .into_iter()
+        .filter(|(head, _)| !head.is_empty())
+        .map(|(head, lines)| format!("{}\n{lines}", head.join("\n")))
+        .collect())
+}

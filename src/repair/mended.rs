@@ -1,0 +1,192 @@
+//! Error rows on their way through a user's editor or spreadsheet: the export, and reading it back.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+use weir_expr::json;
+use weir_runtime::{ErrorRow, Fault, OrFault};
+
+use crate::history::{History, Kept, RunRecord};
+
+/// The columns that come before a row's own.
+const OWN: [&str; 8] = ["_run", "_task", "_flow", "_record", "_line", "_block", "_message", "_unparsed"];
+
+/// A row's task, if the file says, and its record.
+type RowKey = (Option<u32>, u64);
+
+fn fields_of(row: &ErrorRow) -> Map<String, Value> {
+    serde_json::from_str(&row.fields).unwrap_or_default()
+}
+
+fn cell(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::Null => "".into(),
+        Value::String(text) => text.into(),
+        other => other.to_string().into(),
+    }
+}
+
+/// Whether a spreadsheet would take the text, less any apostrophes before it, for a formula.
+fn looks_like_formula(text: &str) -> bool {
+    let text = text.trim_start_matches('\'');
+    text.starts_with(['=', '+', '-', '@', '\t', '\r']) && weir_expr::Decimal::parse(text.as_bytes()).is_none()
+}
+
+fn guarded(text: &str) -> String {
+    if looks_like_formula(text) { format!("'{text}") } else { text.to_owned() }
+}
+
+fn unguarded(text: &str) -> &str {
+    text.strip_prefix('\'').filter(|rest| looks_like_formula(rest)).unwrap_or(text)
+}
+
+/// A field's column, which must not be one of [`OWN`].
+fn column_of(field: &str) -> String {
+    if OWN.iter().any(|own| own[1..] == *field.trim_start_matches('_')) && field.starts_with('_') {
+        format!("_{field}")
+    } else {
+        field.to_owned()
+    }
+}
+
+/// Writes the rows that `keeps` takes as one table, with a column for every field that any of them has.
+pub(crate) fn export_csv(
+    history: &History,
+    record: &RunRecord,
+    keeps: impl Fn(&Kept) -> bool,
+    out: &mut dyn Write,
+) -> Result<(), crate::Error> {
+    let mut names = Map::new();
+    for kept in history.error_rows(record)?.flatten().filter(&keeps) {
+        names.extend(fields_of(&kept.row).into_iter().map(|(name, _)| (name, Value::Null)));
+    }
+    let mut table = csv::Writer::from_writer(out);
+    let mut line = |cells: Vec<String>| {
+        table.write_record(cells.iter().map(|cell| guarded(cell))).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => std::io::Error::other(format!("{other:?}")),
+        })
+    };
+    line(OWN.map(String::from).into_iter().chain(names.keys().map(|name| column_of(name))).collect())?;
+    for Kept { run, row, .. } in history.error_rows(record)?.flatten().filter(keeps) {
+        let (fields, line_number) = (fields_of(&row), row.line.map_or(String::new(), |line| line.to_string()));
+        let own = [
+            run.to_string(),
+            row.task.to_string(),
+            row.flow.clone(),
+            row.record.to_string(),
+            line_number,
+            row.block.clone(),
+            row.message(),
+            row.unparsed.unwrap_or_default(),
+        ];
+        line(
+            own.into_iter()
+                .chain(names.keys().map(|name| fields.get(name).map_or(String::new(), |value| cell(value).into())))
+                .collect(),
+        )?;
+    }
+    Ok(table.flush()?)
+}
+
+struct Row {
+    fields: Map<String, Value>,
+    unparsed: Option<String>,
+    /// Whether its values are a table's cells, which have lost their JSON types.
+    is_flat: bool,
+}
+
+/// Error rows as a user has mended them.
+#[derive(Default)]
+pub(crate) struct Mended {
+    /// The run that they name.
+    pub run: Option<i64>,
+    rows: BTreeMap<RowKey, Row>,
+}
+
+impl Mended {
+    /// Reads what `weir errors` exported, as CSV or as JSON Lines.
+    pub fn read(path: &Path) -> Result<Mended, Fault> {
+        let mut mended = Mended::default();
+        weir_connectors::files::read_records(path, &mut |record| {
+            let record = serde_json::from_str(&record).or_fault(path.display())?;
+            mended.add(record).or_fault(path.display())
+        })?;
+        Ok(mended)
+    }
+
+    pub fn add(&mut self, mut record: Map<String, Value>) -> Result<(), String> {
+        let is_flat = record.contains_key("_record");
+        let own = |key: &str| {
+            record.get(&format!("{}{key}", if is_flat { "_" } else { "" })).map(cell).filter(|text| !text.is_empty())
+        };
+        let number = |key: &str| own(key).and_then(|text| text.trim().parse::<u64>().ok());
+        let row = number("record")
+            .ok_or("a row has no `_record`; mend a file that `weir errors` wrote, and keep its first columns")?;
+        let (run, task) = (number("run").map(|run| run as i64), number("task").map(|task| task as u32));
+        if run.is_some() && *self.run.get_or_insert(run.unwrap_or_default()) != run.unwrap_or_default() {
+            return Err("it holds rows of several runs; replay one run at a time".into());
+        }
+        let unparsed = own("unparsed").map(|text| if is_flat { unguarded(&text) } else { &text }.to_owned());
+        let fields = match record.remove("fields").filter(|_| !is_flat) {
+            Some(Value::Object(fields)) => fields,
+            _ if !is_flat => return Err(format!("record {row} has no `fields` object")),
+            _ => Map::new(),
+        };
+        let fields = if is_flat {
+            record.into_iter().filter(|(name, _)| !OWN.contains(&name.as_str())).collect()
+        } else {
+            fields
+        };
+        self.rows
+            .insert((task, row), Row { fields, unparsed, is_flat })
+            .map_or(Ok(()), |_| Err(format!("it has record {row} twice")))
+    }
+
+    pub(super) fn keys(&self) -> BTreeSet<RowKey> {
+        self.rows.keys().copied().collect()
+    }
+
+    pub(super) fn key_of(&self, row: &ErrorRow) -> Option<RowKey> {
+        [(Some(row.task), row.record), (None, row.record)].into_iter().find(|key| self.rows.contains_key(key))
+    }
+
+    /// The row with its mended values, if it is among them. One that never parsed stays broken until it is changed.
+    pub(super) fn apply(&self, row: ErrorRow) -> Option<ErrorRow> {
+        let (mended, kept) = (&self.rows[&self.key_of(&row)?], fields_of(&row));
+        let new_text = mended.unparsed.as_ref().filter(|text| Some(*text) != row.unparsed.as_ref());
+        if let Some(object) = new_text.and_then(|text| json::validate(text).ok()).filter(|text| text.starts_with('{')) {
+            return Some(ErrorRow { fields: object.to_owned(), unparsed: None, ..row });
+        }
+        let mut fields = if mended.is_flat { typed(&mended.fields, &kept) } else { mended.fields.clone() };
+        let has_extra = fields.iter().any(|(name, value)| name.starts_with("_extra") && !value.is_null());
+        let is_broken = row.unparsed.is_some() && (has_extra || (fields == kept && mended.unparsed.is_some()));
+        fields.retain(|name, _| is_broken || row.unparsed.is_none() || !name.starts_with("_extra"));
+        Some(ErrorRow {
+            fields: Value::Object(fields).to_string(),
+            unparsed: row.unparsed.clone().filter(|_| is_broken),
+            ..row
+        })
+    }
+}
+
+/// The kept fields, changed where a cell differs from what was exported.
+fn typed(cells: &Map<String, Value>, kept: &Map<String, Value>) -> Map<String, Value> {
+    let mut fields = kept.clone();
+    for (column, value) in cells {
+        let (column, text) = (unguarded(column), cell(value));
+        let name = column.strip_prefix('_').filter(|name| column_of(name) == column).unwrap_or(column);
+        let value = match (kept.get(name), unguarded(&text)) {
+            (Some(old), text) if cell(old) == text => continue,
+            (None, "") => continue,
+            (_, "") => Value::Null,
+            (Some(Value::String(_) | Value::Null) | None, text) => text.into(),
+            (_, text) => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+        };
+        fields.insert(name.to_owned(), value);
+    }
+    fields
+}

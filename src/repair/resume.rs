@@ -1,0 +1,55 @@
+//! Goes on with a workflow from the step that did not finish.
+
+use weir_runtime::Status;
+
+use super::{params_of, restore_variables};
+use crate::history::History;
+use crate::run::Ready;
+use crate::{App, Error, Options};
+
+/// Readies a run that goes on from the app's latest real one.
+pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Result<Ready, Error> {
+    let mut earlier = history.run(None)?;
+    while earlier.dry_run || earlier.replays.is_some() {
+        earlier =
+            history.runs(Some(earlier.run - 1), 1)?.pop().ok_or_else(|| Error::usage("there is no run to resume"))?;
+    }
+    let number = earlier.run;
+    match earlier.status {
+        Status::Succeeded => {
+            return Err(Error::usage(format!("run {number} succeeded, so there is nothing to resume")));
+        }
+        Status::Running => return Err(Error::usage(format!("run {number} is still running"))),
+        _ => {}
+    }
+    if let Some((name, _)) = earlier.variables.iter().find(|(name, _)| earlier.hidden.contains(name)) {
+        return Err(Error::usage(format!(
+            "the variable `{name}` held a secret, which run {number} did not store; start again with `weir run`"
+        )));
+    }
+    let is_lost = |name: &&String| {
+        let has_default =
+            app.root.get("params").and_then(|params| params.get(name)).is_some_and(|default| !default.is_null());
+        !options.params.iter().any(|(given, _)| given == *name) && (!has_default || earlier.given_params.contains(name))
+    };
+    if let Some(name) = earlier.hidden.iter().find(is_lost) {
+        return Err(Error::usage(format!(
+            "the param `{name}` held a secret, which run {number} did not store; give it again with --param"
+        )));
+    }
+    (options.params, options.flow) = (params_of(app, &earlier, &options.params), earlier.only_flow.clone());
+    let mut ready = Ready::check_with(app, options, |environment| {
+        restore_variables(&earlier, &mut environment.variables);
+        // The files of finished steps may be gone.
+        environment.anything_changed_earlier = true;
+    })?;
+    if ready.record.workflow != earlier.workflow {
+        return Err(Error::usage(format!(
+            "the workflow has changed since run {number}; put it back, or start again with `weir run`"
+        )));
+    }
+    let record = &mut ready.record;
+    (record.resumes, record.first_started) = (Some(number), earlier.first_started);
+    (record.finished, record.branches) = (earlier.finished, earlier.branches);
+    Ok(ready)
+}

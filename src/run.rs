@@ -1,0 +1,171 @@
+//! One run of an app, from its check to its record.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use weir_expr::{Level, Moment, Type, Value};
+use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::{Cancel, Environment, Settings, Stage, Status, locked};
+
+use crate::history::History;
+use crate::metrics::AppMetrics;
+use crate::workflow::{Checked, Ending, Progress, Runner, check, main_steps};
+use crate::{App, Error, RunRecord};
+
+const KEEP: Duration = Duration::from_secs(45 * 86_400);
+
+/// How to run an app.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Names and values, as `--param` takes them.
+    pub params: Vec<(String, String)>,
+    /// Runs just this flow, and not the workflow.
+    pub flow: Option<String>,
+    /// Does everything but publish, save state and act on the outside.
+    pub dry_run: bool,
+    /// The folder for history and saved state. Default: `.weir` beside the app file.
+    pub state: Option<PathBuf>,
+    /// This process's part of each glob, from 0, and the number of parts.
+    pub shard: Option<(u64, u64)>,
+    pub settings: Settings,
+    /// Cancel it, from any thread, to stop the run.
+    pub cancel: Cancel,
+}
+
+impl App {
+    /// Checks the app and runs it to its end. It blocks, so async code must call it on a thread of its own.
+    pub fn run(&self, options: Options) -> Result<RunRecord, Error> {
+        Ok(Ready::check(self, options)?.start(None, Arc::default())?.finish(Run::workflow))
+    }
+
+    /// Every mistake and warning, as `weir check` finds them. It needs no secret or server.
+    pub fn check(&self) -> Result<Vec<Diagnostic>, Error> {
+        Ok(self.check_offline(&[])?.found)
+    }
+
+    pub(crate) fn check_offline(&self, params: &[(String, String)]) -> Result<Checked, Error> {
+        let (environment, found) = self.environment(Stage::Offline, params, &Cancel::default())?;
+        Ok(check(self, &environment, None, found))
+    }
+}
+
+/// An app that has passed its check. Nothing has been touched yet.
+pub(crate) struct Ready {
+    pub app: App,
+    pub options: Options,
+    pub environment: Environment,
+    pub checked: Checked,
+    pub record: RunRecord,
+}
+
+impl Ready {
+    pub fn check(app: &App, options: Options) -> Result<Ready, Error> {
+        Ready::check_with(app, options, |_| {})
+    }
+
+    /// `adjust` may change what the check sees.
+    pub fn check_with(app: &App, options: Options, adjust: impl FnOnce(&mut Environment)) -> Result<Ready, Error> {
+        let only = options.flow.as_deref();
+        only.map(|flow| app.flow(flow)).transpose()?;
+        let (mut environment, found) = app.environment(Stage::Check, &options.params, &options.cancel)?;
+        (environment.dry_run, environment.shard) = (options.dry_run, options.shard);
+        adjust(&mut environment);
+        let checked = check(app, &environment, only, found);
+        if checked.has_errors() {
+            return Err(Error::Mistakes(environment.secrets.scrub(&app.render(&checked.found, false))));
+        }
+        let (started, steps) = (Moment::now(), main_steps(app, only).iter().map(Node::to_json).collect::<String>());
+        let record = RunRecord {
+            status: Status::Running,
+            started,
+            first_started: started,
+            dry_run: options.dry_run,
+            given_params: options.params.iter().map(|(name, _)| name.clone()).collect(),
+            only_flow: options.flow.clone(),
+            workflow: crc32fast::hash(steps.as_bytes()),
+            ..RunRecord::default()
+        };
+        Ok(Ready { app: app.clone(), options, environment, checked, record })
+    }
+
+    /// Gives the run its number.
+    pub fn start(self, history: Option<History>, metrics: Arc<AppMetrics>) -> Result<Run, Error> {
+        let Ready { app, options, environment, mut record, .. } = self;
+        let history = history.map_or_else(|| History::open(&app, options.state.as_deref()), Ok)?;
+        record.keep_variables(&environment.variables, &environment.secrets);
+        let log = Arc::new(history.store.start_run(&app.name, &record.encode()?)?);
+        let progress = Progress { record: Mutex::new(RunRecord { run: log.run, ..record }), live: Mutex::default() };
+        let (variables, store) = (Arc::new(Mutex::new(environment.variables.clone())), history.store.clone());
+        let runner = Runner {
+            app,
+            environment,
+            variables,
+            settings: options.settings,
+            store,
+            log,
+            metrics,
+            progress: Arc::new(progress),
+        };
+        Ok(Run { runner, history })
+    }
+}
+
+/// A run that is in the history.
+pub(crate) struct Run {
+    pub runner: Runner,
+    pub history: History,
+}
+
+impl Run {
+    /// Carries out the app's steps, and its `on_failure` steps if those fail.
+    pub fn workflow(&self) -> Result<(), Ending> {
+        let (runner, only) = (&self.runner, locked(&self.runner.progress.record).only_flow.clone());
+        let ended = runner.steps(&main_steps(&runner.app, only.as_deref()), "");
+        if let Err(Ending { status: Status::Failed | Status::Aborted, error }) = &ended {
+            let message = runner.environment.secrets.scrub(error.as_deref().unwrap_or_default());
+            locked(&runner.variables).declare("error_message", Value::Text(message), Type::Text);
+            let path = format!("failure {}:", runner.log.run);
+            if let Err(Ending { error: Some(error), .. }) = runner.steps(runner.app.root.list("on_failure"), &path) {
+                runner.say(Level::Error, &format!("an `on_failure` step failed too: {error}"));
+            }
+        }
+        ended
+    }
+
+    /// Does the run's work, and stores its ending.
+    pub fn finish(self, work: impl FnOnce(&Run) -> Result<(), Ending>) -> RunRecord {
+        let runner = &self.runner;
+        let ended =
+            weir_runtime::Fault::catch("the workflow", || Ok(work(&self))).unwrap_or_else(|fault| Err(fault.into()));
+        let Ending { status, error } = ended.err().unwrap_or(Ending { status: Status::Succeeded, error: None });
+        let error = error.map(|error| runner.environment.secrets.scrub(&error));
+        // A flow has logged its own failure.
+        let is_news = |error: &&String| {
+            !locked(&runner.progress.record).flows.iter().any(|flow| flow.error.as_ref() == Some(error))
+        };
+        error.iter().filter(is_news).for_each(|error| runner.say(Level::Error, error));
+        self.prune();
+        let saved =
+            runner.save(|record| (record.status, record.error, record.ended) = (status, error, Some(Moment::now())));
+        let mut record = runner.progress.snapshot();
+        record.error = record.error.or(saved.err().map(|fault| fault.0));
+        record
+    }
+
+    fn prune(&self) {
+        if self.runner.environment.dry_run {
+            return;
+        }
+        let said = match self.history.prune(self.runner.app.root.duration("keep").unwrap_or(KEEP)) {
+            Ok(spared) if spared.is_empty() => return,
+            Ok(spared) => format!(
+                "{} runs, from run {}, are kept past `keep` because their error rows wait for `weir replay` or `weir errors --discard`",
+                spared.len(),
+                spared[0]
+            ),
+            Err(fault) => format!("old runs were not pruned: {fault}"),
+        };
+        self.runner.say(Level::Warning, &said);
+    }
+}
