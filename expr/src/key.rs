@@ -1,5 +1,10 @@
 //! Keys for lookups, groups and uniqueness: bytes that are equal just when the values are.
 
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
 use crate::{Column, Data, Type, json};
 
 /// Appends the key of one value. Keys of several values can be joined end to end.
@@ -35,4 +40,63 @@ pub fn write(column: &Column, at: usize, out: &mut Vec<u8>) {
 pub fn of_row(columns: &[impl std::borrow::Borrow<Column>], at: usize, out: &mut Vec<u8>) {
     out.clear();
     columns.iter().for_each(|column| write(column.borrow(), at, out));
+}
+
+/// A set of keys, numbered from 0 in the order in which they came.
+#[derive(Clone, Default)]
+pub struct Keys {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    /// Each key's number, and half of its hash so that the table can grow without reading the keys.
+    table: HashTable<(u32, u32)>,
+    hasher: foldhash::fast::RandomState,
+}
+
+fn spread(half: u32) -> u64 {
+    u64::from(half) << 32 | u64::from(half)
+}
+
+fn nth<'a>(bytes: &'a [u8], ends: &[usize], number: u32) -> &'a [u8] {
+    &bytes[number.checked_sub(1).map_or(0, |before| ends[before as usize])..ends[number as usize]]
+}
+
+impl Keys {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn get(&self, number: u32) -> &[u8] {
+        nth(&self.bytes, &self.ends, number)
+    }
+
+    #[inline]
+    pub fn find(&self, key: &[u8]) -> Option<u32> {
+        let half = self.hasher.hash_one(key) as u32;
+        self.table
+            .find(spread(half), |&(number, its)| its == half && self.get(number) == key)
+            .map(|(number, _)| *number)
+    }
+
+    /// The key's number, and whether it is new.
+    #[inline]
+    pub fn insert(&mut self, key: &[u8]) -> (u32, bool) {
+        let (half, Keys { bytes, ends, table, .. }) = (self.hasher.hash_one(key) as u32, self);
+        match table.entry(
+            spread(half),
+            |&(number, its)| its == half && nth(bytes, ends, number) == key,
+            |(_, its)| spread(*its),
+        ) {
+            Entry::Occupied(known) => (known.get().0, false),
+            Entry::Vacant(room) => {
+                room.insert((ends.len() as u32, half));
+                bytes.extend_from_slice(key);
+                ends.push(bytes.len());
+                (ends.len() as u32 - 1, true)
+            }
+        }
+    }
 }

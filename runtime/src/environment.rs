@@ -1,7 +1,7 @@
 //! What a flow is bound in: the app's folder, its values and its connections.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use weir_expr::{Meaning, Scope, Type, Value};
@@ -42,6 +42,13 @@ pub struct Environment {
 }
 
 impl Environment {
+    /// A path from the app's folder, with links followed so that one file has one name.
+    pub fn path(&self, path: &str) -> PathBuf {
+        let path = self.folder.join(path);
+        let by_folder = || Some(path.parent().map(Path::canonicalize)?.ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(by_folder).unwrap_or(path)
+    }
+
     /// Whether what a file or table holds now is what the flow will find.
     pub fn is_settled(&self, place: &str) -> bool {
         self.stage == Stage::Bind || !(self.anything_changed_earlier || self.changed_earlier.contains(place))

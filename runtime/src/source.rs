@@ -99,7 +99,7 @@ pub trait Source: Send + Sync {
     fn open(&self, request: Request) -> Result<Opened, Fault>;
 
     /// A way to ask for rows by `search`, for a source that is better asked than loaded whole.
-    fn finder(&self, _search: &Search, _binder: &mut Binder) -> Option<Arc<dyn Finder>> {
+    fn finder(&self, _search: &Search) -> Option<Arc<dyn Finder>> {
         None
     }
 }
@@ -270,14 +270,20 @@ pub struct Search {
     pub null: Vec<usize>,
     /// The fields to sort matches by, each with whether it descends.
     pub order_by: Vec<(usize, bool)>,
-    /// How long an answer may be kept.
-    pub refresh: Option<std::time::Duration>,
+    /// Whether the order of a record's matches matters.
+    pub needs_order: bool,
 }
 
 /// Finds rows for a `lookup` or `fetch`.
 pub trait Finder: Send + Sync {
     /// The matches for each of `len` records, given one column for each of [`Search::equal`]. Null matches nothing.
-    fn find(&self, keys: &[Arc<Column>], len: usize, stop: &Cancel) -> Result<Matches, Fault>;
+    fn find(&self, keys: &[Arc<Column>], len: usize) -> Result<Matches, Fault>;
+
+    /// Every row that any record could match, in order. `None` if they take up more than `most_bytes`, or if the source
+    /// compares keys in a way of its own.
+    fn whole(&self, _most_bytes: usize) -> Result<Option<Vec<Column>>, Fault> {
+        Ok(None)
+    }
 
     /// Whether writes to these targets can change its answers.
     fn sees(&self, _targets: &[Arc<dyn Target>]) -> bool {

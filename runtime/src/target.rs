@@ -64,6 +64,11 @@ pub trait Target: Any + Send + Sync {
         false
     }
 
+    /// Whether it has no use for fields besides its columns, as a `delete` has none beyond its key.
+    fn ignores_other_fields(&self) -> bool {
+        false
+    }
+
     /// Whether it replaces what was there, and so is spared by an exit with an error.
     fn replaces(&self) -> bool {
         false
@@ -203,6 +208,11 @@ pub trait Transaction: Any + Send + Sync {
     fn prepare(&self, closing: &Closing) -> Result<Prepared, Fault>;
 
     fn commit(&self) -> Result<(), Fault>;
+
+    /// After a commit that failed: whether it is certain that nothing was committed.
+    fn is_surely_undone(&self) -> bool {
+        false
+    }
 
     /// Rolls back whatever is open.
     fn abandon(&self);

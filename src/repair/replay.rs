@@ -46,9 +46,9 @@ impl Replay {
             (BTreeMap::new(), 0, mended.as_ref().map(Mended::keys).unwrap_or_default());
         for kept in history.error_rows(&origin)? {
             let kept: Kept = kept?;
-            let is_chosen = mended
-                .as_ref()
-                .is_none_or(|mended| mended.key_of(&kept.row).inspect(|key| drop(unmatched.remove(key))).is_some());
+            let key = mended.as_ref().map(|mended| mended.key_of(&kept.row));
+            key.flatten().map(|key| unmatched.remove(&key));
+            let is_chosen = key != Some(None);
             unpublished += usize::from(is_chosen && !kept.is_published);
             if is_chosen && kept.is_waiting() {
                 tasks.insert(kept.row.task, kept.row.flow);

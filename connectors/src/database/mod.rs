@@ -1,22 +1,27 @@
-//! SQLite and PostgreSQL.
+//! SQLite and PostgreSQL. What they share is written once, against the two traits in [`engine`].
 
+mod blocks;
+mod connection;
+mod engine;
+mod execute;
+mod finder;
+mod net_change;
+mod postgres;
+mod session;
+mod source;
+mod sql;
+mod sqlite;
+mod statement;
+mod table;
+mod transaction;
+
+pub use net_change::{describe_mark, mark_at};
+pub use statement::{check_statement, file_of, run_statement};
 use weir_runtime::Registry;
 
-pub(crate) fn register(_: &mut Registry) {}
-
-use weir_runtime::{config::*, *};
-pub fn check_statement(_: &Node, _: &Environment) -> Vec<Diagnostic> {
-    vec![]
-}
-pub fn run_statement(_: &Node, _: &Environment) -> Result<Vec<(String, weir_expr::Value)>, Fault> {
-    todo!()
-}
-pub fn file_of(_: &Node, _: &Environment) -> Option<String> {
-    None
-}
-pub fn describe_mark(_: &str, _: &[u8]) -> Result<Option<weir_expr::Value>, Fault> {
-    todo!()
-}
-pub fn mark_at(_: &str, _: &str) -> Result<store::Change, Fault> {
-    todo!()
+pub(crate) fn register(registry: &mut Registry) {
+    registry.connections.extend([&sqlite::CONNECTION, &postgres::CONNECTION]);
+    registry.sources.extend([&source::TABLE, &source::SQL]);
+    registry.targets.push(&table::KIND);
+    registry.blocks.extend([&blocks::INSERT, &blocks::UPDATE, &blocks::UPSERT, &blocks::DELETE, &execute::BLOCK]);
 }

@@ -74,6 +74,9 @@ impl Binder<'_> {
         let mut formulas = Vec::new();
         for (name, formula) in columns {
             let Some(at) = place_of(target.columns(), &name) else {
+                if target.ignores_other_fields() {
+                    continue;
+                }
                 let names: Vec<&str> = target.columns().iter().map(|column| column.name.as_str()).collect();
                 let help = format!("its columns are {}; choose what to write with `fields`", names.join(", "));
                 self.note(Diagnostic::error(&node.at, format!("{} has no column `{name}`", target.name())).help(help));
@@ -105,7 +108,8 @@ impl Binder<'_> {
             };
         }
         self.facts.can_fail |= self.plan.outlets[outlet].transaction().is_some();
-        let refuses_strangers = is_whole && !target.takes_any_key() && role != Role::Errors;
+        let refuses_strangers =
+            is_whole && !target.takes_any_key() && !target.ignores_other_fields() && role != Role::Errors;
         Some(Writer {
             target,
             outlet,

@@ -1,7 +1,7 @@
 //! Reaching files and servers while a flow is bound.
 
 use std::any::Any;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Binder;
@@ -52,6 +52,15 @@ impl Binder<'_> {
         (self.environment.registry.source_for(node)?.bind)(node, self)
     }
 
+    /// Whether the flow's source never ends.
+    pub fn is_endless(&self) -> bool {
+        self.plan.nature.is_endless
+    }
+
+    pub fn flow_name(&self) -> &str {
+        self.flow
+    }
+
     /// Whether the flow's own `query` is being bound, and not a lookup's source.
     pub fn is_query(&self) -> bool {
         self.block == 0
@@ -67,11 +76,9 @@ impl Binder<'_> {
         self.plan.may_change_anything = true;
     }
 
-    /// A path from the app's folder, with links followed so that one file has one name.
+    /// See [`crate::Environment::path`].
     pub fn path(&self, path: &str) -> PathBuf {
-        let path = self.environment.folder.join(path);
-        let by_folder = || Some(path.parent().map(Path::canonicalize)?.ok()?.join(path.file_name()?));
-        path.canonicalize().ok().or_else(by_folder).unwrap_or(path)
+        self.environment.path(path)
     }
 
     /// Whether the flow publishes at checkpoints, so that its targets are added to.
@@ -84,9 +91,19 @@ impl Binder<'_> {
         self.plan.commit == Some(Every::File)
     }
 
+    /// Says that the source gives only what has changed, which no lookup's may.
+    pub fn reads_changes(&mut self, at: &std::ops::Range<usize>) {
+        if !self.is_query() {
+            self.note(Diagnostic::error(at, "only a flow's `query` can read changes"));
+        }
+        self.facts.reads_changes = true;
+    }
+
     /// Whether each Write phase sees only a part of the source: with checkpoints, a mark or a stream.
     pub fn is_incremental(&self) -> bool {
-        self.has_checkpoints() || matches!(self.plan.nature.positioning, crate::source::Positioning::Lasting(_))
+        self.has_checkpoints()
+            || self.facts.reads_changes
+            || matches!(self.plan.nature.positioning, crate::source::Positioning::Lasting(_))
     }
 
     /// Whether error rows are being replayed, so that nothing may be replaced or deleted for being missing.

@@ -27,6 +27,7 @@ pub(super) struct Facts {
     pub can_fail: bool,
     pub is_filtered: bool,
     pub is_replay: bool,
+    pub reads_changes: bool,
     has_screen: bool,
     pub batches: Vec<(u32, Range<usize>)>,
     /// Exits that drop incomplete batches.

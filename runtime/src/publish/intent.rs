@@ -124,8 +124,13 @@ impl Publishing {
             self.set_pending(true);
             crash_point("intent");
         }
-        for (transaction, _) in &self.transactions {
-            transaction.commit()?;
+        for (transaction, _) in self.transactions.clone() {
+            if let Err(fault) = transaction.commit() {
+                if transaction.is_surely_undone() && shelf.change(&[Change::forget(Kind::Intent, "")], true).is_ok() {
+                    self.set_pending(false);
+                }
+                return Err(fault);
+            }
             self.committed += 1;
             crash_point("committed");
         }

@@ -1,0 +1,139 @@
+//! Rows as the server sends them, in its binary format.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use tokio_postgres::Row;
+use tokio_postgres::types::{FromSql, Type as PgType};
+use weir_expr::time::DAYS;
+use weir_expr::{Column, Decimal, Failures, Moment, Native, Texts, Type};
+
+use super::encode::{EPOCH_DAYS, EPOCH_MICROS};
+use crate::database::engine::{Batch, DbColumn, Form};
+
+/// Whether a column must be asked for as text.
+pub(super) fn needs_cast(column: &DbColumn) -> bool {
+    matches!(column.form, Form::Cast | Form::Array | Form::Bytes)
+}
+
+struct Raw<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Raw<'a> {
+    fn from_sql(_: &PgType, raw: &'a [u8]) -> Result<Raw<'a>, Box<dyn Error + Sync + Send>> {
+        Ok(Raw(raw))
+    }
+
+    fn accepts(_: &PgType) -> bool {
+        true
+    }
+}
+
+pub(super) struct Received {
+    columns: Arc<[DbColumn]>,
+    pub rows: Vec<Row>,
+    size: usize,
+}
+
+impl Received {
+    pub fn new(columns: Arc<[DbColumn]>) -> Received {
+        Received { columns, rows: Vec::new(), size: 0 }
+    }
+
+    pub fn push(&mut self, row: Row) {
+        self.size += row.raw_size_bytes() + 1;
+        self.rows.push(row);
+    }
+
+    fn raw(&self, at: usize) -> impl ExactSizeIterator<Item = Option<&[u8]>> {
+        self.rows.iter().map(move |row| row.try_get::<_, Option<Raw>>(at).ok().flatten().map(|raw| raw.0))
+    }
+
+    fn each<T: Native>(&self, at: usize, failures: &mut Failures, read: impl Fn(&[u8]) -> Option<T>) -> Column {
+        let column = &self.columns[at];
+        let each = |(raw, row): (Option<&[u8]>, u32)| {
+            read(raw?).or_else(|| {
+                let why = format!(
+                    "{}: the value is infinite, not a number, or beyond {}; select it as `::text` with `sql`",
+                    column.name, column.ty
+                );
+                failures.push((row, why));
+                None
+            })
+        };
+        Column::new(column.ty, self.raw(at).zip(0..).map(each).collect())
+    }
+
+    fn column(&self, at: usize, failures: &mut Failures) -> Column {
+        let DbColumn { ty, form, .. } = self.columns[at];
+        match ty {
+            Type::Int => self.each(at, failures, int),
+            Type::Bool => self.each(at, failures, |raw| Some(raw != [0])),
+            Type::Float => self.each(at, failures, |raw| match raw.try_into() {
+                Ok(narrow) => f32::from_be_bytes(narrow).to_string().parse().ok(),
+                Err(_) => raw.try_into().map(f64::from_be_bytes).ok(),
+            }),
+            Type::Decimal | Type::Fixed(..) => self.each(at, failures, numeric),
+            Type::Date => {
+                self.each(at, failures, |raw| Some(int(raw)? + EPOCH_DAYS).filter(|days| DAYS.contains(days)))
+            }
+            Type::Timestamp | Type::Timestamptz => {
+                self.each(at, failures, |raw| Moment::from_units(int(raw)?.checked_add(EPOCH_MICROS)?, 1_000_000))
+            }
+            _ => Column::of_texts(
+                ty,
+                Texts::write_each(self.raw(at), |raw, out| {
+                    let Some(raw) = raw.map(|raw| raw.get(usize::from(form == Form::Jsonb)..).unwrap_or_default())
+                    else {
+                        return false;
+                    };
+                    match uuid::Uuid::from_slice(raw) {
+                        Ok(id) if form == Form::Uuid => {
+                            out.extend_from_slice(id.hyphenated().encode_lower(&mut [0; 36]).as_bytes())
+                        }
+                        _ if ty == Type::Json => {
+                            return (raw.trim_ascii() != b"null").then(|| weir_expr::json::minify(raw, out)).is_some();
+                        }
+                        _ => out.extend_from_slice(raw),
+                    }
+                    true
+                }),
+            ),
+        }
+    }
+}
+
+fn int(raw: &[u8]) -> Option<i64> {
+    let (first, rest) = raw.split_first()?;
+    Some(rest.iter().fold(i64::from(*first as i8), |int, byte| int << 8 | i64::from(*byte)))
+}
+
+fn numeric(raw: &[u8]) -> Option<Decimal> {
+    let mut words = raw.as_chunks().0.iter().map(|word| i16::from_be_bytes(*word));
+    let (count, weight, sign, scale) =
+        (i32::from(words.next()?), i32::from(words.next()?), words.next()?, i32::from(words.next()?));
+    // The digits end `places` after the point, which may be more or fewer than the scale.
+    let (mut units, mut places) = (0i128, 4 * (count - weight - 1));
+    for (digit, left) in words.map(i128::from).zip((0..count).rev()) {
+        let unused = if left == 0 { (places - scale).clamp(0, 3) } else { 0 };
+        units = units.checked_mul(10i128.pow(4 - unused as u32))?.checked_add(digit / 10i128.pow(unused as u32))?;
+        places -= unused;
+    }
+    let at = |scale: i32| {
+        Decimal::new(
+            units.checked_mul(10i128.checked_pow(u32::try_from(scale - places).ok()?)?)?
+                * if sign == 0 { 1 } else { -1 },
+            scale as u32,
+        )
+    };
+    at(scale.max(places)).or_else(|| at(places.max(0))).filter(|_| matches!(sign, 0 | 0x4000))
+}
+
+impl Batch for Received {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn decode(self: Box<Self>, failures: &mut Failures) -> Vec<Column> {
+        (0..self.columns.len()).map(|at| self.column(at, failures)).collect()
+    }
+}

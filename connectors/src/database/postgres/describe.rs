@@ -1,0 +1,106 @@
+//! What PostgreSQL says of its tables, in Weir's types.
+
+use tokio_postgres::types::{Kind, Type as PgType};
+use tokio_postgres::{Client, Error};
+use weir_expr::Type;
+
+use crate::database::engine::{DbColumn, Form, TableInfo};
+use crate::database::sql::{name_parts, quoted};
+
+/// A column of a base type. `declared` names the type with no modifier, so that a cast to it cuts nothing.
+pub(super) fn column(name: &str, pg_type: Option<&PgType>, modifier: i32, declared: &str) -> DbColumn {
+    let limit = u32::try_from(modifier).ok();
+    let (ty, form, limit) = match pg_type.map_or("", PgType::name) {
+        _ if pg_type.is_some_and(|ty| matches!(ty.kind(), Kind::Array(_))) || declared.ends_with("[]") => {
+            (Type::Text, Form::Array, None)
+        }
+        "int2" => (Type::Int, Form::Int2, None),
+        "int4" => (Type::Int, Form::Int4, None),
+        "int8" => (Type::Int, Form::Usual, None),
+        "float4" => (Type::Float, Form::Float4, None),
+        "float8" => (Type::Float, Form::Usual, None),
+        "numeric" => {
+            let places = limit.map(|_| ((modifier - 4) << 21) >> 21);
+            let fixed = places.and_then(|places| Type::fixed(((modifier - 4) >> 16).into(), places.into()));
+            (fixed.unwrap_or(Type::Decimal), Form::Usual, places.map(|places| places.max(0) as u32))
+        }
+        "bool" => (Type::Bool, Form::Usual, None),
+        "date" => (Type::Date, Form::Usual, None),
+        "timestamp" => (Type::Timestamp, Form::Usual, limit),
+        "timestamptz" => (Type::Timestamptz, Form::Usual, limit),
+        "json" => (Type::Json, Form::Usual, None),
+        "jsonb" => (Type::Json, Form::Jsonb, None),
+        "uuid" => (Type::Text, Form::Uuid, None),
+        "bytea" => (Type::Text, Form::Bytes, None),
+        "text" | "varchar" => (Type::Text, Form::Usual, limit.map(|limit| limit.saturating_sub(4))),
+        "bpchar" => (Type::Text, Form::Cast, limit.map(|limit| limit.saturating_sub(4))),
+        _ => (Type::Text, Form::Cast, None),
+    };
+    let is_plain = matches!(form, Form::Usual | Form::Int2 | Form::Int4)
+        && !matches!(ty, Type::Decimal | Type::Float | Type::Json);
+    DbColumn { limit, is_plain, ..DbColumn::new(name, ty, declared, form) }
+}
+
+const TABLE: &str = "
+    SELECT c.oid, c.oid::regclass::text, c.relkind = 'r' AND NOT c.relrowsecurity AND NOT c.relhasrules,
+        c.relkind NOT IN ('r', 'p') OR c.relhasrules
+            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+            OR EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid AND (confupdtype NOT IN ('a', 'r') OR confdeltype NOT IN ('a', 'r'))),
+        c.relkind <> 'r' OR c.relhassubclass OR c.relispartition,
+        ARRAY(SELECT confrelid::regclass::text FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f'),
+        c.relkind = 'r'
+    FROM pg_class c WHERE c.oid = coalesce(to_regclass($1), to_regclass($2), to_regclass($3))";
+
+const COLUMNS: &str = "
+    WITH RECURSIVE a AS (
+        SELECT attnum, attname, atttypid, atttypmod, attcollation, attnotnull AND NOT atthasdef AND attidentity = '' AS required, attgenerated <> '' AS computed
+        FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+        UNION ALL
+        SELECT attnum, attname, typbasetype, greatest(atttypmod, typtypmod), attcollation, required, computed
+        FROM a JOIN pg_type t ON t.oid = atttypid AND typtype = 'd')
+    SELECT attname::text, atttypid, atttypmod, format_type(atttypid, -1), required, computed,
+        coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true)
+    FROM a JOIN pg_type t ON t.oid = atttypid AND typtype <> 'd' ORDER BY attnum";
+
+const INDEXES: &str = "
+    SELECT indisprimary, indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL,
+        ARRAY(SELECT attname::text FROM unnest(indkey) WITH ORDINALITY k(number, place) JOIN pg_attribute ON attrelid = indrelid AND attnum = number
+            WHERE place <= indnkeyatts ORDER BY place)
+    FROM pg_index WHERE indrelid = $1 AND (indisunique OR indisexclusion)";
+
+/// The name is tried as it is written, then in lower case as SQL would take it, then as one name with dots in it.
+pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInfo>, Error> {
+    let parts = Some(name_parts(name))
+        .filter(|parts| parts.len() <= 2 && !parts.contains(&String::new()))
+        .unwrap_or(vec![name.to_owned()]);
+    let exact = parts.iter().map(|part| quoted(part)).collect::<Vec<_>>().join(".");
+    let Some(row) = client.query_opt(TABLE, &[&exact, &exact.to_lowercase(), &quoted(name)]).await? else {
+        return Ok(None);
+    };
+    let oid: u32 = row.try_get(0)?;
+    let mut table = TableInfo {
+        sql_name: row.try_get(1)?,
+        takes_copy: row.try_get(2)?,
+        has_side_effects: row.try_get(3)?,
+        shares_rows: row.try_get(4)?,
+        parents: row.try_get(5)?,
+        ..TableInfo::default()
+    };
+    for row in client.query(COLUMNS, &[&oid]).await? {
+        let column =
+            column(row.try_get(0)?, PgType::from_oid(row.try_get(1)?).as_ref(), row.try_get(2)?, row.try_get(3)?);
+        let is_plain = column.is_plain && row.try_get(6)?;
+        table.columns.push(DbColumn { is_required: row.try_get(4)?, is_computed: row.try_get(5)?, is_plain, ..column });
+    }
+    for index in client.query(INDEXES, &[&oid]).await? {
+        let names: Vec<String> = index.try_get(2)?;
+        table.exclusive_indexes += 1;
+        table.unique_keys.extend(index.try_get::<_, bool>(1)?.then(|| names.clone()));
+        if index.try_get(0)? {
+            table.primary_key = names;
+        }
+    }
+    table.natural_order = table.primary_key.iter().map(|name| quoted(name)).collect();
+    table.natural_order.extend((table.primary_key.is_empty() && row.try_get(6)?).then(|| "ctid".into()));
+    Ok(Some(table))
+}

@@ -1,0 +1,125 @@
+//! Rows in the binary format of `COPY`: a count of fields, then each field's length and bytes.
+
+use std::borrow::Cow;
+
+use weir_expr::{Column, Data, Decimal, Failures, Moment, Type, bytes, shown};
+use weir_runtime::Payload;
+
+use super::params::array_of_json;
+use crate::database::engine::{DbColumn, Form, check_texts, misfit};
+
+/// The server counts days and microseconds from 2000.
+pub(super) const EPOCH_DAYS: i64 = 10_957;
+pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS * 86_400_000_000;
+
+pub(super) fn rows(columns: &[DbColumn], values: &[Cow<Column>], failures: &mut Failures) -> Payload {
+    let len = values.first().map_or(0, |values| values.len());
+    columns.iter().zip(values).for_each(|(column, values)| check_texts(column, values, failures));
+    let size = values.iter().map(|values| values.size()).sum::<usize>() + 2 * len + 64;
+    let (mut data, mut ends) = (Vec::with_capacity(size), Vec::with_capacity(len));
+    for row in 0..len {
+        data.extend_from_slice(&(columns.len() as i16).to_be_bytes());
+        for (column, values) in columns.iter().zip(values) {
+            let start = data.len();
+            data.extend_from_slice(&(-1i32).to_be_bytes());
+            match value(column, values, row, &mut data) {
+                None => {}
+                Some(Ok(())) => {
+                    let len = (data.len() - start - 4) as i32;
+                    data[start..start + 4].copy_from_slice(&len.to_be_bytes());
+                }
+                Some(Err(why)) => {
+                    failures.push((row as u32, misfit(column, &shown(&values.value(row).to_string()), why)))
+                }
+            }
+        }
+        ends.push(data.len());
+    }
+    Payload::Bytes { data, ends }
+}
+
+/// `None` for null. A value that does not fit appends nothing.
+#[inline]
+fn value(column: &DbColumn, values: &Column, row: usize, out: &mut Vec<u8>) -> Option<Result<(), &'static str>> {
+    const RANGE: &str = "is out of the column's range";
+    let mut put = |bytes: &[u8]| out.extend_from_slice(bytes);
+    Some(match (&values.data, column.form) {
+        (Data::Text(texts), Form::Uuid) => {
+            uuid::Uuid::try_parse(texts.get(row)?.trim()).map(|id| put(id.as_bytes())).map_err(|_| "is not a UUID")
+        }
+        (Data::Text(texts), Form::Array) => {
+            texts.get(row).map(|text| put(array_of_json(text).as_deref().unwrap_or(text).as_bytes())).map(Ok)?
+        }
+        (Data::Text(texts), form) => {
+            let span = Some(texts.spans[row]).filter(|span| !span.is_null())?;
+            out.extend((form == Form::Jsonb).then_some(1));
+            bytes::append(out, texts.buffer.as_bytes(), span.start as usize, span.len as usize);
+            Ok(())
+        }
+        (Data::Int(days), _) if values.ty == Type::Date => {
+            days[row].map(|days| put(&((days - EPOCH_DAYS) as i32).to_be_bytes())).map(Ok)?
+        }
+        (Data::Int(ints), Form::Int2) => {
+            i16::try_from(ints[row]?).map(|int| put(&int.to_be_bytes())).map_err(|_| RANGE)
+        }
+        (Data::Int(ints), Form::Int4) => {
+            i32::try_from(ints[row]?).map(|int| put(&int.to_be_bytes())).map_err(|_| RANGE)
+        }
+        (Data::Int(ints), _) => ints[row].map(|int| put(&int.to_be_bytes())).map(Ok)?,
+        (Data::Float(floats), Form::Float4) => {
+            let (wide, narrow) = (floats[row]?, floats[row]? as f32);
+            let is_kept = wide.is_nan() || f64::from(narrow) == wide || narrow.to_string().parse() == Ok(wide);
+            is_kept
+                .then(|| put(&narrow.to_be_bytes()))
+                .ok_or("has more digits than `real` keeps; use Round, or a wider column")
+        }
+        (Data::Float(floats), _) => floats[row].map(|float| put(&float.to_be_bytes())).map(Ok)?,
+        (Data::Bool(bools), _) => bools[row].map(|truth| put(&[truth.into()])).map(Ok)?,
+        (Data::Moment(times), _) => micros(times[row]?, column.limit)
+            .map(|micros| put(&micros.to_be_bytes()))
+            .ok_or("has a finer fraction of a second than the column keeps"),
+        (Data::Decimal(numbers), _) => {
+            let number = numbers[row]?;
+            let fits =
+                column.ty != Type::Decimal || column.limit.is_none_or(|places| number.shortest().scale() <= places);
+            fits.then(|| numeric(number, out)).ok_or("has more places than the column keeps")
+        }
+    })
+}
+
+fn micros(at: Moment, digits: Option<u32>) -> Option<i64> {
+    at.to_micros()
+        .filter(|micros| digits.is_none_or(|digits| micros % 10i64.pow(6 - digits.min(6)) == 0))
+        .map(|micros| micros - EPOCH_MICROS)
+}
+
+/// Digits in base 10,000, aligned at the point, after their count, weight, sign and scale.
+fn numeric(number: Decimal, out: &mut Vec<u8>) {
+    let (mut rest, scale, mut digits, mut count) = (number.units().unsigned_abs(), number.scale(), [0u16; 12], 0);
+    let mut take = |base: u64| match u64::try_from(rest) {
+        _ if rest == 0 => None,
+        Ok(small) => Some((small % base, rest = (small / base).into()).0 as u16),
+        Err(_) => Some((rest % u128::from(base), rest /= u128::from(base)).0 as u16),
+    };
+    while let Some(digit) = if count == 0 && scale % 4 != 0 {
+        take(10u64.pow(scale % 4)).map(|digit| digit * 10u16.pow(4 - scale % 4))
+    } else {
+        take(10_000)
+    } {
+        digits[count] = digit;
+        count += 1;
+    }
+    let weight = count as i16 - scale.div_ceil(4) as i16 - 1;
+    let head = [count as u16, weight as u16, if number.units() < 0 { 0x4000 } else { 0 }, scale as u16];
+    head.iter().chain(digits[..count].iter().rev()).for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
+}
+
+/// The fields of one encoded row, each with its length before it.
+pub(super) fn fields(row: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = row.get(2..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let field;
+        (field, rest) = rest.split_at_checked(4 + i32::from_be_bytes(*rest.first_chunk()?).max(0) as usize)?;
+        Some(field)
+    })
+}

@@ -1,0 +1,381 @@
+//! An open connection to a server. Statements are sent without waiting for each other's answers.
+
+use std::collections::HashMap;
+use std::error::Error as _;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
+use tokio_postgres::types::Type as PgType;
+use tokio_postgres::{Client, Error, RowStream, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use weir_runtime::target::Refusal;
+use weir_runtime::{Cancel, io_runtime};
+
+use super::decode::{Received, needs_cast};
+use super::params::{Param, literal_type};
+use super::settings::Settings;
+use super::write::{self, Manner};
+use super::{describe, tls};
+use crate::database::engine::{
+    Action, Batch, Batches, DbColumn, Failure, Link, Outcome, Part, Query, TableInfo, Write,
+};
+
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const IN_FLIGHT: usize = 512;
+
+/// An error with its causes.
+pub(super) fn chain(error: &Error) -> String {
+    std::iter::successors(error.source(), |cause| (*cause).source())
+        .fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
+}
+
+/// Only SQLSTATE classes 22 and 23, a trigger's own exception, and a value too large for an index are the row's doing.
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        let Some(said) = error.as_db_error() else { return Failure::Fault(chain(&error)) };
+        let detail = said
+            .detail()
+            .filter(|detail| !detail.starts_with("Failing row"))
+            .map_or(String::new(), |detail| format!(" ({detail})"));
+        let (reason, code) = (format!("{}{detail}", said.message()), said.code().code());
+        if !(code.starts_with("22")
+            || code.starts_with("23")
+            || code == "P0001"
+            || (code == "54000" && reason.starts_with("index row")))
+        {
+            return Failure::Fault(reason);
+        }
+        let line = said.where_().and_then(|place| {
+            place.rsplit_once("COPY ")?.1.split(", line ").nth(1)?.split([',', ':']).next()?.parse::<usize>().ok()
+        });
+        Failure::Refused(Refusal { at: line.and_then(|line| line.checked_sub(1)), reason })
+    }
+}
+
+/// What a wait needs, apart from the client.
+#[derive(Clone)]
+struct Waiter {
+    settings: Arc<Settings>,
+    tls: MakeRustlsConnect,
+    cancel: Cancel,
+}
+
+impl Waiter {
+    async fn connect(&self) -> Outcome<(Client, tokio::task::AbortHandle)> {
+        let Settings { config, connect_timeout, .. } = &*self.settings;
+        let connected = tokio::time::timeout(*connect_timeout, config.connect(self.tls.clone())).await;
+        let (client, connection) =
+            connected.map_err(|_| Failure::Fault(format!("{SILENT} within {connect_timeout:?}")))??;
+        Ok((client, tokio::spawn(connection).abort_handle()))
+    }
+
+    /// A statement may rightly take hours, so a long wait ends only if the server does not answer a new connection either.
+    fn wait<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+        let watch = async {
+            loop {
+                tokio::time::sleep(self.settings.connect_timeout).await;
+                match self.connect().await {
+                    Err(Failure::Fault(why)) if why.starts_with(SILENT) => return Err(Failure::Fault(why)),
+                    _ => {}
+                }
+            }
+        };
+        self.cancel.wait(async {
+            tokio::select! {
+                biased;
+                done = work => done,
+                dead = watch => dead,
+            }
+        })?
+    }
+}
+
+const SILENT: &str = "the server did not answer";
+
+pub(super) struct PostgresLink {
+    client: Client,
+    connection: tokio::task::AbortHandle,
+    waiter: Waiter,
+    statements: HashMap<(String, Vec<PgType>), Statement>,
+    /// The SQL of each write, by its address.
+    writes: HashMap<(usize, Manner), (Arc<Write>, String)>,
+    queued: String,
+    /// Whether the server may still be at work on something that nobody waits for.
+    is_busy: bool,
+}
+
+impl Drop for PostgresLink {
+    fn drop(&mut self) {
+        if self.is_busy || self.waiter.cancel.reason().is_some() {
+            let (token, tls) = (self.client.cancel_token(), self.waiter.tls.clone());
+            let _ = Cancel::default()
+                .wait(async { tokio::time::timeout(Duration::from_millis(500), token.cancel_query(tls)).await });
+            self.connection.abort();
+        } else if let Ok(io) = io_runtime() {
+            // It has a moment to say goodbye, in case the server has stopped listening.
+            let connection = self.connection.clone();
+            io.spawn(async move {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                connection.abort();
+            });
+        }
+    }
+}
+
+/// The query with text in place of the columns that Weir has no decoder for.
+fn castable(query: &Query, columns: &[DbColumn]) -> String {
+    if !columns.iter().any(needs_cast) {
+        return query.text.clone();
+    }
+    let list = |cast: &dyn Fn(&DbColumn) -> bool| {
+        columns
+            .iter()
+            .enumerate()
+            .map(|(at, column)| format!("c{at}{}", if cast(column) { "::text" } else { "" }))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    format!("WITH q({}) AS ({}) SELECT {} FROM q", list(&|_| false), query.text, list(&needs_cast))
+}
+
+/// Takes rows until they pass `bytes`. Returns them, with whether they have ended.
+async fn receive(
+    mut rows: std::pin::Pin<&mut RowStream>,
+    columns: Arc<[DbColumn]>,
+    bytes: usize,
+) -> Outcome<(Received, bool)> {
+    let mut received = Received::new(columns);
+    while received.size() <= bytes {
+        let Some(row) = rows.try_next().await? else { return Ok((received, true)) };
+        received.push(row);
+    }
+    Ok((received, false))
+}
+
+impl PostgresLink {
+    pub fn open(settings: Arc<Settings>, cancel: &Cancel) -> Outcome<PostgresLink> {
+        let waiter = Waiter { tls: tls::connector(&settings)?, settings, cancel: cancel.clone() };
+        let (client, connection) = cancel.wait(waiter.connect())??;
+        let queued = format!(
+            "SET lock_timeout = {}; SET TIME ZONE 'UTC'; SET bytea_output = hex; SET jit = off;",
+            waiter.settings.lock_timeout.as_millis().clamp(1, i32::MAX as u128)
+        );
+        Ok(PostgresLink {
+            client,
+            connection,
+            waiter,
+            statements: HashMap::new(),
+            writes: HashMap::new(),
+            queued,
+            is_busy: false,
+        })
+    }
+
+    /// Sends what is queued and then `work`, and waits for both.
+    fn ask<'a, T, F: Future<Output = Outcome<T>>>(&'a mut self, work: impl FnOnce(&'a Client) -> F) -> Outcome<T> {
+        let (queued, client) = (std::mem::take(&mut self.queued), &self.client);
+        self.waiter.wait(async {
+            let first = async { if queued.is_empty() { Ok(()) } else { client.batch_execute(&queued).await } };
+            let (first, done) = futures_util::future::join(first, work(client)).await;
+            first.map_err(|error| Failure::Fault(Failure::from(error).to_string())).and(done)
+        })
+    }
+
+    fn prepared(&mut self, sql: String, types: Vec<PgType>) -> Outcome<Statement> {
+        let key = (sql, types);
+        if let Some(statement) = self.statements.get(&key) {
+            return Ok(statement.clone());
+        }
+        let statement = self.ask(|client| async { Ok(client.prepare_typed(&key.0, &key.1).await?) })?;
+        // Each mix of nulls in an `execute` is a statement of its own.
+        if self.statements.len() >= 1000 {
+            self.statements.clear();
+        }
+        Ok(self.statements.entry(key).or_insert(statement).clone())
+    }
+
+    fn start(&mut self, query: &Query, columns: &[DbColumn]) -> Outcome<(Statement, Vec<Param<'static>>)> {
+        let statement = self.prepared(castable(query, columns), query.params.iter().map(literal_type).collect())?;
+        Ok((statement, query.params.iter().map(Param::of).collect()))
+    }
+
+    fn request<'a>(
+        &mut self,
+        part: &Part<'a>,
+        manner: Manner,
+        rows: Range<usize>,
+    ) -> Outcome<(Statement, Vec<Param<'a>>)> {
+        let (params, types) =
+            if manner == Manner::Copy { Default::default() } else { write::params(part, manner, rows) };
+        let known = self.writes.entry((Arc::as_ptr(part.write).addr(), manner));
+        let sql = known.or_insert_with(|| (part.write.clone(), write::sql(part.write, manner))).1.clone();
+        // A statement that cannot be prepared is no row's doing.
+        Ok((self.prepared(sql, types).map_err(|failure| Failure::Fault(failure.to_string()))?, params))
+    }
+}
+
+async fn send(
+    client: &Client,
+    part: &Part<'_>,
+    manner: Manner,
+    rows: Range<usize>,
+    statement: Statement,
+    params: Vec<Param<'_>>,
+) -> Outcome<()> {
+    if manner == Manner::Copy {
+        let mut sink = std::pin::pin!(client.copy_in::<_, Bytes>(&statement).await?);
+        let sent = sink.send([COPY_HEADER, part.payload.bytes(rows), &[0xff, 0xff]].concat().into()).await;
+        return Ok(sink.finish().await.and(sent)?);
+    }
+    if part.write.action != (Action::Update { must_match: true }) {
+        return Ok(client.execute_raw(&statement, params).await.map(drop)?);
+    }
+    let row = std::pin::pin!(client.query_raw(&statement, params).await?).try_next().await?;
+    row.map_or(Ok(None), |row| row.try_get::<_, Option<i64>>(0))?
+        .map_or(Ok(()), |place| Err(part.write.unmatched(place as usize - 1)))
+}
+
+impl Link for PostgresLink {
+    fn run(&mut self, sql: &str) -> Outcome<()> {
+        self.ask(|client| async { Ok(client.batch_execute(sql).await?) })
+    }
+
+    fn queue(&mut self, sql: &str) -> Outcome<()> {
+        self.queued.extend([sql, ";"]);
+        if self.queued.len() > 4096 { self.run("") } else { Ok(()) }
+    }
+
+    fn begin(&mut self) -> Outcome<()> {
+        self.run("BEGIN")
+    }
+
+    fn commit(&mut self) -> Result<(), (Failure, bool)> {
+        // In a transaction that has failed, `COMMIT` alone would roll back and call that success.
+        self.run("SELECT; COMMIT").map_err(|failure| {
+            let is_sure = !failure.to_string().starts_with(SILENT) && self.run("ROLLBACK").is_ok();
+            (failure, is_sure)
+        })
+    }
+
+    fn table(&mut self, name: &str) -> Outcome<Option<TableInfo>> {
+        self.ask(|client| async { Ok(describe::table(client, name).await?) })
+    }
+
+    fn columns(&mut self, query: &Query) -> Outcome<Vec<DbColumn>> {
+        let described = |column: &tokio_postgres::Column| {
+            let (ty, name) = (column.type_(), crate::database::sql::quoted);
+            let built_in = Some(ty).filter(|ty| ty.schema() == "pg_catalog");
+            describe::column(
+                column.name(),
+                built_in,
+                column.type_modifier(),
+                &format!("{}.{}", name(ty.schema()), name(ty.name())),
+            )
+        };
+        Ok(self.start(query, &[])?.0.columns().iter().map(described).collect())
+    }
+
+    fn rows(&mut self, query: &Query, columns: &[DbColumn], most_bytes: usize) -> Outcome<(Box<dyn Batch>, bool)> {
+        let (statement, params) = self.start(query, columns)?;
+        self.ask(|client| async {
+            let mut rows = std::pin::pin!(client.query_raw(&statement, params).await?);
+            let (received, is_all) = receive(rows.as_mut(), columns.into(), most_bytes).await?;
+            // A statement's failure may come after its first rows.
+            while !is_all && rows.try_next().await?.is_some() {}
+            Ok((Box::new(received) as _, is_all))
+        })
+    }
+
+    fn stream(mut self: Box<Self>, query: Query, columns: Vec<DbColumn>, _: bool) -> Outcome<Batches> {
+        self.run("SET synchronize_seqscans = off; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+        let (statement, params) = self.start(&query, &columns)?;
+        self.is_busy = true;
+        let mut rows = Box::pin(self.ask(|client| async { Ok(client.query_raw(&statement, params).await?) })?);
+        let columns: Arc<[DbColumn]> = columns.into();
+        Ok(Box::new(move |bytes| {
+            let link = &mut *self;
+            if !link.is_busy {
+                return Ok(None);
+            }
+            let (received, has_ended) = link.waiter.wait(receive(rows.as_mut(), columns.clone(), bytes))?;
+            link.is_busy = !has_ended;
+            has_ended.then(|| link.run("COMMIT")).transpose()?;
+            Ok((!received.rows.is_empty()).then(|| Box::new(received) as _))
+        }))
+    }
+
+    fn write(&mut self, parts: &[Part]) -> Outcome<()> {
+        let (mut requests, mut before) = (Vec::new(), 0);
+        for part in parts {
+            for (manner, rows) in write::segments(part) {
+                let (statement, params) = self.request(part, manner, rows.clone())?;
+                requests.push((part, manner, before + rows.start - part.rows.start, rows, statement, params));
+            }
+            before += part.rows.len();
+        }
+        if requests.is_empty() {
+            return Ok(());
+        }
+        self.ask(|client| {
+            let sent = stream::iter(requests).map(move |(part, manner, first, rows, statement, params)| async move {
+                let only = (rows.len() == 1).then_some(0);
+                send(client, part, manner, rows, statement, params).await.map_err(|failure| match failure {
+                    Failure::Refused(Refusal { at, reason }) => {
+                        Failure::Refused(Refusal { at: only.or(at).map(|at| first + at), reason })
+                    }
+                    fault => fault,
+                })
+            });
+            sent.buffered(IN_FLIGHT).try_collect()
+        })
+    }
+
+    fn write_returning(&mut self, part: &Part) -> Outcome<Box<dyn Batch>> {
+        let (statement, params) = self.request(part, Manner::Returning, part.rows.clone())?;
+        let columns = part.write.table.columns.as_slice().into();
+        let (stored, _) = self.ask(|client| async {
+            receive(std::pin::pin!(client.query_raw(&statement, params).await?), columns, usize::MAX).await
+        })?;
+        let is_unmatched = stored.rows.is_empty() && part.write.action == (Action::Update { must_match: true });
+        if is_unmatched { Err(part.write.unmatched(0)) } else { Ok(Box::new(stored)) }
+    }
+
+    fn prepare(&mut self, _: Option<&str>) -> Outcome<String> {
+        self.run("SET CONSTRAINTS ALL IMMEDIATE")?;
+        self.ask(|client| async {
+            Ok(client.query_typed_one("SELECT pg_current_xact_id()::text", &[]).await?.try_get(0)?)
+        })
+    }
+
+    fn was_committed(&mut self, receipt: &str) -> Outcome<bool> {
+        let started = Instant::now();
+        loop {
+            let status: Option<String> = self
+                .ask(|client| async {
+                    Ok(client.query_one("SELECT pg_xact_status($1::text::xid8)", &[&receipt]).await?.try_get(0)?)
+                })
+                .or_else(|failure| match failure {
+                    // A crash of the server can take back a number that it had given out.
+                    Failure::Refused(Refusal { reason, .. }) if reason.contains("in the future") => {
+                        Ok(Some("aborted".into()))
+                    }
+                    failure => Err(failure),
+                })?;
+            match status.as_deref() {
+                Some("in progress") if started.elapsed() < 3 * self.waiter.settings.lock_timeout => {
+                    std::thread::sleep(Duration::from_millis(20))
+                }
+                Some("committed" | "aborted") => return Ok(status.as_deref() == Some("committed")),
+                other => {
+                    return Err(Failure::Fault(format!(
+                        "the fate of transaction {receipt} is {}",
+                        other.unwrap_or("no longer known")
+                    )));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Turns rows into statements: as few as give the result of one row at a time.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use tokio_postgres::types::Type as PgType;
+use weir_expr::Type;
+use weir_expr::key::Keys;
+
+use super::decode::needs_cast;
+use super::encode::fields;
+use super::params::{Param, literal_type};
+use crate::database::engine::{Action, DbColumn, Form, Part, Write};
+
+pub(super) const OVERRIDING: &str = " OVERRIDING SYSTEM VALUE";
+/// Fewer rows are not worth the round trips of a `COPY`.
+const FEWEST_COPIED: usize = 200;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Manner {
+    One,
+    /// One, giving the stored row.
+    Returning,
+    /// As one array for each column.
+    Many,
+    Copy,
+}
+
+/// Cuts a part into the rows of its statements.
+pub(super) fn segments(part: &Part) -> Vec<(Manner, Range<usize>)> {
+    let (write, rows) = (part.write, part.rows.clone());
+    let is_key_sure = write.key.iter().all(|&at| write.columns[at].is_plain || write.columns[at].form == Form::Uuid);
+    // Another unique index can refuse a row in one order and take it in another; `ON CONFLICT` keeps the order.
+    let is_alone = write.table.exclusive_indexes
+        <= usize::from(write.table.unique_keys.iter().any(|unique| {
+            unique.len() == write.key.len() && write.key.iter().all(|&at| unique.contains(&write.columns[at].name))
+        }));
+    let goes_together = match write.action {
+        Action::Execute(_) => false,
+        Action::Insert | Action::Delete => true,
+        _ => is_key_sure && (is_alone || write.on_conflict().is_some()),
+    };
+    let sized = |rows: Range<usize>| (if rows.len() == 1 { Manner::One } else { Manner::Many }, rows);
+    if rows.len() == 1 || !goes_together || write.table.needs_single_rows() {
+        return rows.map(|row| sized(row..row + 1)).collect();
+    }
+    let can_copy =
+        write.table.takes_copy && write.used.len() == write.columns.len() && !write.columns.iter().any(needs_cast);
+    match write.action {
+        Action::Insert if can_copy && rows.len() >= FEWEST_COPIED => return vec![(Manner::Copy, rows)],
+        Action::Insert | Action::Delete => return vec![sized(rows)],
+        _ => {}
+    }
+    let (mut segments, mut start, mut seen, mut key) = (Vec::new(), rows.start, Keys::default(), Vec::new());
+    let width = write.key.iter().max().map_or(0, |last| last + 1);
+    for row in rows.clone() {
+        key.clear();
+        let own =
+            fields(part.payload.bytes(row..row + 1)).take(width).enumerate().filter(|(at, _)| write.key.contains(at));
+        own.for_each(|(_, field)| key.extend_from_slice(field));
+        if !seen.insert(&key).1 {
+            segments.push(sized(std::mem::replace(&mut start, row)..row));
+            seen = Keys::default();
+            seen.insert(&key);
+        }
+    }
+    segments.push(sized(start..rows.end));
+    segments
+}
+
+/// The type in which a column's values are sent, alone and as an array.
+fn sent_as(column: &DbColumn) -> (PgType, PgType) {
+    match (column.form, column.ty) {
+        (Form::Int2, _) => (PgType::INT2, PgType::INT2_ARRAY),
+        (Form::Int4, _) => (PgType::INT4, PgType::INT4_ARRAY),
+        (Form::Float4, _) => (PgType::FLOAT4, PgType::FLOAT4_ARRAY),
+        (Form::Jsonb, _) => (PgType::JSONB, PgType::JSONB_ARRAY),
+        (Form::Uuid, _) => (PgType::UUID, PgType::UUID_ARRAY),
+        (_, Type::Int) => (PgType::INT8, PgType::INT8_ARRAY),
+        (_, Type::Float) => (PgType::FLOAT8, PgType::FLOAT8_ARRAY),
+        (_, Type::Decimal | Type::Fixed(..)) => (PgType::NUMERIC, PgType::NUMERIC_ARRAY),
+        (_, Type::Bool) => (PgType::BOOL, PgType::BOOL_ARRAY),
+        (_, Type::Date) => (PgType::DATE, PgType::DATE_ARRAY),
+        (_, Type::Timestamp) => (PgType::TIMESTAMP, PgType::TIMESTAMP_ARRAY),
+        (_, Type::Timestamptz) => (PgType::TIMESTAMPTZ, PgType::TIMESTAMPTZ_ARRAY),
+        (_, Type::Json) => (PgType::JSON, PgType::JSON_ARRAY),
+        _ => (PgType::TEXT, PgType::TEXT_ARRAY),
+    }
+}
+
+/// A statement's values and their types.
+pub(super) fn params<'a>(part: &Part<'a>, manner: Manner, rows: Range<usize>) -> (Vec<Param<'a>>, Vec<PgType>) {
+    let (write, payload) = (part.write, part.payload);
+    if let Action::Execute(_) = write.action {
+        return write
+            .used
+            .iter()
+            .map(|&at| payload.columns()[at].value(rows.start))
+            .map(|value| (Param::of(&value), literal_type(&value)))
+            .unzip();
+    }
+    let binary = |bytes| Param { bytes, is_binary: true };
+    if manner != Manner::Many {
+        let all: Vec<&[u8]> = fields(payload.bytes(rows)).collect();
+        let value = |at: usize| all.get(at).filter(|field| field[0] != 0xff).map(|field| Cow::Borrowed(&field[4..]));
+        return write.used.iter().map(|&at| (binary(value(at)), sent_as(&write.columns[at]).0)).unzip();
+    }
+    // One dimension, which may hold nulls, counted from 1.
+    let head = |column| [1, 1, sent_as(column).0.oid(), rows.len() as u32, 1].map(u32::to_be_bytes).concat();
+    let mut arrays: Vec<Vec<u8>> = write.columns.iter().map(head).collect();
+    for row in rows.clone() {
+        arrays
+            .iter_mut()
+            .zip(fields(payload.bytes(row..row + 1)))
+            .for_each(|(array, field)| array.extend_from_slice(field));
+    }
+    write
+        .used
+        .iter()
+        .map(|&at| (binary(Some(std::mem::take(&mut arrays[at]).into())), sent_as(&write.columns[at]).1))
+        .unzip()
+}
+
+/// An update that must match gives the place, from 1, of its first row that matched nothing.
+pub(super) fn sql(write: &Write, manner: Manner) -> String {
+    let (table, names) = (&write.table.sql_name, write.names(&write.used));
+    let numbers: Vec<String> = (1..=write.used.len()).map(|number| format!("${number}")).collect();
+    let aliases = write.list(&write.used, ", ", |at, _| format!("c{at}"));
+    let rows = match manner {
+        Manner::Many => {
+            format!("WITH k({aliases}, place) AS (SELECT * FROM unnest({}) WITH ORDINALITY)", numbers.join(", "))
+        }
+        _ => format!("WITH k({aliases}, place) AS NOT MATERIALIZED (SELECT {}, 1::int8)", numbers.join(", ")),
+    };
+    let given = |at, column: &DbColumn| {
+        if needs_cast(column) { format!("k.c{at}::{}", column.declared) } else { format!("k.c{at}") }
+    };
+    let found = write.list(&write.key, " AND ", |at, column| format!("t.{} = {}", column.quoted(), given(at, column)));
+    let set = write.list(&write.updated(), ", ", |at, column| format!("{} = {}", column.quoted(), given(at, column)));
+    let insert = format!(
+        "INSERT INTO {table} AS t ({names}){OVERRIDING} SELECT {} FROM k",
+        write.list(&write.used, ", ", given)
+    );
+    let update = format!("UPDATE {table} t SET {set} FROM k WHERE {found}");
+    let stored = write
+        .table
+        .columns
+        .iter()
+        .map(|column| format!("t.{}{}", column.quoted(), if needs_cast(column) { "::text" } else { "" }));
+    let returning = if manner == Manner::Returning {
+        format!(" RETURNING {}", stored.collect::<Vec<_>>().join(", "))
+    } else {
+        String::new()
+    };
+    let unmatched = "WHERE place NOT IN (SELECT place FROM u)";
+    match (&write.action, manner, write.on_conflict()) {
+        (Action::Execute(sql), ..) => sql.clone(),
+        (_, Manner::Copy, _) => format!("COPY {table} ({names}) FROM STDIN (FORMAT binary)"),
+        (Action::Insert, ..) => format!("{rows} {insert}{returning}"),
+        (Action::Delete, ..) => format!("{rows} DELETE FROM {table} t USING k WHERE {found}{returning}"),
+        (Action::Upsert, _, Some(conflict)) => format!("{rows} {insert}{conflict}{returning}"),
+        (Action::Upsert, Manner::Returning, _) => {
+            format!(
+                "{rows}, u AS ({update}{returning}), i AS ({insert} WHERE NOT EXISTS (SELECT FROM u){returning}) TABLE u UNION ALL TABLE i"
+            )
+        }
+        (Action::Upsert, ..) => format!("{rows}, u AS ({update} RETURNING k.place) {insert} {unmatched}"),
+        (Action::Update { must_match: true }, Manner::One | Manner::Many, _) => {
+            format!("{rows}, u AS ({update} RETURNING k.place) SELECT min(place) FROM k {unmatched}")
+        }
+        (Action::Update { .. }, ..) => format!("{rows} {update}{returning}"),
+    }
+}

@@ -1,0 +1,212 @@
+//! A table or a query as a source.
+
+use std::sync::Arc;
+
+use weir_expr::{Selection, Type};
+use weir_runtime::config::{Diagnostic, Key, Node, Shape};
+use weir_runtime::source::{
+    Decoded, Finder, Nature, Opened, Piece, Positioning, Reader, Request, Schema, Search, Source, SourceKind, Table,
+};
+use weir_runtime::{Binder, Fault, OrFault, Stage};
+
+use super::connection::Database;
+use super::engine::{Batch, Batches, DbColumn, Form, Query, TableInfo};
+use super::finder::Asker;
+use super::net_change::{self, NetChange, Sieve};
+use super::session::Session;
+use super::sql::Statement;
+use super::table::{self, CONNECTION};
+use super::transaction::table_target;
+
+pub(super) static TABLE: SourceKind = SourceKind {
+    selector: "table",
+    doc: "A table or view, streamed from one snapshot.",
+    keys: &[&[CONNECTION, table::TABLE, net_change::KEY]],
+    bind,
+};
+
+pub(super) static SQL: SourceKind = SourceKind {
+    selector: "sql",
+    doc: "A query, streamed from one snapshot.",
+    keys: &[&[
+        CONNECTION,
+        Key::required("sql", Shape::Text, "One query. Its `$name`s are bound, never spliced."),
+        net_change::KEY,
+    ]],
+    bind,
+};
+
+/// Rows of a database.
+#[derive(Clone)]
+pub(super) struct Relation {
+    pub session: Arc<Session>,
+    /// `None` for a query.
+    pub table: Option<Arc<TableInfo>>,
+    pub query: Query,
+    pub columns: Vec<DbColumn>,
+}
+
+impl Relation {
+    /// What follows `FROM`, under the name `t`.
+    pub fn sql_from(&self) -> String {
+        self.table.as_ref().map_or_else(|| format!("({}) t", self.query.text), |table| format!("{} t", table.sql_name))
+    }
+
+    pub fn sql_columns(&self) -> String {
+        self.columns.iter().map(|column| format!("t.{}", column.quoted())).collect::<Vec<_>>().join(", ")
+    }
+}
+
+struct DatabaseSource {
+    relation: Relation,
+    net_change: Option<NetChange>,
+}
+
+fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
+    if node.get("net_change").is_some() {
+        binder.reads_changes(node.place_of("net_change"));
+    }
+    let check = |binder: &mut Binder, placeholder| {
+        let (statement, at) = (Statement::parse(node.text("sql")?, placeholder), node.place_of("sql"));
+        if statement.is_several
+            || ["INSERT", "UPDATE", "DELETE", "REPLACE", "DROP", "CREATE", "ALTER"].contains(&&*statement.verb())
+        {
+            return binder.report(
+                Diagnostic::error(at, "a source is one query that changes nothing")
+                    .help("use `execute` or a `sql` step for changes"),
+            );
+        }
+        let query = statement.bound(binder.variables()).map_err(|why| binder.note(Diagnostic::error(at, why))).ok()?;
+        Some((statement, query))
+    };
+    // Its names can be checked with no connection.
+    check(binder, '$');
+    let session = Session::bind(node, binder)?;
+    let (mut relation, name) = if node.get("sql").is_some() {
+        let (statement, query) = check(binder, session.database.engine.placeholder())?;
+        let constants = statement
+            .names
+            .iter()
+            .filter_map(|name| binder.variables().get(name).filter(|variable| variable.is_constant));
+        let name = constants.fold(query.text.split_whitespace().collect::<Vec<_>>().join(" "), |name, param| {
+            format!("{name} {}", param.value)
+        });
+        session.touch(None, false, binder).then_some(())?;
+        let columns = binder.reach(session.ask(|link| link.columns(&query)), node.get("sql")?)?;
+        if let Some(twin) =
+            columns.iter().enumerate().find(|(at, column)| columns[..*at].iter().any(|other| other.name == column.name))
+        {
+            return binder.report(
+                Diagnostic::error(node.place_of("sql"), format!("the query has two columns named `{}`", twin.1.name))
+                    .help("rename one with `as`"),
+            );
+        }
+        (Relation { session, table: None, query, columns }, name)
+    } else {
+        let named = session.named(node, false, binder).filter(|named| named.is_within_reach)?;
+        // A block further on may make a lookup's table.
+        let found = session.table(&named, None);
+        let (table, _) = if binder.environment.stage == Stage::Bind || binder.is_query() {
+            binder.reach(found, node.get("table")?)?
+        } else {
+            found.ok()?
+        };
+        let mut relation =
+            Relation { session, columns: table.columns.clone(), table: Some(table), query: Query::default() };
+        relation.query.text = format!("SELECT {} FROM {}", relation.sql_columns(), relation.sql_from());
+        (relation, named.name)
+    };
+    // SQLite's declared types are only hints, so the user's word counts for more.
+    for (name, _, ty) in node.map("types").filter(|_| relation.session.database.engine.file().is_some()) {
+        let column = relation.columns.iter_mut().find(|column| weir_expr::same_name(&column.name, name));
+        if let (Some(column), Some(ty)) = (column, ty.as_text().and_then(Type::parse)) {
+            column.is_plain &= column.ty == ty;
+            (column.ty, column.form) = (ty, if column.form == Form::Any { Form::Usual } else { column.form });
+        }
+    }
+    let net_change = match node.get("net_change") {
+        Some(settings) => Some(NetChange::bind(settings, &relation, &name, binder)?),
+        None => None,
+    };
+    Some(Arc::new(DatabaseSource { relation, net_change }))
+}
+
+impl Source for DatabaseSource {
+    fn schema(&self) -> Schema {
+        Schema { fields: self.relation.columns.iter().map(DbColumn::field).collect(), is_open: false }
+    }
+
+    fn nature(&self) -> Nature {
+        let positioning =
+            self.net_change.as_ref().map_or(Positioning::None, |changes| Positioning::Lasting(changes.name.clone()));
+        Nature { positioning, ..Nature::default() }
+    }
+
+    fn open(&self, request: Request) -> Result<Opened, Fault> {
+        let Relation { session, query, columns, .. } = &self.relation;
+        let (query, columns, sieve, cursor) = match &self.net_change {
+            None => (query.clone(), columns.clone(), None, None),
+            Some(changes) => {
+                let (query, columns, sieve, cursor) = changes.open(&self.relation, request.position.as_deref())?;
+                (query, columns, Some(Arc::new(sieve)), Some(cursor))
+            }
+        };
+        let is_written = request
+            .targets
+            .iter()
+            .filter_map(|target| table_target(&**target))
+            .any(|target| Arc::ptr_eq(&target.session, session));
+        let link = session.database.engine.connect(&request.stop, false);
+        let batches = link.and_then(|link| link.stream(query, columns, is_written)).or_fault(&session.database)?;
+        let names = self.relation.columns.iter().map(|column| column.name.clone()).collect();
+        Ok(Opened { reader: Box::new(RowReader { batches, names, sieve, database: session.database.clone() }), cursor })
+    }
+
+    fn finder(&self, search: &Search) -> Option<Arc<dyn Finder>> {
+        Some(Arc::new(Asker::new(self.relation.clone(), search)))
+    }
+}
+
+struct RowReader {
+    batches: Batches,
+    names: Arc<[String]>,
+    sieve: Option<Arc<Sieve>>,
+    database: Arc<Database>,
+}
+
+impl Reader for RowReader {
+    fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
+        let batch = (self.batches)(bytes).or_fault(&self.database)?;
+        Ok(batch.map(|batch| Box::new(Rows { batch, names: self.names.clone(), sieve: self.sieve.clone() }) as _))
+    }
+}
+
+struct Rows {
+    batch: Box<dyn Batch>,
+    names: Arc<[String]>,
+    sieve: Option<Arc<Sieve>>,
+}
+
+impl Piece for Rows {
+    fn size(&self) -> usize {
+        self.batch.size()
+    }
+
+    fn decode(self: Box<Self>) -> Decoded {
+        let mut broken = Vec::new();
+        let mut columns = self.batch.decode(&mut broken);
+        if let Some(kept) = self
+            .sieve
+            .map(|sieve| sieve.sift(&columns, &mut broken))
+            .filter(|kept: &Selection| kept.len() < columns[0].len())
+        {
+            columns = columns.iter().map(|column| column.take(&kept)).collect();
+            broken = broken
+                .into_iter()
+                .filter_map(|(row, why)| Some((kept.binary_search(&row).ok()? as u32, why)))
+                .collect();
+        }
+        broken.sort_by_key(|(row, _)| *row);
+        Decoded { broken, ..Decoded::of(Table { names: self.names, columns, origin: None }) }
+    }
+}

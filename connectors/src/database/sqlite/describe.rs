@@ -1,0 +1,94 @@
+//! What SQLite says of its tables, in Weir's types.
+
+use rusqlite::{Connection, OptionalExtension, Result};
+use weir_expr::Type;
+
+use crate::database::engine::{DbColumn, Form, TableInfo};
+use crate::database::sql::{name_parts, quoted};
+
+/// A table's name less any `main.` or quotes.
+pub(super) fn bare_name(name: &str) -> String {
+    match &name_parts(name)[..] {
+        [only] => only.clone(),
+        [schema, table] if schema.eq_ignore_ascii_case("main") => table.clone(),
+        _ => name.to_owned(),
+    }
+}
+
+/// A column by its declared type, which is read as SQLite reads it for affinity, and then for what it says beyond that.
+pub(super) fn column(name: &str, declared: &str) -> DbColumn {
+    let lower = declared.to_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+    let numbers: Vec<i64> = lower.split(['(', ',', ')']).filter_map(|part| part.trim().parse().ok()).collect();
+    let (ty, form) = match () {
+        _ if has(&["bool"]) => (Type::Bool, Form::Usual),
+        _ if has(&["timestamptz", "with time zone"]) => (Type::Timestamptz, Form::Usual),
+        _ if has(&["timestamp", "datetime"]) => (Type::Timestamp, Form::Usual),
+        _ if has(&["date"]) => (Type::Date, Form::Usual),
+        _ if has(&["json"]) => (Type::Json, Form::Usual),
+        _ if has(&["int"]) && !has(&["interval", "point"]) => (Type::Int, Form::Usual),
+        _ if has(&["char", "clob", "text"]) => (Type::Text, Form::Usual),
+        _ if has(&["blob", "bytea", "binary"]) => (Type::Text, Form::Bytes),
+        _ if has(&["real", "floa", "doub"]) => (Type::Float, Form::Usual),
+        _ if has(&["dec", "num", "money"]) => match numbers[..] {
+            [digits] => (Type::fixed(digits, 0).unwrap_or(Type::Decimal), Form::Usual),
+            [digits, places] => (Type::fixed(digits, places).unwrap_or(Type::Decimal), Form::Usual),
+            _ => (Type::Decimal, Form::Usual),
+        },
+        _ => (Type::Json, Form::Any),
+    };
+    let limit = numbers.first().and_then(|&limit| u32::try_from(limit).ok()).filter(|_| has(&["char"]));
+    let is_plain = form == Form::Usual && (matches!(ty, Type::Int | Type::Text));
+    DbColumn { limit, is_plain, ..DbColumn::new(name, ty, declared, form) }
+}
+
+fn texts(database: &Connection, sql: &str, name: &str) -> Result<Vec<String>> {
+    database.prepare(sql)?.query_map([name], |row| row.get(0))?.collect()
+}
+
+pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInfo>> {
+    let sql = "SELECT name, type, wr FROM pragma_table_list WHERE schema = 'main' AND name = ? COLLATE NOCASE";
+    let found = database.query_row(sql, [bare_name(name)], |row| <(String, String, bool)>::try_from(row)).optional()?;
+    let Some((name, kind, has_no_rowid)) = found else { return Ok(None) };
+    let primary_key = texts(database, "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", &name)?;
+    let mut listing = database.prepare(
+        "SELECT name, type, \"notnull\" AND dflt_value IS NULL, hidden FROM pragma_table_xinfo(?) WHERE hidden != 1",
+    )?;
+    let columns = listing.query_map([&name], |row| {
+        let (own, declared, is_required, hidden) = <(String, String, bool, i64)>::try_from(row)?;
+        let collation = database.column_metadata(None, name.as_str(), own.as_str()).ok().and_then(|facts| facts.1);
+        let column = column(&own, &declared);
+        let is_plain = column.is_plain
+            && (column.ty == Type::Int
+                || collation.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"binary")));
+        Ok(DbColumn { is_required: is_required && hidden == 0, is_computed: hidden > 0, is_plain, ..column })
+    });
+    let columns: Vec<DbColumn> = columns?.collect::<Result<_>>()?;
+    let mut unique_keys: Vec<Vec<String>> =
+        (!primary_key.is_empty()).then(|| primary_key.clone()).into_iter().collect();
+    for index in texts(database, "SELECT name FROM pragma_index_list(?) WHERE \"unique\" AND NOT partial", &name)? {
+        unique_keys.push(texts(database, "SELECT coalesce(name, '') FROM pragma_index_info(?)", &index)?);
+    }
+    let parents =
+        "SELECT s.name FROM pragma_foreign_key_list(?) k JOIN sqlite_schema s ON s.name = k.\"table\" COLLATE NOCASE";
+    let side_effects = "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE UNION ALL
+        SELECT s.name FROM sqlite_schema s, pragma_foreign_key_list(s.name) k WHERE s.type = 'table' AND k.\"table\" = ?1 COLLATE NOCASE
+        AND NOT (k.on_update IN ('NO ACTION', 'RESTRICT') AND k.on_delete IN ('NO ACTION', 'RESTRICT'))";
+    let is_table = kind == "table";
+    Ok(Some(TableInfo {
+        sql_name: quoted(&name),
+        columns,
+        natural_order: if is_table && !has_no_rowid {
+            vec!["_rowid_".into()]
+        } else {
+            primary_key.iter().map(|name| quoted(name)).collect()
+        },
+        primary_key,
+        exclusive_indexes: unique_keys.len(),
+        unique_keys,
+        parents: texts(database, parents, &name)?.iter().map(|parent| quoted(parent)).collect(),
+        has_side_effects: !is_table || !texts(database, side_effects, &name)?.is_empty(),
+        shares_rows: !is_table,
+        takes_copy: false,
+    }))
+}

@@ -1,0 +1,240 @@
+//! An open SQLite file.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, Result};
+use weir_runtime::Cancel;
+
+use super::read::Gathering;
+use super::write::{self, Plan};
+use super::{Sqlite, describe, values};
+use crate::database::engine::{Batch, Batches, DbColumn, Failure, Link, Outcome, Part, Query, TableInfo, Write};
+
+/// Where a commit leaves its receipt, for the start after a crash.
+const RECEIPTS: &str = "_weir_commits";
+
+impl From<rusqlite::Error> for Failure {
+    fn from(error: rusqlite::Error) -> Failure {
+        Failure::Fault(match (error.sqlite_error_code(), error) {
+            (Some(ErrorCode::DatabaseBusy), _) => {
+                "the database is locked by another program; `lock_timeout` sets how long to wait".into()
+            }
+            (_, rusqlite::Error::SqlInputError { msg, .. }) => msg,
+            (_, error) => error.to_string(),
+        })
+    }
+}
+
+pub(super) struct SqliteLink {
+    database: Connection,
+    cancel: Cancel,
+    lock_timeout: Duration,
+    plans: Vec<(Arc<Write>, Plan)>,
+    /// Dropped after `database` is closed.
+    _made: Made,
+}
+
+/// A file that opening it has made. It is removed if nothing was ever committed to it.
+struct Made(Option<PathBuf>);
+
+impl Drop for Made {
+    fn drop(&mut self) {
+        self.0.take().filter(|path| path.metadata().is_ok_and(|file| file.len() == 0)).map(std::fs::remove_file);
+    }
+}
+
+impl SqliteLink {
+    pub fn open(file: &Sqlite, cancel: &Cancel, may_create: bool) -> Outcome<SqliteLink> {
+        let is_missing = !file.path.exists();
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let mut database = match () {
+            _ if is_missing && !may_create => return Err(Failure::Fault("its file does not exist".into())),
+            _ if is_missing && file.is_dry_run => Connection::open_with_flags("", flags)?,
+            _ => Connection::open_with_flags(&file.path, flags)
+                .map_err(|_| Failure::Fault("its file cannot be opened; check its folder and permissions".into()))?,
+        };
+        // Short, so that a wait can heed a cancel between tries.
+        database.busy_timeout(Duration::from_millis(50))?;
+        database.set_prepared_statement_cache_capacity(128);
+        let stop = cancel.clone();
+        database.progress_handler(100_000, Some(move || stop.reason().is_some()))?;
+        values::add_functions(&database)?;
+        let _made = Made((is_missing && !file.is_dry_run).then(|| file.path.clone()));
+        let mut link =
+            SqliteLink { database, cancel: cancel.clone(), lock_timeout: file.lock_timeout, plans: Vec::new(), _made };
+        link.run("PRAGMA foreign_keys = ON; PRAGMA cache_size = -16000").map(|()| link)
+    }
+
+    /// Tries again while another holds a lock.
+    fn patiently<T>(&self, mut work: impl FnMut(&Connection) -> Result<T>) -> Outcome<T> {
+        let mut first_refusal = None;
+        loop {
+            match work(&self.database) {
+                Err(error)
+                    if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                        && first_refusal.get_or_insert_with(Instant::now).elapsed() < self.lock_timeout =>
+                {
+                    self.cancel.check()?;
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                done => return Ok(done?),
+            }
+        }
+    }
+
+    fn plan_of(&mut self, write: &Arc<Write>) -> usize {
+        self.plans.iter().position(|(known, _)| Arc::ptr_eq(known, write)).unwrap_or_else(|| {
+            self.plans.push((write.clone(), Plan::of(write)));
+            self.plans.len() - 1
+        })
+    }
+
+    /// Reads on a thread of its own, since rows borrow their statement. It reads one batch for each size that it is sent.
+    fn serve(
+        self,
+        query: &Query,
+        columns: Arc<[DbColumn]>,
+        sizes: &async_channel::Receiver<usize>,
+        batches: &Outbox,
+    ) -> Outcome<()> {
+        // This takes the read lock, which is then held to the end.
+        self.patiently(|database| database.execute_batch("BEGIN"))?;
+        self.patiently(|database| {
+            if query.text.contains("temp.weir_snapshot") {
+                Ok(())
+            } else {
+                database.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))
+            }
+        })?;
+        let mut statement = bound(&self.database, query)?;
+        let mut rows = statement.raw_query();
+        while let Ok(bytes) = sizes.recv_blocking() {
+            let (batch, has_ended) = Gathering::of(&mut rows, &columns, bytes)?;
+            let batch = (!batch.is_empty()).then(|| Box::new(batch) as Box<dyn Batch>);
+            let is_last = has_ended && batch.is_some();
+            if batches.send_blocking(Ok(batch)).is_err() || has_ended {
+                is_last.then(|| batches.send_blocking(Ok(None)));
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+type Outbox = async_channel::Sender<Outcome<Option<Box<dyn Batch>>>>;
+
+fn bound<'a>(database: &'a Connection, query: &Query) -> Result<CachedStatement<'a>> {
+    let mut statement = database.prepare_cached(&query.text)?;
+    query.params.iter().enumerate().try_for_each(|(at, value)| values::bind_loose(&mut statement, at + 1, value))?;
+    Ok(statement)
+}
+
+/// Ends the reading thread, and waits until it has let go of the file.
+struct Reading(async_channel::Sender<usize>, Option<std::thread::JoinHandle<()>>);
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        self.0.close();
+        self.1.take().map(|thread| thread.join());
+    }
+}
+
+impl Link for SqliteLink {
+    fn run(&mut self, sql: &str) -> Outcome<()> {
+        self.patiently(|database| database.execute_batch(sql))
+    }
+
+    fn queue(&mut self, sql: &str) -> Outcome<()> {
+        Ok(self.database.prepare_cached(sql)?.raw_execute().map(drop)?)
+    }
+
+    fn begin(&mut self) -> Outcome<()> {
+        self.run("BEGIN IMMEDIATE")
+    }
+
+    fn commit(&mut self) -> Result<(), (Failure, bool)> {
+        self.run("COMMIT").map_err(|failure| (failure, !self.database.is_autocommit()))
+    }
+
+    fn table(&mut self, name: &str) -> Outcome<Option<TableInfo>> {
+        self.patiently(|database| describe::table(database, name))
+    }
+
+    fn columns(&mut self, query: &Query) -> Outcome<Vec<DbColumn>> {
+        let described = |column: &rusqlite::Column| {
+            let column = describe::column(column.name(), column.decl_type().unwrap_or_default());
+            // Its collation is not known.
+            DbColumn { is_plain: column.ty == weir_expr::Type::Int, ..column }
+        };
+        self.patiently(|database| Ok(database.prepare(&query.text)?.columns().iter().map(described).collect()))
+    }
+
+    fn rows(&mut self, query: &Query, columns: &[DbColumn], most_bytes: usize) -> Outcome<(Box<dyn Batch>, bool)> {
+        let columns = columns.into();
+        let (rows, is_all) =
+            self.patiently(|database| Gathering::of(&mut bound(database, query)?.raw_query(), &columns, most_bytes))?;
+        Ok((Box::new(rows), is_all))
+    }
+
+    fn stream(self: Box<Self>, mut query: Query, columns: Vec<DbColumn>, stands_aside: bool) -> Outcome<Batches> {
+        if stands_aside {
+            let names = (0..columns.len()).map(|at| format!("c{at}")).collect::<Vec<_>>().join(", ");
+            query.text = format!("INSERT INTO temp.weir_snapshot {}", query.text);
+            self.patiently(|database| database.execute_batch(&format!("CREATE TABLE temp.weir_snapshot ({names})")))?;
+            self.patiently(|database| bound(database, &query)?.raw_execute())?;
+            query = Query { text: "SELECT * FROM temp.weir_snapshot".into(), params: Vec::new() };
+        }
+        let ((ask, sizes), (outbox, batches)) = (async_channel::bounded(2), async_channel::bounded(4));
+        let serve = move || {
+            drop(self.serve(&query, columns.into(), &sizes, &outbox).map_err(|failure| outbox.try_send(Err(failure))))
+        };
+        let thread = std::thread::Builder::new()
+            .name("weir-sqlite".into())
+            .spawn(serve)
+            .map_err(|error| Failure::Fault(error.to_string()))?;
+        let (reading, mut is_ahead) = (Reading(ask, Some(thread)), false);
+        Ok(Box::new(move |bytes| {
+            // One batch is always being read ahead.
+            let reading = &reading;
+            (0..if std::mem::replace(&mut is_ahead, true) { 1 } else { 2 })
+                .for_each(|_| drop(reading.0.send_blocking(bytes)));
+            batches.recv_blocking().unwrap_or_else(|_| Err(Failure::Fault("its reader ended with no outcome".into())))
+        }))
+    }
+
+    fn write(&mut self, parts: &[Part]) -> Outcome<()> {
+        let mut before = 0;
+        for part in parts {
+            let plan = self.plan_of(part.write);
+            write::write(&self.database, &self.plans[plan].1, part, before)?;
+            before += part.rows.len();
+        }
+        Ok(())
+    }
+
+    fn write_returning(&mut self, part: &Part) -> Outcome<Box<dyn Batch>> {
+        let plan = self.plan_of(part.write);
+        Ok(Box::new(write::write_returning(&self.database, &self.plans[plan].1, part)?))
+    }
+
+    /// Deferred constraints show at the commit, whose failure leaves no doubt.
+    fn prepare(&mut self, owner: Option<&str>) -> Outcome<String> {
+        let Some(owner) = owner else { return Ok(String::new()) };
+        let receipt = uuid::Uuid::new_v4().to_string();
+        self.run(&format!("CREATE TABLE IF NOT EXISTS {RECEIPTS} (flow INTEGER PRIMARY KEY, receipt TEXT NOT NULL)"))?;
+        self.database.execute(
+            &format!("REPLACE INTO {RECEIPTS} VALUES (?, ?)"),
+            (crc32fast::hash(owner.as_bytes()), &receipt),
+        )?;
+        Ok(receipt)
+    }
+
+    fn was_committed(&mut self, receipt: &str) -> Outcome<bool> {
+        let has_receipt = |database: &Connection| {
+            database.prepare(&format!("SELECT 1 FROM {RECEIPTS} WHERE receipt = ?"))?.exists([receipt])
+        };
+        self.patiently(|database| Ok(database.table_exists(None, RECEIPTS)? && has_receipt(database)?))
+    }
+}

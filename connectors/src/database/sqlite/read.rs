@@ -1,0 +1,116 @@
+//! Gathers the rows of a statement. They are converted to their columns' types later, in a lane.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use rusqlite::types::ValueRef;
+use rusqlite::{Result, Rows};
+use weir_expr::{Column, Failures, TextsBuilder, Type, Value, convert, json};
+
+use crate::database::engine::{Batch, DbColumn, Form};
+
+enum Gathered {
+    /// While every value is a whole number.
+    Ints(Vec<Option<i64>>),
+    Texts(TextsBuilder),
+}
+
+pub(super) struct Gathering {
+    columns: Arc<[DbColumn]>,
+    values: Vec<Gathered>,
+    failures: Failures,
+    rows: u32,
+    size: usize,
+}
+
+impl Gathering {
+    /// Takes rows until they pass `bytes`. Returns them, with whether they have ended.
+    pub fn of(rows: &mut Rows, columns: &Arc<[DbColumn]>, bytes: usize) -> Result<(Gathering, bool)> {
+        let start = |column: &DbColumn| {
+            if column.ty == Type::Int { Gathered::Ints(Vec::new()) } else { Gathered::Texts(TextsBuilder::default()) }
+        };
+        let mut gathering = Gathering {
+            columns: columns.clone(),
+            values: columns.iter().map(start).collect(),
+            failures: Vec::new(),
+            rows: 0,
+            size: 0,
+        };
+        while gathering.size <= bytes {
+            let Some(row) = rows.next()? else { return Ok((gathering, true)) };
+            (0..columns.len()).try_for_each(|at| row.get_ref(at).map(|value| gathering.push(at, value)))?;
+            gathering.rows += 1;
+        }
+        Ok((gathering, false))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    #[inline]
+    fn push(&mut self, at: usize, value: ValueRef) {
+        let (column, gathered) = (&self.columns[at], &mut self.values[at]);
+        self.size += 4 + value.as_bytes().map_or(0, <[u8]>::len);
+        let texts = match (&mut *gathered, value) {
+            (Gathered::Ints(ints), ValueRef::Integer(_) | ValueRef::Null) => return ints.push(value.as_i64().ok()),
+            (Gathered::Ints(ints), _) => {
+                let mut texts = TextsBuilder::default();
+                ints.iter().for_each(|int| texts.push(int.map(|int| int.to_string()).as_deref()));
+                *gathered = Gathered::Texts(texts);
+                return self.push(at, value);
+            }
+            (Gathered::Texts(texts), _) => texts,
+        };
+        let mut string = |text: &str| {
+            if column.form == Form::Any { texts.push(Some(&json::quoted(text))) } else { texts.push(Some(text)) }
+        };
+        match value {
+            ValueRef::Text(bytes) => match simdutf8::basic::from_utf8(bytes) {
+                Ok(text) => string(text),
+                Err(_) => {
+                    self.failures.push((self.rows, format!("{}: the text is not UTF-8", column.name)));
+                    string(&bytes.escape_ascii().to_string());
+                }
+            },
+            ValueRef::Blob(bytes) => string(
+                &bytes
+                    .iter()
+                    .fold("\\x".to_owned(), |mut hex, byte| write!(hex, "{byte:02x}").map_or(String::new(), |()| hex)),
+            ),
+            ValueRef::Null => texts.push(None),
+            ValueRef::Integer(int) => texts.push(Some(itoa::Buffer::new().format(int))),
+            ValueRef::Real(real) if (1e-7..1e21).contains(&real.abs()) => {
+                texts.write(|out| write!(out, "{real}").is_ok())
+            }
+            ValueRef::Real(real) if column.form == Form::Any => texts.push(Some(&Value::Float(real).to_json())),
+            ValueRef::Real(real) => texts.push(Some(&Value::Float(real).to_string())),
+        }
+    }
+}
+
+impl Batch for Gathering {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn decode(self: Box<Self>, failures: &mut Failures) -> Vec<Column> {
+        failures.extend(self.failures);
+        let decode = |(column, values): (&DbColumn, Gathered)| {
+            let texts = match values {
+                Gathered::Ints(ints) => return Column::new(Type::Int, ints),
+                Gathered::Texts(texts) if column.form == Form::Any => {
+                    return Column::of_texts(Type::Json, texts.finish());
+                }
+                Gathered::Texts(texts) => Column::of_texts(Type::Text, texts.finish()),
+            };
+            // As in SQLite's own functions, a time with an offset is taken to UTC.
+            let (ty, mut own) = (if column.ty == Type::Timestamp { Type::Timestamptz } else { column.ty }, Vec::new());
+            let values = Column { ty: column.ty, ..convert::convert(&texts, ty, &mut own) };
+            let advice = "to read it as it is, declare it `text` under `types`";
+            failures.extend(own.into_iter().map(|(row, why)| (row, format!("{}: {why}; {advice}", column.name))));
+            values
+        };
+        self.columns.iter().zip(self.values).map(decode).collect()
+    }
+}

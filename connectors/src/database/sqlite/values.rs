@@ -1,0 +1,120 @@
+//! Values as SQLite stores them.
+
+use std::borrow::Cow;
+
+use rusqlite::functions::FunctionFlags;
+use rusqlite::types::{Value as Stored, ValueRef};
+use rusqlite::{Connection, Result, Statement};
+use weir_expr::{Column, Data, Decimal, Failures, Moment, Texts, Type, Value, convert, json};
+
+use crate::database::engine::{DbColumn, Form, check_texts, misfit};
+
+/// A function that gives times, however they are spelled, one spelling that sorts; and leaves all else as it is.
+pub(super) const SORTABLE: &str = "weir_sortable";
+
+pub(super) fn add_functions(database: &Connection) -> Result<()> {
+    database.create_scalar_function(
+        SORTABLE,
+        1,
+        FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC,
+        |call| {
+            let value = call.get_raw(0);
+            let is_spelled = |text: &&str| text.len() >= 8 && !text.bytes().all(|byte| byte.is_ascii_digit());
+            let reading = value.as_str().ok().filter(is_spelled).and_then(|text| weir_expr::time::parse(text).ok());
+            let Some(at) = reading.and_then(|reading| reading.clock.plus_seconds(-reading.offset.unwrap_or(0))) else {
+                return call.get::<Stored>(0);
+            };
+            Ok(Stored::Text(format!("{}.{:09}Z", Value::Timestamp(Moment { nanos: 0, ..at }), at.nanos)))
+        },
+    )
+}
+
+/// A number as SQLite holds it, unless that would change it.
+fn exact_number(value: Decimal) -> Option<ValueRef<'static>> {
+    let is_short = value.shortest().units().unsigned_abs() < 1_000_000_000_000_000;
+    let real = || {
+        Some(value.to_float()).filter(|real| is_short || Decimal::from_float(*real) == Some(value)).map(ValueRef::Real)
+    };
+    value.to_int().map(ValueRef::Integer).or_else(real)
+}
+
+fn bytes_of(text: &str) -> Option<Vec<u8>> {
+    let digits = text.strip_prefix("\\x").filter(|digits| digits.len() % 2 == 0)?;
+    digits.as_bytes().chunks(2).map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect()
+}
+
+/// The values in the form that [`bind`] takes. Times are spelled as SQLite's own functions spell them.
+pub(super) fn stored(column: &DbColumn, values: Cow<Column>, failures: &mut Failures) -> Column {
+    check_texts(column, &values, failures);
+    match &values.data {
+        Data::Moment(times) => {
+            let write = |at: &Option<Moment>, out: &mut Vec<u8>| at.map(|at| at.write(b' ', out)).is_some();
+            return Column::of_texts(Type::Text, Texts::write_each(times.iter(), write));
+        }
+        Data::Int(_) if values.ty == Type::Date => {
+            return Column::of_texts(Type::Text, convert::to_text(&values).into_owned());
+        }
+        Data::Text(texts) if column.form == Form::Usual && values.ty == Type::Json => {
+            return Column::of_texts(Type::Text, texts.clone());
+        }
+        Data::Decimal(numbers) if column.form != Form::Any => {
+            let lost = numbers
+                .iter()
+                .zip(0..)
+                .filter_map(|(number, at)| Some((number.filter(|number| exact_number(*number).is_none())?, at)));
+            failures.extend(lost.map(|(number, at)| {
+                (at, misfit(column, &number, "has more digits than SQLite keeps of a number; use a TEXT column"))
+            }));
+        }
+        Data::Float(numbers) => {
+            let lost = numbers.iter().zip(0..).filter(|(number, _)| number.is_some_and(f64::is_nan));
+            failures.extend(lost.map(|(_, at)| (at, misfit(column, &"NaN", "cannot be stored in SQLite"))));
+        }
+        _ => {}
+    }
+    values.into_owned()
+}
+
+/// Binds one value. A number that SQLite cannot hold goes as text.
+#[inline]
+pub(super) fn bind(statement: &mut Statement, number: usize, values: &Column, at: usize, form: Form) -> Result<()> {
+    let owned: String;
+    let value = match &values.data {
+        Data::Text(texts) => match texts.get(at) {
+            None => None,
+            Some(text) if values.ty == Type::Json => {
+                match (Decimal::parse(text.as_bytes()).and_then(exact_number), text) {
+                    (Some(number), _) => Some(number),
+                    (_, "true" | "false") => Some(ValueRef::Integer((text == "true").into())),
+                    _ => return statement.raw_bind_parameter(number, &*json::unquote(text)),
+                }
+            }
+            Some(text) if form == Form::Bytes => {
+                return statement.raw_bind_parameter(number, bytes_of(text).unwrap_or_else(|| text.into()));
+            }
+            Some(text) => Some(ValueRef::Text(text.as_bytes())),
+        },
+        Data::Int(values) => values[at].map(ValueRef::Integer),
+        Data::Float(values) => values[at].map(ValueRef::Real),
+        Data::Bool(values) => values[at].map(|value| ValueRef::Integer(value.into())),
+        Data::Decimal(numbers) if numbers[at].is_none_or(|number| exact_number(number).is_some()) => {
+            numbers[at].and_then(exact_number)
+        }
+        _ => {
+            owned = values.value(at).to_string();
+            (!values.is_null(at)).then_some(ValueRef::Text(owned.as_bytes()))
+        }
+    };
+    statement.raw_bind_parameter(number, value.unwrap_or(ValueRef::Null))
+}
+
+/// A value of a user's statement. An untyped one goes as a number if it is plainly one, as it would if it were typed in.
+pub(super) fn bind_loose(statement: &mut Statement, number: usize, value: &Value) -> Result<()> {
+    let column = match value {
+        Value::Untyped(text) if text.parse::<i64>().is_ok_and(|whole| whole.to_string() == *text) => {
+            Value::Json(text.clone()).column()
+        }
+        other => stored(&DbColumn::new("", other.ty(), "", Form::Any), Cow::Owned(other.column()), &mut Vec::new()),
+    };
+    bind(statement, number, &column, 0, Form::Any)
+}

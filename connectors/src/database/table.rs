@@ -1,0 +1,195 @@
+//! A table as a target: which of its columns a block writes, and how.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use weir_expr::{Failures, did_you_mean, find_name};
+use weir_runtime::config::{Diagnostic, Key, Node, Shape};
+use weir_runtime::source::Field;
+use weir_runtime::target::{Delivery, Layout, Rows, Target, TargetKind, Transaction};
+use weir_runtime::{Binder, Payload};
+
+use super::engine::{Action, DbColumn, Form, TableInfo, Write};
+use super::session::Session;
+
+pub(super) const CONNECTION: Key = Key::required("connection", Shape::Text, "The database, from `connections`.");
+pub(super) const TABLE: Key = Key::required("table", Shape::Template, "The table, as `name` or `schema.name`.");
+
+pub(super) static KIND: TargetKind = TargetKind {
+    selector: "table",
+    doc: "A table, which is written in the flow's transaction.",
+    keys: &[&[
+        CONNECTION,
+        TABLE,
+        Key::optional("key", Shape::List(&Shape::Text), "The columns that name a row. Default: the primary key."),
+    ]],
+    shared_as: |_, _| None,
+    bind,
+};
+
+/// What becomes of the rows that the flow does not write.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sweep {
+    None,
+    Replace,
+    DeleteMissing,
+}
+
+pub(super) struct TableTarget {
+    pub session: Arc<Session>,
+    pub transaction: Arc<dyn Transaction>,
+    pub write: Arc<Write>,
+    pub fields: Vec<Field>,
+    pub shown: String,
+    /// Whether its table has yet to be made.
+    pub is_new: bool,
+    pub sweep: Sweep,
+    pub allows_empty: bool,
+}
+
+fn action(node: &Node, block: &str) -> Action {
+    match block {
+        "update" => Action::Update { must_match: node.text("missing") != Some("ignore") },
+        "delete" => Action::Delete,
+        "insert" => Action::Insert,
+        _ if block == "upsert" || node.get("key").is_some() => Action::Upsert,
+        _ => Action::Insert,
+    }
+}
+
+fn sweep(node: &Node, binder: &mut Binder) -> Sweep {
+    let chosen = [("replace", Sweep::Replace), ("delete_missing", Sweep::DeleteMissing)]
+        .into_iter()
+        .find(|(key, _)| node.flag(key));
+    let Some((key, sweep)) = chosen.filter(|_| !binder.is_replay()) else { return Sweep::None };
+    if binder.is_incremental() {
+        let message = format!(
+            "`{key}` needs the whole source in one Write phase, which `commit`, `net_change` and streams do not give"
+        );
+        binder.note(Diagnostic::error(node.place_of(key), message));
+    }
+    sweep
+}
+
+fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
+    let (action, sweep) = (action(node, layout.block), sweep(node, binder));
+    let session = Session::bind(node, binder)?;
+    let named = session.named(node, true, binder).filter(|named| named.is_within_reach)?;
+    let (engine, key_names) = (&session.database.engine, || node.list("key").iter().filter_map(Node::as_text));
+    let place_of =
+        |columns: &[DbColumn], name: &str| find_name(columns.iter().map(|column| column.name.as_str()), name);
+    let planned = || {
+        let columns: Vec<DbColumn> = layout.columns.iter().map(|field| engine.new_column(field)).collect();
+        let primary_key =
+            key_names().filter_map(|name| Some(columns[place_of(&columns, name)?].name.clone())).collect();
+        TableInfo {
+            sql_name: engine.new_table_name(&named.name),
+            columns,
+            primary_key,
+            takes_copy: true,
+            ..TableInfo::default()
+        }
+    };
+    let makes_table = matches!(action, Action::Insert | Action::Upsert);
+    let (table, is_new) = binder.reach(session.table(&named, makes_table.then_some(&planned)), node.get("table")?)?;
+
+    let key: Vec<&str> = if node.get("key").is_some() {
+        key_names().collect()
+    } else {
+        table.primary_key.iter().map(String::as_str).collect()
+    };
+    let is_needed =
+        |field: &&Field| action != Action::Delete || key.iter().any(|name| weir_expr::same_name(name, &field.name));
+    let mut columns = Vec::new();
+    for field in layout.columns.iter().filter(is_needed) {
+        let names = || table.columns.iter().map(|column| column.name.as_str());
+        let mistake = match place_of(&table.columns, &field.name).map(|at| &table.columns[at]) {
+            Some(column) if !column.is_computed => {
+                columns.push(DbColumn {
+                    ty: if column.form == Form::Any { field.ty } else { column.ty },
+                    ..column.clone()
+                });
+                continue;
+            }
+            Some(_) => {
+                Diagnostic::error(&node.at, format!("the column `{}` of {} is computed", field.name, named.shown))
+                    .help("leave it out with `fields`")
+            }
+            None => Diagnostic::error(&node.at, format!("{} has no column `{}`", named.shown, field.name)).help(
+                did_you_mean(names(), &field.name).unwrap_or_else(|| {
+                    format!(
+                        "its columns are {}; choose what to write with `fields`",
+                        names().collect::<Vec<_>>().join(", ")
+                    )
+                }),
+            ),
+        };
+        binder.note(mistake);
+    }
+    if columns.len() < layout.columns.iter().filter(is_needed).count() {
+        return None;
+    }
+    if columns.is_empty() && makes_table {
+        return binder.report(
+            Diagnostic::error(&node.at, "the record has no field to write").help("list the columns under `fields`"),
+        );
+    }
+    let key = match key.iter().map(|name| place_of(&columns, name).ok_or(name)).collect::<Result<Vec<_>, _>>() {
+        _ if action == Action::Insert && (!is_new || key.is_empty()) => Vec::new(),
+        Ok(key) if !key.is_empty() => key,
+        Ok(_) => {
+            return binder.report(
+                Diagnostic::error(&node.at, format!("{} has no primary key", named.shown))
+                    .help("name the columns that find a row under `key`"),
+            );
+        }
+        Err(name) => {
+            return binder.report(Diagnostic::error(
+                node.place_of("key"),
+                format!("the key `{name}` is not among the fields that are written"),
+            ));
+        }
+    };
+    let (fields, used) = (columns.iter().map(DbColumn::field).collect(), (0..columns.len()).collect());
+    let write = Arc::new(Write { action, table, columns, used, key });
+    let (transaction, allows_empty) = (session.clone(), node.flag("allow_empty"));
+    Some(Arc::new(TableTarget { session, transaction, write, fields, shown: named.shown, is_new, sweep, allows_empty }))
+}
+
+impl Target for TableTarget {
+    fn name(&self) -> String {
+        self.shown.clone()
+    }
+
+    fn columns(&self) -> &[Field] {
+        &self.fields
+    }
+
+    fn ignores_other_fields(&self) -> bool {
+        matches!(self.write.action, Action::Delete | Action::Execute(_))
+    }
+
+    fn replaces(&self) -> bool {
+        self.sweep == Sweep::Replace
+    }
+
+    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+        let (write, values) =
+            (&self.write, self.fields.iter().enumerate().map(|(at, field)| rows.column(at, field.ty)));
+        let values: Vec<_> = values.collect();
+        for &at in write.key.iter().filter(|&&at| values[at].has_null()) {
+            let nulls = (0..values[at].len()).filter(|&row| values[at].is_null(row));
+            failures.extend(
+                nulls.map(|row| (row as u32, format!("column {}: a key cannot be null", self.fields[at].name))),
+            );
+        }
+        match write.action {
+            Action::Execute(_) => Payload::Columns(values.into_iter().map(Cow::into_owned).collect()),
+            _ => self.session.database.engine.encode(&write.columns, values, failures),
+        }
+    }
+
+    fn delivery(&self) -> Delivery<'_> {
+        Delivery::Transaction(&self.transaction)
+    }
+}
