@@ -1,15 +1,25 @@
 //! Weir's blocks, one to a file: each is a declaration, a bind that checks it, and one function over a chunk.
 
+mod aggregate;
 mod comment;
+mod exception;
 mod exit;
+mod fetch;
 mod filter;
+mod for_each_child;
 mod gateway;
 mod group;
+mod index;
 mod log;
+mod lookup;
+mod matcher;
 mod output;
 mod reject;
+mod repeat;
 mod set;
 mod summary;
+mod turns;
+mod window;
 mod write;
 
 use weir_runtime::Registry;
@@ -25,7 +35,15 @@ pub fn register(registry: &mut Registry) {
         &log::KIND,
         &reject::KIND,
         &exit::KIND,
+        &lookup::KIND,
+        &fetch::KIND,
+        &for_each_child::KIND,
+        &repeat::LOOP,
+        &repeat::CONTINUE,
+        &repeat::BREAK,
         &write::KIND,
         &output::KIND,
+        &aggregate::KIND,
+        &exception::KIND,
     ]);
 }

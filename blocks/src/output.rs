@@ -53,9 +53,9 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
 }
 
 /// Gives the values of formulas to a fold.
-pub(crate) struct Feed {
-    pub formulas: Vec<Formula>,
-    pub outlet: usize,
+struct Feed {
+    formulas: Vec<Formula>,
+    outlet: usize,
 }
 
 impl Block for Feed {
@@ -83,6 +83,6 @@ impl Fold for Outputs {
 
     fn restore(&mut self, saved: &[u8]) -> Result<(), Fault> {
         let saved: Vec<Summary> = frame::decode(saved)?;
-        Summary::are_alike(&saved, &self.0).map(|()| self.0 = saved)
+        Summary::are_alike(saved.iter(), self.0.iter()).map(|()| self.0 = saved)
     }
 }

@@ -1,9 +1,10 @@
 //! Sums, extremes and counts, for `output` (one group) and `aggregate` (many).
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_expr::{Column, Data, Decimal, Formula, Moment, Native, Type, Value, convert};
+use weir_expr::{Column, Data, Decimal, Formula, Moment, Native, Notation, Texts, Type, Value, convert};
 use weir_runtime::config::{Diagnostic, Node};
 use weir_runtime::{Binder, Fault};
 
@@ -60,6 +61,8 @@ pub(crate) struct Summary {
     kept: Kept,
     /// How many values each group has had, where that matters.
     counts: Vec<i64>,
+    /// How the source spells the texts that are kept.
+    notation: Option<Arc<Notation>>,
 }
 
 impl Summary {
@@ -92,6 +95,15 @@ impl Summary {
             (_, ty) => ty,
         };
         binder.can_fail();
+        Some((Summary::new(name, operation, ty), formula.converted(ty, None)))
+    }
+
+    /// Keeps each group's first value.
+    pub fn first(name: &str, ty: Type) -> Summary {
+        Summary::new(name, Operation::First, ty)
+    }
+
+    fn new(name: &str, operation: Operation, ty: Type) -> Summary {
         let kept = match Column::nulls(ty, 0).data {
             Data::Text(_) => Kept::Text(Vec::new()),
             Data::Int(values) => Kept::Int(values),
@@ -100,21 +112,17 @@ impl Summary {
             Data::Bool(values) => Kept::Bool(values),
             Data::Moment(values) => Kept::Moment(values),
         };
-        let result = if operation == Operation::Count { Type::Int } else { ty };
-        Some((
-            Summary { name: name.to_owned(), ty: result, operation, kept, counts: Vec::new() },
-            formula.converted(ty, None),
-        ))
+        let ty = if operation == Operation::Count { Type::Int } else { ty };
+        Summary { name: name.to_owned(), ty, operation, kept, counts: Vec::new(), notation: None }
     }
 
     /// Whether saved summaries can go on as these.
-    pub fn are_alike(saved: &[Summary], these: &[Summary]) -> Result<(), Fault> {
-        let key = |summary: &Summary| (summary.name.clone(), summary.ty, summary.operation);
-        if saved.iter().map(key).eq(these.iter().map(key)) {
-            Ok(())
-        } else {
-            Err(Fault::new("what it sums up has changed"))
-        }
+    pub fn are_alike<'a>(
+        saved: impl Iterator<Item = &'a Summary>,
+        these: impl Iterator<Item = &'a Summary>,
+    ) -> Result<(), Fault> {
+        let key = |summary: &'a Summary| (&summary.name, summary.ty, summary.operation);
+        if saved.map(key).eq(these.map(key)) { Ok(()) } else { Err(Fault::new("what it sums up has changed")) }
     }
 
     /// Makes room for this many groups.
@@ -135,6 +143,7 @@ impl Summary {
                 .zip(0..values.len())
                 .for_each(|(group, at)| self.counts[group] += i64::from(!values.is_null(at)));
         }
+        self.notation.clone_from(&values.texts().notation);
         let operation = self.operation;
         let replaces = |order: Option<Ordering>| match operation {
             Operation::Min => order == Some(Ordering::Less),
@@ -176,7 +185,10 @@ impl Summary {
                 Column::new(self.ty, groups.map(|group| sums[group].map(Decimal::shortest)).collect())
             }
             (_, kept) => each_kind!(kept,
-                texts => Column::of_texts(self.ty, groups.map(|group| texts[group].as_deref()).collect()),
+                texts => {
+                    let texts = groups.map(|group| texts[group].as_deref()).collect();
+                    Column::of_texts(self.ty, Texts { notation: self.notation.clone(), ..texts })
+                },
                 values => Column::new(self.ty, groups.map(|group| values[group]).collect())),
         }
     }

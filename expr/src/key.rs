@@ -1,5 +1,6 @@
 //! Keys for lookups, groups and uniqueness: bytes that are equal just when the values are.
 
+use std::borrow::Borrow;
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
@@ -37,7 +38,7 @@ pub fn write(column: &Column, at: usize, out: &mut Vec<u8>) {
 
 /// Replaces `out` with the key of one row of several columns.
 #[inline]
-pub fn of_row(columns: &[impl std::borrow::Borrow<Column>], at: usize, out: &mut Vec<u8>) {
+pub fn of_row(columns: &[impl Borrow<Column>], at: usize, out: &mut Vec<u8>) {
     out.clear();
     columns.iter().for_each(|column| write(column.borrow(), at, out));
 }
@@ -79,6 +80,28 @@ impl Keys {
         self.table
             .find(spread(half), |&(number, its)| its == half && self.get(number) == key)
             .map(|(number, _)| *number)
+    }
+
+    /// The number of each row's key, if it has one.
+    pub fn find_rows(&self, columns: &[impl Borrow<Column>], len: usize) -> Vec<Option<u32>> {
+        let mut key = Vec::new();
+        let find = |at| {
+            of_row(columns, at, &mut key);
+            self.find(&key)
+        };
+        (0..len).map(find).collect()
+    }
+
+    /// Adds each row's key. Returns their numbers, and the places of the rows whose keys were new.
+    pub fn insert_rows(&mut self, columns: &[impl Borrow<Column>], len: usize) -> (Vec<u32>, Vec<u32>) {
+        let (mut key, mut new_places) = (Vec::new(), Vec::new());
+        let insert = |at| {
+            of_row(columns, at, &mut key);
+            let (number, is_new) = self.insert(&key);
+            new_places.extend(is_new.then_some(at as u32));
+            number
+        };
+        ((0..len).map(insert).collect(), new_places)
     }
 
     /// The key's number, and whether it is new.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// A source's `decimal`, `thousands` and `date_format`. It travels with the source's untyped text.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Notation {
     pub decimal: Option<char>,
     pub thousands: Option<char>,

@@ -101,6 +101,14 @@ impl FlowJob<'_> {
         let Some(plan) = self.bind(&shelf, persisted)?.map(Arc::new) else {
             return Ok(FlowReport { status: Status::Succeeded, was_paused: true, ..FlowReport::default() });
         };
+        if plan.nature.is_absent {
+            self.say(Level::Info, "there is nothing to read, so the flow is skipped");
+            return Ok(FlowReport {
+                status: Status::Succeeded,
+                outputs: plan.outputs_of_no_rows(),
+                ..FlowReport::default()
+            });
+        }
         let is_replay = self.replay.is_some();
         let (checkpoint, position) =
             if is_replay { (None, None) } else { Checkpoint::load(&shelf, &plan, self.settings.restart)? };
@@ -118,6 +126,7 @@ impl FlowJob<'_> {
             lag: Some(Arc::new(move |records| gauge.set(records as f64))),
             fields,
             used,
+            takes_every_field: plan.takes_every_field,
             position,
             has_checkpoints: plan.commit.is_some(),
             targets: plan.targets(),
@@ -169,7 +178,10 @@ impl FlowJob<'_> {
     fn bind(&self, shelf: &Shelf, persisted: &mut Vec<(String, Value)>) -> Result<Option<Plan>, Fault> {
         *persisted = shelf.all(Kind::Output)?;
         let Bound { plan, found, fault } = bind_flow(&self.environment, self.name, self.node, persisted, self.replay);
-        let blank = plan.source.as_ref().filter(|source| plan.takes_every_field && !source.knows_fields());
+        let blank = plan
+            .source
+            .as_ref()
+            .filter(|source| plan.takes_every_field && !source.knows_fields() && !plan.nature.is_absent);
         if let Some(source) = blank.filter(|_| fault.is_none()) {
             self.say(Level::Info, "waiting for a first record, whose keys will be the fields");
             let waited = source.wait_for_fields(&self.environment.cancel);
@@ -191,7 +203,10 @@ impl FlowJob<'_> {
         let mistakes: Vec<String> = mistakes
             .map(|found| format!("{}: {}", found.block.as_deref().unwrap_or(self.name), found.text()))
             .collect();
-        fault.or((!mistakes.is_empty()).then(|| Fault(mistakes.join("\n")))).map_or(Ok(Some(plan)), Err)
+        fault
+            .or((!mistakes.is_empty()).then(|| Fault(mistakes.join("\n"))))
+            .filter(|_| !plan.nature.is_absent)
+            .map_or(Ok(Some(plan)), Err)
     }
 
     /// The run's record holds the same facts, so a line that cannot be written fails nothing.

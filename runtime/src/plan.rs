@@ -180,6 +180,13 @@ impl Plan {
         block.map(|block| self.label(block)).or_else(persisted).map(str::to_owned)
     }
 
+    pub(crate) fn outputs_of_no_rows(&self) -> Vec<(String, Value)> {
+        let outputs = |outlet: &Outlet| {
+            if let OutletKind::Fold { make, .. } = &outlet.kind { make().outputs() } else { Vec::new() }
+        };
+        self.outlets.iter().flat_map(outputs).collect()
+    }
+
     pub(crate) fn label(&self, block: u32) -> &str {
         &self.blocks[block as usize].label
     }

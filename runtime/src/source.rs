@@ -73,6 +73,8 @@ pub struct Nature {
     pub is_read_on_demand: bool,
     /// Whether its cursor moves files or acknowledges messages.
     pub is_consumed: bool,
+    /// Whether there is nothing to read and that is no fault, so that the flow is skipped.
+    pub is_absent: bool,
     pub positioning: Positioning,
     /// The total of [`Piece::progress`] to expect.
     pub size: Option<u64>,
@@ -111,6 +113,8 @@ pub struct Request {
     pub fields: Vec<Field>,
     /// Which of them the flow reads.
     pub used: Vec<bool>,
+    /// Whether a block writes every field, so that one which is not among `fields` would be lost.
+    pub takes_every_field: bool,
     /// The [`Mark::position`] to go on from.
     pub position: Option<Vec<u8>>,
     /// Whether a position will be saved at checkpoints.
@@ -213,6 +217,11 @@ pub trait Input: Any + Send + Sync {
         None
     }
 
+    /// Gives bytes that stand for a record, to tell later whether it has changed.
+    fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {
+        give(self.record(row).as_bytes());
+    }
+
     /// The number that a replayed record had when it was first read.
     fn original_number(&self, _row: u32) -> Option<u64> {
         None
@@ -263,6 +272,7 @@ pub struct Mark {
 }
 
 /// What a `lookup` or `fetch` asks of its source.
+#[derive(Clone)]
 pub struct Search {
     /// The fields that must equal a value, each with the type of the values to come.
     pub equal: Vec<(usize, Type)>,

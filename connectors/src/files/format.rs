@@ -9,6 +9,7 @@ use weir_runtime::source::{Field, Piece, Request, Schema};
 use weir_runtime::target::{Rows, Sink};
 use weir_runtime::{Binder, Fault, Payload};
 
+use super::compression::Compression;
 use super::output::Output;
 use super::source_file::SourceFile;
 
@@ -41,7 +42,8 @@ impl Format {
 
     /// The format that a path's extension names, or else CSV.
     pub fn of_path(path: &str) -> &'static Format {
-        let extension = Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let extension =
+            Path::new(Compression::of(path).1).extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let mut all = FORMATS.iter().copied().flatten();
         all.find(|format| format.extensions.contains(&extension.as_str())).unwrap_or(&super::csv::FORMATS[0])
     }
@@ -58,7 +60,8 @@ pub(super) trait FileReader: Send {
     fn schema(&self) -> Schema;
 
     /// Matches the flow's fields to this file's by name. Called once, before the first read.
-    fn want(&mut self, request: &Request) -> Result<(), Fault>;
+    /// The first `known` of them are the source's schema.
+    fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault>;
 
     /// As [`weir_runtime::source::Reader::read`].
     fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault>;

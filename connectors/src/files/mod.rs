@@ -1,18 +1,25 @@
 //! Files: finding and opening them, and the formats that read and write them.
 
+mod compression;
 mod csv;
+mod cursor;
+mod follow;
 mod format;
+mod header;
 pub mod json;
+mod listing;
 mod options;
 mod output;
 mod parquet;
 mod records;
+mod sequence;
 mod source;
 mod source_file;
 mod stream;
 mod target;
 mod xlsx;
 
+pub use listing::matching;
 pub use output::CLOSED_PIPE;
 pub use records::read_records;
 use weir_runtime::Registry;

@@ -8,6 +8,8 @@ use weir_runtime::publish::StagedFile;
 use weir_runtime::target::{Publication, Sink};
 use weir_runtime::{Fault, OrFault, Payload};
 
+use super::compression::Packer;
+
 /// The message of a fault that is no news: whoever read standard output has gone.
 pub const CLOSED_PIPE: &str = "standard output was closed";
 
@@ -19,7 +21,7 @@ pub(super) enum Destination {
 
 /// Staged bytes.
 pub(super) struct Output {
-    pub destination: Destination,
+    pub destination: Packer<Destination>,
     pub shown: String,
     /// Whether the bytes start the file, and so need any header.
     pub is_new: bool,
@@ -35,7 +37,7 @@ impl Output {
 
     pub fn finish(self) -> Result<Publication, Fault> {
         let doing = format!("cannot write {}", self.shown);
-        let (mut spool, path) = match self.destination {
+        let (mut spool, path) = match self.destination.finish().or_fault(&doing)? {
             Destination::File(file) => return Ok(Publication::File(file)),
             Destination::Spool(spool, path) => (spool.into_inner().or_fault(&doing)?, path),
         };
@@ -55,22 +57,29 @@ impl Output {
             }
         })))
     }
+}
 
-    fn writer(&mut self) -> &mut dyn Write {
-        match &mut self.destination {
-            Destination::File(file) => file,
-            Destination::Spool(spool, _) => spool,
+impl Write for Destination {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Destination::File(file) => file.write(bytes),
+            Destination::Spool(spool, _) => spool.write(bytes),
         }
+    }
+
+    /// The Write phase flushes it.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer().write(bytes)
+        self.destination.writer().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.writer().flush()
+        self.destination.writer().flush()
     }
 }
 

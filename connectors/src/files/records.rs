@@ -12,13 +12,14 @@ use super::source_file::SourceFile;
 pub fn read_records(path: &Path, each: &mut dyn FnMut(String) -> Result<(), Fault>) -> Result<(), Fault> {
     let (shown, stop) = (path.display().to_string(), Cancel::default());
     let reading = match Format::of_path(&shown).name {
-        "csv" => super::csv::plain(None),
-        "tsv" => super::csv::plain(Some(b'\t')),
+        "csv" => super::csv::plain(b','),
+        "tsv" => super::csv::plain(b'\t'),
         name @ ("json" | "jsonl") => super::json::plain(name == "json"),
         name => return Err(Fault(format!("cannot read {shown}: it must be CSV or JSON, not {name}"))),
     };
     let mut reader = reading.open(&SourceFile::new((shown != "-").then(|| path.to_owned()), &shown, &stop))?;
-    reader.want(&Request::whole(reader.schema().fields, stop))?;
+    let fields = reader.schema().fields;
+    reader.want(&Request::whole(fields.clone(), stop), fields.len())?;
     let mut first_line = 1;
     while let Some(piece) = reader.read(256 << 10)? {
         let decoded = piece.decode();

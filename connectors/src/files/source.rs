@@ -1,19 +1,39 @@
 //! The `file` source.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use weir_runtime::config::{Escape, Key, Node, Shape};
-use weir_runtime::source::{Nature, Opened, Piece, Reader, Request, Schema, Source, SourceKind};
+use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape};
+use weir_runtime::source::{Nature, Opened, Positioning, Request, Schema, Source, SourceKind};
 use weir_runtime::{Binder, Fault, Stage, locked};
 
+use super::cursor::FileCursor;
+use super::follow;
 use super::format::{FORMAT, FileReader, Format, Reading};
+use super::listing::Listing;
+use super::sequence::{Opener, Sequence};
 use super::source_file::SourceFile;
 
 pub(super) static KIND: SourceKind = SourceKind {
     selector: "file",
-    doc: "A file.",
+    doc: "A file, or the files of a glob in name order with their columns matched by name.",
     keys: &[
-        &[Key::required("file", Shape::Template, "Its path; `-` is standard input."), FORMAT],
+        &[
+            Key::required("file", Shape::Template, "Its path, or a glob; `-` is standard input."),
+            FORMAT,
+            Key::optional(
+                "if_none",
+                Shape::Word(&["fail", "skip"]),
+                "With `skip`, having no file is no fault: the flow does nothing.",
+            ),
+            Key::optional("settle", Shape::Duration, "Leaves out files that have changed within this time."),
+            Key::optional(
+                "move_to",
+                Shape::Template,
+                "A folder to move each file to, in the Write phase that publishes its last record.",
+            ),
+            Key::optional("follow", Shape::Flag, "Reads without end as the file grows, through rotation."),
+        ],
         super::csv::KEYS,
         super::csv::READING_KEYS,
         super::xlsx::KEYS,
@@ -21,62 +41,129 @@ pub(super) static KIND: SourceKind = SourceKind {
     bind,
 };
 
-/// A file whose head has been read. A flow is bound more than once, and a pipe can be read only once.
-type Peeked = Mutex<Option<(SourceFile, Box<dyn FileReader>)>>;
+/// The files, and the first with its head read. A flow is bound more than once, and a pipe can be read only once.
+#[derive(Default)]
+struct Peeked {
+    files: Vec<SourceFile>,
+    first: Option<Box<dyn FileReader>>,
+}
 
 struct FileSource {
-    file: SourceFile,
     reading: Arc<dyn Reading>,
-    schema: Schema,
-    peeked: Arc<Peeked>,
+    files: Vec<SourceFile>,
+    /// `None` if no file is within reach.
+    schema: Option<Schema>,
+    nature: Nature,
+    peeked: Arc<Mutex<Peeked>>,
+    move_to: Option<PathBuf>,
+    /// Whether a small file always comes in one piece.
+    is_text: bool,
+    is_shard: bool,
 }
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
-    let place = node.get("file")?;
+    let (place, environment) = (node.get("file")?, binder.environment);
     let name = binder.template(place, Escape::None);
     let format = Format::choose(node, name.as_ref().map_or(place.as_text()?, |name| &name.value), binder)?;
-    let (reading, name) = ((format.reading)(node, binder)?, name?);
-    let file =
-        SourceFile::new((name.value != "-").then(|| binder.path(&name.value)), &name.shown, &binder.environment.cancel);
-    let identity = file.path.as_ref().map_or("-".into(), |path| path.display().to_string());
+    let (reading, follows) = ((format.reading)(node, binder)?, node.flag("follow"));
+    if follows && !(format.can_append && ["move_to", "settle", "if_none"].iter().all(|key| node.get(key).is_none())) {
+        return binder.report(Diagnostic::error(
+            node.place_of("follow"),
+            "`follow` is for one CSV or JSON Lines file, which stays where it is",
+        ));
+    }
+    let move_to = node.get("move_to").map(|folder| binder.template(folder, Escape::None).ok_or(())).transpose().ok()?;
+    let listing = Listing {
+        may_be_empty: node.text("if_none") == Some("skip"),
+        settle: node.duration("settle"),
+        move_to: move_to.map(|folder| binder.path(&folder.value)),
+    };
+    let mut source = FileSource {
+        reading,
+        files: Vec::new(),
+        schema: None,
+        nature: Nature { is_endless: follows, is_consumed: listing.move_to.is_some(), ..Nature::default() },
+        peeked: binder.resource(&format!("file at {}", node.at.start), Mutex::default),
+        move_to: listing.move_to.clone(),
+        is_text: format.can_append,
+        is_shard: environment.shard.is_some() && binder.is_query(),
+    };
+    let unseen = |source: FileSource| follows.then(|| Arc::new(source) as Arc<dyn Source>);
+    let Some(name) = name else { return unseen(source) };
+    let only = SourceFile {
+        follows,
+        ..SourceFile::new((name.value != "-").then(|| binder.path(&name.value)), &name.shown, &environment.cancel)
+    };
+    let identity = only.path.as_ref().map_or("-".into(), |path| path.display().to_string());
     binder.touch(identity.clone(), Some(identity.clone()), false);
-    if !binder.environment.is_settled(&identity)
-        || (file.is_pipe() && (binder.environment.stage != Stage::Bind || binder.is_replay()))
+    let is_glob = super::listing::is_glob(&environment.folder, &name.value);
+    let is_settled = environment.is_settled(&identity)
+        && (!is_glob || environment.stage == Stage::Bind || environment.changed_earlier.is_empty());
+    if !is_settled || ((only.is_pipe() || follows) && (environment.stage != Stage::Bind || binder.is_replay())) {
+        return unseen(source);
+    }
     {
+        let peeked = &mut *locked(&source.peeked);
+        if peeked.first.is_none() {
+            let listed = if only.is_pipe() || follows {
+                Ok(vec![only.clone()])
+            } else {
+                listing.files(&name, environment, source.is_shard)
+            };
+            peeked.files = binder.reach(listed, place)?;
+            peeked.first =
+                binder.reach(peeked.files.first().map(|file| source.reading.open(file)).transpose(), place)?;
+        }
+        (source.files, source.schema) = (peeked.files.clone(), peeked.first.as_ref().map(|reader| reader.schema()));
+    }
+    if source.files.is_empty() && environment.stage != Stage::Bind {
         return None;
     }
-    let peeked = binder.resource(&format!("file at {}", node.at.start), Peeked::default);
-    let schema = match &mut *locked(&peeked) {
-        Some((_, reader)) => reader.schema(),
-        empty => empty.insert((file.clone(), binder.reach(reading.open(&file), place)?)).1.schema(),
+    source.nature.is_absent = source.files.is_empty();
+    source.nature.size =
+        source.files.iter().map(|file| file.size().filter(|_| source.is_text && file.is_plain())).sum();
+    source.nature.positioning = match () {
+        _ if follows => Positioning::Lasting(format!("follow {}", environment.secrets.scrub(&identity))),
+        _ if only.is_pipe() => Positioning::None,
+        _ => Positioning::Resumable,
     };
-    Some(Arc::new(FileSource { file, reading, schema, peeked }))
+    Some(Arc::new(source))
 }
 
 impl Source for FileSource {
     fn schema(&self) -> Schema {
-        self.schema.clone()
+        self.schema.clone().unwrap_or_default()
     }
 
     fn nature(&self) -> Nature {
-        Nature { size: self.file.size(), ..Nature::default() }
+        self.nature.clone()
+    }
+
+    fn knows_fields(&self) -> bool {
+        self.schema.is_some()
     }
 
     fn open(&self, request: Request) -> Result<Opened, Fault> {
-        let (file, mut reader) = match locked(&self.peeked).take() {
-            Some(peeked) => peeked,
-            None => (self.file.clone(), self.reading.open(&self.file)?),
-        };
-        *locked(&file.stop) = request.stop.clone();
-        reader.want(&request)?;
-        Ok(Opened { reader: Box::new(OneFile(reader)), cursor: None })
-    }
-}
-
-struct OneFile(Box<dyn FileReader>);
-
-impl Reader for OneFile {
-    fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
-        self.0.read(bytes)
+        if let Some(block) = request.needs_all_records.as_ref().filter(|_| self.is_shard) {
+            return Err(Fault(format!("`{block}` needs every record, and --shard gives each worker only some")));
+        }
+        self.files.iter().for_each(|file| *locked(&file.stop) = request.stop.clone());
+        let (first, position) = (locked(&self.peeked).first.take(), request.position.clone());
+        let counts = request.has_checkpoints && !self.files.iter().any(SourceFile::is_pipe);
+        let opener = Arc::new(Opener {
+            reading: self.reading.clone(),
+            known: self.schema().fields.len(),
+            request,
+            is_text: self.is_text,
+        });
+        if let [file] = &self.files[..]
+            && file.follows
+            && !file.is_pipe()
+        {
+            return follow::open(file, opener, position.as_deref());
+        }
+        let cursor = FileCursor::new(&self.files, self.move_to.clone(), counts, position.as_deref(), &opener)?;
+        let reader = Box::new(Sequence::new(opener, cursor.plan(), first)?);
+        Ok(Opened { reader, cursor: (counts || self.move_to.is_some()).then(|| Box::new(cursor) as _) })
     }
 }

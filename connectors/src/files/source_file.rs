@@ -1,14 +1,17 @@
 //! One file to read, as a stream of bytes.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use weir_runtime::source::Origin;
 use weir_runtime::{Cancel, Fault, OrFault, locked};
+
+use super::compression::Compression;
 
 /// The most that one record may take up.
 pub(super) const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -21,12 +24,44 @@ pub(super) struct SourceFile {
     pub shown: String,
     /// Ends a wait for a pipe. The flow's own token takes its place once the flow starts.
     pub stop: Arc<Mutex<Cancel>>,
+    /// Whether its end comes only when another file takes its place.
+    pub follows: bool,
+    /// The file as it was when it was first opened.
+    pub stamp: Arc<OnceLock<Stamp>>,
+}
+
+/// Tells whether a file is still the same.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Stamp {
+    pub inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(file: &std::fs::Metadata) -> Stamp {
+        Stamp { inode: file.ino(), size: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
 }
 
 impl SourceFile {
     pub fn new(path: Option<PathBuf>, shown: &str, stop: &Cancel) -> SourceFile {
         let shown = if path.is_some() { shown } else { "standard input" }.to_owned();
-        SourceFile { path, shown, stop: Arc::new(Mutex::new(stop.clone())) }
+        SourceFile { path, shown, stop: Arc::new(Mutex::new(stop.clone())), follows: false, stamp: Arc::default() }
+    }
+
+    /// Whatever file has this path by now.
+    pub fn anew(&self) -> SourceFile {
+        SourceFile { stamp: Arc::default(), ..self.clone() }
+    }
+
+    pub fn compression(&self) -> Option<Compression> {
+        Compression::of(&self.path.as_ref()?.to_string_lossy()).0
+    }
+
+    /// Whether its size is that of its content.
+    pub fn is_plain(&self) -> bool {
+        !self.follows && self.compression().is_none()
     }
 
     /// Whether what is read from it is gone.
@@ -44,20 +79,67 @@ impl SourceFile {
         Origin { shown: self.shown.as_str().into(), name: name.into(), first_line: None, ends_file: false }
     }
 
-    /// The file itself, for formats that need to seek.
     pub fn open(&self) -> Result<File, Fault> {
         let file =
             self.path.as_ref().map_or_else(|| io::stdin().as_fd().try_clone_to_owned().map(File::from), File::open);
-        file.or_fault(format_args!("cannot read {}", self.shown))
+        let stamped =
+            |file: File| file.metadata().map(|facts| self.stamp.get_or_init(|| Stamp::of(&facts))).map(|_| file);
+        file.and_then(stamped).or_fault(format_args!("cannot read {}", self.shown))
+    }
+
+    /// Its content as a file, for formats that need to seek.
+    pub fn seekable(&self) -> Result<File, Fault> {
+        if self.is_plain() && !self.is_pipe() {
+            return self.open();
+        }
+        let (mut bytes, mut buffer) = (self.bytes()?, Vec::new());
+        let mut copy = || {
+            let (mut copy, mut has_ended) = (tempfile::tempfile()?, false);
+            while !has_ended {
+                buffer.clear();
+                has_ended = fill(&mut bytes, &mut buffer, 256 << 10)?;
+                io::Write::write_all(&mut copy, &buffer)?;
+            }
+            copy.rewind().map(|()| copy)
+        };
+        copy().or_fault(format_args!("cannot read {}", self.shown))
     }
 
     /// Its bytes. A pipe that has nothing for now gives `WouldBlock`, so that what came before need not wait.
     pub fn bytes(&self) -> Result<Box<dyn Read + Send>, Fault> {
         let file = self.open()?;
-        Ok(match self.size() {
+        let bytes: Box<dyn Read + Send> = match self.size() {
+            Some(_) if self.follows => Box::new(Growing { file, source: self.clone(), is_replaced: false }),
             Some(size) => Box::new(Whole { file, left: size }),
             None => Box::new(Pipe { file, stop: self.stop.clone() }),
-        })
+        };
+        match self.compression() {
+            Some(compression) => compression.unpack(bytes).or_fault(format_args!("cannot read {}", self.shown)),
+            None => Ok(bytes),
+        }
+    }
+}
+
+/// A file that is followed. It ends once it has been emptied, or another with something in it has its path.
+struct Growing {
+    file: File,
+    source: SourceFile,
+    is_replaced: bool,
+}
+
+impl Read for Growing {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        locked(&self.source.stop).check().map_err(io::Error::other)?;
+        let read = self.file.read(buffer)?;
+        let own = Stamp::of(&self.file.metadata()?);
+        if read > 0 || self.is_replaced || own.size < self.file.stream_position()? {
+            return Ok(read);
+        }
+        let now = self.source.path.as_ref().and_then(|path| path.metadata().ok());
+        // Its writer may add a last line before it turns to the new file, so there is one more read.
+        self.is_replaced = now.is_some_and(|now| now.ino() != own.inode && now.len() > 0);
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        Err(io::ErrorKind::WouldBlock.into())
     }
 }
 
@@ -73,7 +155,7 @@ impl Read for Whole {
         if read == 0
             && !buffer.is_empty()
             && self.left > 0
-            && self.file.metadata()?.len() < io::Seek::stream_position(&mut self.file)? + self.left
+            && self.file.metadata()?.len() < self.file.stream_position()? + self.left
         {
             return Err(io::Error::other("it was cut short while it was being read"));
         }

@@ -1,6 +1,6 @@
 //! The `file` target.
 
-use std::io::{BufWriter, Write};
+use std::io::{BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use weir_runtime::source::Field;
 use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetKind};
 use weir_runtime::{Binder, Fault, OrFault, Payload};
 
+use super::compression::Packer;
 use super::format::{FORMAT, Format, Writing};
 use super::output::{Destination, Output};
 use super::source_file::SourceFile;
@@ -95,21 +96,31 @@ impl Target for FileTarget {
 impl Stager for FileTarget {
     fn stage(&self, staging: &Staging, continues: bool) -> Result<Box<dyn Sink>, Fault> {
         let (shown, appends) = (self.file.shown.clone(), self.appends || continues);
+        let packed = |destination| {
+            Packer::new(destination, self.file.compression()).or_fault(format_args!("cannot write {}", self.file.shown))
+        };
         let Some(path) = self.file.path.as_ref().filter(|_| !self.file.is_pipe()) else {
             let spool = tempfile::tempfile().or_fault(format_args!("cannot stage {shown}"))?;
-            let destination = Destination::Spool(BufWriter::new(spool), self.file.path.clone());
+            let destination = packed(Destination::Spool(BufWriter::new(spool), self.file.path.clone()))?;
             return self.writing.start(Output { destination, shown, is_new: !continues, threads: staging.threads });
         };
         let size = self.file.size().filter(|size| appends && *size > 0);
-        let destination = Destination::File(staging.file(path, &shown, appends)?);
+        let destination = packed(Destination::File(staging.file(path, &shown, appends)?))?;
         let mut output = Output { destination, shown, is_new: size.is_none(), threads: staging.threads };
-        if let Some(size) = size {
-            let mut last = [0];
-            self.file.open()?.read_exact_at(&mut last, size - 1).map_err(|error| output.fault(error))?;
-            output
-                .write_all(if b"\r\n".contains(&last[0]) { b"" } else { b"\n" })
-                .map_err(|error| output.fault(error))?;
+        if let Some(size) = size.filter(|_| !continues || self.file.is_plain()) {
+            let is_open = !b"\r\n".contains(&self.last_byte(size)?);
+            output.write_all(if is_open { b"\n" } else { b"" }).map_err(|error| output.fault(error))?;
         }
         self.writing.start(output)
+    }
+}
+
+impl FileTarget {
+    fn last_byte(&self, size: u64) -> Result<u8, Fault> {
+        let (mut last, doing) = ([b'\n'], format!("cannot read {}", self.file.shown));
+        if self.file.is_plain() {
+            return self.file.open()?.read_exact_at(&mut last, size - 1).map(|()| last[0]).or_fault(doing);
+        }
+        BufReader::new(self.file.bytes()?).bytes().try_fold(last[0], |_, byte| byte).or_fault(doing)
     }
 }

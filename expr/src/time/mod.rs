@@ -9,7 +9,8 @@ use jiff::civil;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use parse::{Reading, Unread, parse, parse_plain_iso, parse_with};
+pub use parse::{Reading, Unread, parse};
+pub(crate) use parse::{parse_plain_iso, parse_with};
 pub use unit::Unit;
 
 const DAY: i64 = 86_400;

@@ -45,6 +45,10 @@ impl Fields {
         self.named.iter().map(|named| named.name.clone()).collect()
     }
 
+    pub(super) fn hide_from(&mut self, first: usize) {
+        self.named[first..].iter_mut().for_each(|named| named.kind = Kind::Hidden);
+    }
+
     fn put(&mut self, name: &str, slot: usize, kind: Kind) {
         match self.find(name) {
             Some(at) => (self.named[at].slot, self.named[at].kind) = (slot, kind),

@@ -171,7 +171,8 @@ impl Binder<'_> {
         let schema = self.plan.source.as_ref().map(|source| source.schema());
         self.start_input(schema.clone().unwrap_or_default());
         let is_blank = self.plan.source.as_ref().is_some_and(|source| !source.knows_fields());
-        self.fields.is_unsure = schema.is_none() || (is_blank && self.environment.stage != Stage::Bind);
+        self.fields.is_unsure =
+            schema.is_none() || (is_blank && (self.environment.stage != Stage::Bind || self.plan.nature.is_absent));
         let mut declared = Vec::new();
         for (name, key, value) in node.map("types") {
             let (Some(ty), Some(field)) = (value.as_text().and_then(Type::parse), self.named_field(name, &key.at))

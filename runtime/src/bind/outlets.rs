@@ -181,9 +181,12 @@ impl Binder<'_> {
         self.plan.outlets.len() - 1
     }
 
-    /// Binds the blocks under `do`, to run on a fold's groups, which have these fields.
-    pub fn fold_body(&mut self, outlet: usize, fields: Vec<Field>, owner: &Node) {
-        let bound = self.derived(Schema { fields, is_open: false }, |binder| binder.branch(owner, "do"));
+    /// Binds the blocks under `do`, to run on a fold's groups, which have these fields. A write takes the first `written`.
+    pub fn fold_body(&mut self, outlet: usize, fields: Vec<Field>, written: usize, owner: &Node) {
+        let bound = self.derived(Schema { fields, is_open: false }, |binder| {
+            binder.fields.hide_from(written);
+            binder.branch(owner, "do");
+        });
         if let OutletKind::Fold { body, .. } = &mut self.plan.outlets[outlet].kind {
             *body = bound;
         }

@@ -99,9 +99,10 @@ impl Binder<'_> {
         self.facts.reads_changes = true;
     }
 
-    /// Whether each Write phase sees only a part of the source: with checkpoints, a mark or a stream.
+    /// Whether each Write phase sees only a part of the source: with checkpoints, shards, a mark or a stream.
     pub fn is_incremental(&self) -> bool {
         self.has_checkpoints()
+            || self.environment.shard.is_some()
             || self.facts.reads_changes
             || matches!(self.plan.nature.positioning, crate::source::Positioning::Lasting(_))
     }

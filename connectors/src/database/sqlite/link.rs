@@ -163,12 +163,12 @@ impl Link for SqliteLink {
     }
 
     fn columns(&mut self, query: &Query) -> Outcome<Vec<DbColumn>> {
-        let described = |column: &rusqlite::Column| {
+        let described = |column: rusqlite::Column| {
             let column = describe::column(column.name(), column.decl_type().unwrap_or_default());
             // Its collation is not known.
             DbColumn { is_plain: column.ty == weir_expr::Type::Int, ..column }
         };
-        self.patiently(|database| Ok(database.prepare(&query.text)?.columns().iter().map(described).collect()))
+        self.patiently(|database| Ok(database.prepare(&query.text)?.columns().map(described).collect()))
     }
 
     fn rows(&mut self, query: &Query, columns: &[DbColumn], most_bytes: usize) -> Outcome<(Box<dyn Batch>, bool)> {

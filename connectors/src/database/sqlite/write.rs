@@ -112,8 +112,7 @@ pub(super) fn write(database: &Connection, plan: &Plan, part: &Part, before: usi
     );
     for row in next..end {
         let place = before + row - part.rows.start;
-        let mut run =
-            |statement| run(statement, part, row..row + 1).map_err(|error| failure(database, error, Some(place)));
+        let run = |statement| run(statement, part, row..row + 1).map_err(|error| failure(database, error, Some(place)));
         match (run(&mut first)?, &mut second) {
             (false, Some(second)) => drop(run(second)?),
             // A view's triggers do not count as changes.

@@ -18,6 +18,8 @@ pub(super) struct Layout {
     pub dialect: Dialect,
     /// The file's own header.
     pub names: Vec<String>,
+    /// The empty fields that end the header.
+    pub padding: usize,
     /// For each of the flow's fields, its place in `names`.
     pub columns: Vec<Option<usize>>,
     /// Texts that mean null, besides the empty one.
@@ -62,19 +64,14 @@ impl Piece for CsvPiece {
             }
         };
         let scan = Scan::of(text.as_bytes(), layout.dialect);
-        let (rows, broken) = rows_of(&scan, &text, layout.names.len());
+        let (rows, broken) = rows_of(&scan, &text, layout.names.len(), layout.padding);
         let unfinished = || {
             count_lines(
                 &text.as_bytes()[..scan.line_ends.last().map_or(0, |(entry, _)| scan.starts[*entry as usize] as usize)],
             )
         };
         let fault = match bad_byte {
-            Some(byte) => Some((
-                scan.lines,
-                format!(
-                    "the byte 0x{byte:02X} is not UTF-8; name the file's encoding, such as `encoding: windows-1252`"
-                ),
-            )),
+            Some(byte) => Some((scan.lines, super::not_utf8(byte))),
             None if cut.is_too_long => {
                 let cause = if scan.ends_in_quotes { "; it has a quote that does not close" } else { "" };
                 Some((unfinished(), format!("the record is longer than the limit of 64 MiB{cause}")))
@@ -91,10 +88,10 @@ impl Piece for CsvPiece {
     }
 }
 
-fn rows_of(scan: &Scan, text: &str, width: usize) -> (Vec<Row>, Vec<(u32, String)>) {
+fn rows_of(scan: &Scan, text: &str, width: usize, padding: usize) -> (Vec<Row>, Vec<(u32, String)>) {
     let (mut rows, mut broken, mut before) = (Vec::with_capacity(scan.line_ends.len()), Vec::new(), (0, 0));
     for &(entry, quotes) in &scan.line_ends {
-        let row = Row { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1 };
+        let mut row = Row { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1 };
         before = (entry, quotes);
         if row.fields == 1 {
             let line = scan.starts[row.first as usize] as usize..scan.starts[entry as usize] as usize - 1;
@@ -102,7 +99,12 @@ fn rows_of(scan: &Scan, text: &str, width: usize) -> (Vec<Row>, Vec<(u32, String
                 continue;
             }
         }
-        if row.fields as usize != width {
+        // Spreadsheets pad every row with separators, as they pad the header.
+        let surplus = || scan.starts[row.first as usize + width] as usize..scan.starts[entry as usize] as usize - 1;
+        if padding > 0 && row.fields as usize == width + padding && text[surplus()].replace("\"\"", "").len() < padding
+        {
+            row.fields = width as u32;
+        } else if row.fields as usize != width {
             broken.push((rows.len() as u32, format!("the row has {} fields, and the header has {width}", row.fields)));
         }
         rows.push(row);
@@ -200,6 +202,11 @@ impl Input for CsvInput {
         String::from_utf8_lossy(&record).into_owned()
     }
 
+    fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {
+        let row = self.rows[row as usize];
+        give(self.text[self.raw(row, 0..row.fields as usize)].as_bytes());
+    }
+
     fn unparsed(&self, row: u32) -> Option<String> {
         let row = self.rows[row as usize];
         (row.fields as usize != self.layout.names.len())
@@ -238,6 +245,7 @@ mod tests {
         let layout = Arc::new(Layout {
             dialect,
             names: vec![String::new()],
+            padding: 0,
             columns: Vec::new(),
             nulls: Vec::new(),
             notation: None,

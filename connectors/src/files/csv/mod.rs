@@ -1,5 +1,6 @@
 //! CSV and its kin. Fields are found with SIMD, decoded only when used, and copied as they came when untouched.
 
+mod comments;
 mod encode;
 mod head;
 mod input;
@@ -19,15 +20,15 @@ pub(super) const FORMATS: &[Format] = &[
         name: "csv",
         extensions: &["csv"],
         can_append: true,
-        reading: |node, binder| read::bind(node, binder, None),
-        writing: |node, binder, columns, existing| write::bind(node, binder, columns, existing, None),
+        reading: |node, binder| read::bind(node, binder, b','),
+        writing: |node, binder, columns, existing| write::bind(node, binder, columns, existing, b','),
     },
     Format {
         name: "tsv",
         extensions: &["tsv", "tab"],
         can_append: true,
-        reading: |node, binder| read::bind(node, binder, Some(b'\t')),
-        writing: |node, binder, columns, existing| write::bind(node, binder, columns, existing, Some(b'\t')),
+        reading: |node, binder| read::bind(node, binder, b'\t'),
+        writing: |node, binder, columns, existing| write::bind(node, binder, columns, existing, b'\t'),
     },
 ];
 
@@ -50,4 +51,8 @@ impl Dialect {
     fn ends_field(self, byte: u8) -> bool {
         byte == self.delimiter || byte == b'\n' || byte == b'\r'
     }
+}
+
+fn not_utf8(byte: u8) -> String {
+    format!("the byte 0x{byte:02X} is not UTF-8; name the file's encoding, such as `encoding: windows-1252`")
 }

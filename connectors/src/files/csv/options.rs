@@ -1,36 +1,88 @@
 //! The options of a CSV source or target.
 
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
+use weir_expr::Notation;
 use weir_runtime::Binder;
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 
-use super::Dialect;
+use crate::files::header::Heading;
+use crate::files::options;
 
 /// For reading and writing.
 pub(in crate::files) const KEYS: &[Key] = &[
-    Key::optional("delimiter", Shape::Text, "The character between fields, or `tab`."),
-    Key::optional("quote", Shape::Text, "The character round fields. Default: `\"`."),
+    Key::optional("delimiter", Shape::Text, "The character between fields, or `tab`. A source's is found in the file."),
+    Key::optional("quote", Shape::Text, "The character round fields, or for a source `none`. Default: `\"`."),
+    Key::optional(
+        "header",
+        Shape::Either(&[Shape::Flag, Shape::List(&Shape::Text)]),
+        "`false` if there is no header: a source's columns are then `column_1` and so on, or a list can name them.",
+    ),
+    Key::optional("encoding", Shape::Text, "Such as `windows-1252`. Default: UTF-8, or what a byte-order mark says."),
+    Key::optional("decimal", Shape::Text, "The decimal mark: `.` or `,`."),
+    Key::optional("thousands", Shape::Text, "The mark between groups of digits."),
+    Key::optional("date_format", Shape::Text, "A `strftime` pattern, such as `%d/%m/%Y`."),
+    Key::optional(
+        "nulls",
+        Shape::List(&Shape::Scalar),
+        "Texts that mean null, such as `NA`. A target writes the first.",
+    ),
 ];
 
-pub(in crate::files) const READING_KEYS: &[Key] = &[];
+pub(in crate::files) const READING_KEYS: &[Key] = &[
+    Key::optional(
+        "skip_lines",
+        Shape::Count(0),
+        "The lines above the header. Without it, titles are found and skipped.",
+    ),
+    Key::optional("comment", Shape::Text, "Lines that start with this character are skipped."),
+];
 
 /// What the app file says; the rest is found in the file.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Options {
     pub delimiter: Option<u8>,
+    /// The delimiter that the file's extension suggests.
+    pub usual_delimiter: u8,
     pub quote: Option<u8>,
+    pub comment: Option<u8>,
+    pub heading: Heading,
+    pub encoding: Option<&'static Encoding>,
+    pub notation: Option<Arc<Notation>>,
+    pub nulls: Vec<String>,
 }
 
 impl Options {
-    pub fn bind(node: &Node, binder: &mut Binder, delimiter: Option<u8>) -> Options {
+    pub fn plain(usual_delimiter: u8) -> Options {
+        let (delimiter, comment, heading, encoding, notation, nulls) = Default::default();
+        Options { delimiter, usual_delimiter, quote: Some(b'"'), comment, heading, encoding, notation, nulls }
+    }
+
+    pub fn bind(node: &Node, binder: &mut Binder, usual_delimiter: u8) -> Options {
         let mut character = |key: &str| match node.text(key)?.as_bytes() {
             b"tab" | b"\\t" => Some(b'\t'),
             [byte] if !b"\r\n".contains(byte) => Some(*byte),
             _ => binder.report(Diagnostic::error(node.place_of(key), format!("`{key}` is one ASCII character"))),
         };
-        Options { delimiter: character("delimiter").or(delimiter), quote: character("quote") }
-    }
-
-    pub fn dialect(&self) -> Dialect {
-        Dialect { delimiter: self.delimiter.unwrap_or(b','), quote: self.quote.or(Some(b'"')) }
+        let quote =
+            if matches!(node.text("quote"), Some("" | "none")) { None } else { character("quote").or(Some(b'"')) };
+        let (delimiter, comment) = (character("delimiter"), character("comment"));
+        if delimiter.is_some() && delimiter == quote {
+            binder.note(Diagnostic::error(node.place_of("delimiter"), "`delimiter` and `quote` must differ"));
+        }
+        let nulls = node
+            .get("nulls")
+            .map_or(&[][..], |nulls| if nulls.is_null() { std::slice::from_ref(nulls) } else { nulls.items() });
+        Options {
+            delimiter,
+            usual_delimiter,
+            quote,
+            comment,
+            heading: Heading::of(node),
+            encoding: options::encoding(node, binder),
+            notation: options::notation(node, binder),
+            nulls: nulls.iter().filter_map(|null| Some(null.as_text()?.to_owned())).collect(),
+        }
     }
 }

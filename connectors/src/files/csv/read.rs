@@ -14,18 +14,25 @@ use super::split::Splitter;
 use crate::files::format::{FileReader, Reading};
 use crate::files::source_file::SourceFile;
 
-pub(super) fn bind(node: &Node, binder: &mut Binder, delimiter: Option<u8>) -> Option<Arc<dyn Reading>> {
+pub(super) fn bind(node: &Node, binder: &mut Binder, delimiter: u8) -> Option<Arc<dyn Reading>> {
     Some(Arc::new(Options::bind(node, binder, delimiter)))
 }
 
-pub(in crate::files) fn plain(delimiter: Option<u8>) -> Arc<dyn Reading> {
-    Arc::new(Options { delimiter, ..Options::default() })
+pub(in crate::files) fn plain(delimiter: u8) -> Arc<dyn Reading> {
+    Arc::new(Options::plain(delimiter))
 }
 
 impl Reading for Options {
     fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        let Head { dialect, names, line, rest } = Head::read(file, self)?;
-        let layout = Arc::new(Layout { dialect, names, columns: Vec::new(), nulls: Vec::new(), notation: None });
+        let Head { dialect, names, padding, line, rest, .. } = Head::read(file, self)?;
+        let layout = Arc::new(Layout {
+            dialect,
+            names,
+            padding,
+            columns: Vec::new(),
+            nulls: self.nulls.clone(),
+            notation: self.notation.clone(),
+        });
         Ok(Box::new(CsvReader {
             splitter: Splitter::new(rest, dialect),
             layout,
@@ -48,13 +55,14 @@ impl FileReader for CsvReader {
         }
     }
 
-    fn want(&mut self, request: &Request) -> Result<(), Fault> {
+    fn want(&mut self, request: &Request, _: usize) -> Result<(), Fault> {
         let layout = Arc::make_mut(&mut self.layout);
-        layout.columns = request
-            .fields
-            .iter()
-            .map(|field| find_name(layout.names.iter().map(String::as_str), &field.name))
-            .collect();
+        let place = |(at, field): (usize, &Field)| {
+            (layout.names.get(at) == Some(&field.name))
+                .then_some(at)
+                .or_else(|| find_name(layout.names.iter().map(String::as_str), &field.name))
+        };
+        layout.columns = request.fields.iter().enumerate().map(place).collect();
         Ok(())
     }
 

@@ -1,7 +1,8 @@
-//! A CSV target: its columns and its header.
+//! A CSV target: its columns, its header, and how it spells values.
 
-use weir_expr::{Failures, Type, convert, find_name};
-use weir_runtime::config::Node;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use weir_expr::{Column, Failures, Moment, Texts, Type, convert, find_name, shown};
+use weir_runtime::config::{Diagnostic, Node};
 use weir_runtime::source::Field;
 use weir_runtime::target::{Rows, Sink};
 use weir_runtime::{Binder, Fault, Payload};
@@ -16,7 +17,9 @@ use crate::files::source_file::SourceFile;
 
 struct CsvWriting {
     dialect: Dialect,
+    encoding: &'static Encoding,
     columns: Vec<Field>,
+    options: Options,
 }
 
 pub(super) fn bind(
@@ -24,17 +27,94 @@ pub(super) fn bind(
     binder: &mut Binder,
     given: &[Field],
     existing: Option<&SourceFile>,
-    delimiter: Option<u8>,
+    delimiter: u8,
 ) -> Option<Box<dyn Writing>> {
     let options = Options::bind(node, binder, delimiter);
-    let Some(file) = existing else {
-        return Some(Box::new(CsvWriting { dialect: options.dialect(), columns: given.to_vec() }));
-    };
-    let Head { dialect, names, .. } = binder.reach(Head::read(file, &options), node)?;
-    let type_of = |name: &str| {
-        find_name(given.iter().map(|field| field.name.as_str()), name).map_or(Type::Null, |at| given[at].ty)
-    };
-    Some(Box::new(CsvWriting { dialect, columns: names.iter().map(|name| Field::new(name, type_of(name))).collect() }))
+    if options.quote.is_none() || options.heading.names.as_ref().is_some_and(|names| !names.is_empty()) {
+        return binder
+            .report(Diagnostic::error(&node.at, "a target needs a `quote`, and takes its names from `fields`"));
+    }
+    let dialect = Dialect { delimiter: options.delimiter.unwrap_or(delimiter), quote: options.quote };
+    let mut writing =
+        CsvWriting { dialect, encoding: options.encoding.unwrap_or(UTF_8), columns: given.to_vec(), options };
+    if let Some(file) = existing.filter(|_| writing.options.heading.names.is_none()) {
+        let Head { dialect, names, encoding, .. } = binder.reach(Head::read(file, &writing.options), node)?;
+        let type_of = |name: &str| {
+            find_name(given.iter().map(|field| field.name.as_str()), name).map_or(Type::Null, |at| given[at].ty)
+        };
+        (writing.dialect, writing.encoding) = (dialect, encoding);
+        writing.columns = names.iter().map(|name| Field::new(name, type_of(name))).collect();
+    }
+    if !writing.encoding.is_ascii_compatible()
+        && (existing.is_some() || node.flag("append") || binder.has_checkpoints())
+    {
+        return binder.report(Diagnostic::error(
+            &node.at,
+            format!("a file in {} cannot be added to; use UTF-8", writing.encoding.name()),
+        ));
+    }
+    Some(Box::new(writing))
+}
+
+/// A plain number with these marks.
+fn respelled(number: &str, decimal: char, thousands: Option<char>) -> String {
+    let (whole, fraction) = number.split_once('.').map_or((number, None), |(whole, fraction)| (whole, Some(fraction)));
+    let (mut text, is_plain) = (String::new(), whole.bytes().skip(1).all(|byte| byte.is_ascii_digit()));
+    for (at, c) in whole.char_indices() {
+        let starts_group = (whole.len() - at).is_multiple_of(3) && text.ends_with(|c: char| c.is_ascii_digit());
+        text.extend(thousands.filter(|_| is_plain && starts_group).into_iter().chain([c]));
+    }
+    text + &fraction.map_or(String::new(), |digits| format!("{decimal}{digits}"))
+}
+
+impl CsvWriting {
+    fn print(&self, column: &Column, failures: &mut Failures) -> Texts {
+        let mut texts = convert::to_text(column).into_owned();
+        let notation = self.options.notation.as_deref();
+        if let Some(marks) =
+            notation.filter(|marks| column.ty.is_number() && marks.decimal.or(marks.thousands).is_some())
+        {
+            let decimal = marks.decimal.unwrap_or(if marks.thousands == Some('.') { ',' } else { '.' });
+            texts = texts.iter().map(|text| text.map(|number| respelled(number, decimal, marks.thousands))).collect();
+        }
+        if let Some(pattern) =
+            notation.and_then(|notation| notation.date_format.as_ref()).filter(|_| column.ty.is_time())
+        {
+            // A pattern for dates alone must not cut the time of day.
+            let has_time = ["%H", "%I", "%T", "%R", "%s", "%-H", "%-I"].iter().any(|part| pattern.contains(part));
+            let pattern =
+                if column.ty == Type::Date || has_time { pattern.clone() } else { format!("{pattern} %H:%M:%S%.f") };
+            let moments = convert::convert(column, Type::Timestamp, failures);
+            let each = |(at, moment): (usize, &Option<Moment>)| {
+                let text = jiff::fmt::strtime::format(&pattern, (*moment)?.to_civil());
+                text.map_err(|why| failures.push((at as u32, format!("date_format: {why}")))).ok()
+            };
+            texts = moments.values().iter().enumerate().map(each).collect();
+        }
+        match self.options.nulls.first() {
+            Some(null) => texts.iter().map(|text| text.or(Some(null))).collect(),
+            None => texts,
+        }
+    }
+
+    fn transcoded(&self, line: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        let line = String::from_utf8_lossy(line);
+        if self.encoding == UTF_16LE || self.encoding == UTF_16BE {
+            out.extend(line.encode_utf16().flat_map(if self.encoding == UTF_16LE {
+                u16::to_le_bytes
+            } else {
+                u16::to_be_bytes
+            }));
+            return Ok(());
+        }
+        let (bytes, _, is_lossy) = self.encoding.encode(&line);
+        out.extend_from_slice(&bytes);
+        if is_lossy {
+            Err(format!("{} has a character that {} lacks", shown(line.trim_end()), self.encoding.name()))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 impl Writing for CsvWriting {
@@ -42,19 +122,31 @@ impl Writing for CsvWriting {
         &self.columns
     }
 
-    fn encode(&self, rows: &Rows, _: &mut Failures) -> Payload {
-        encode(rows, self.dialect, true, |at| convert::to_text(&rows.column(at, self.columns[at].ty)).into_owned())
+    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+        let print = |at| self.print(&rows.column(at, self.columns[at].ty), failures);
+        let lines = encode(rows, self.dialect, self.options.nulls.is_empty(), print);
+        if self.encoding == UTF_8 {
+            return lines;
+        }
+        let (mut data, mut ends) = (Vec::new(), Vec::new());
+        for at in 0..lines.len() {
+            failures.extend(self.transcoded(lines.bytes(at..at + 1), &mut data).err().map(|why| (at as u32, why)));
+            ends.push(data.len());
+        }
+        Payload::Bytes { data, ends }
     }
 
     fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault> {
-        let mut header = Vec::new();
-        for column in &self.columns {
+        let (mut header, mut bytes) = (Vec::new(), Vec::new());
+        for column in self.columns.iter().filter(|_| self.options.heading.names.is_none()) {
             write_field(column.name.as_bytes(), self.dialect, &mut header);
             header.push(self.dialect.delimiter);
         }
         if let Some(last) = header.last_mut() {
             *last = b'\n';
         }
-        Lines::start(output, &header)
+        let mark = if self.encoding == UTF_16LE || self.encoding == UTF_16BE { "\u{feff}" } else { "" };
+        self.transcoded(&[mark.as_bytes(), &header].concat(), &mut bytes).map_err(|why| output.fault(why))?;
+        Lines::start(output, &bytes)
     }
 }

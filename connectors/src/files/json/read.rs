@@ -99,8 +99,8 @@ impl FileReader for JsonReader {
         self.schema.clone()
     }
 
-    fn want(&mut self, request: &Request) -> Result<(), Fault> {
-        let mut layout = Layout::new(&request.fields, self.schema.fields.len().min(request.fields.len()));
+    fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault> {
+        let mut layout = Layout::new(&request.fields, known);
         layout.notation = self.notation.clone();
         self.layout = Arc::new(layout);
         Ok(())

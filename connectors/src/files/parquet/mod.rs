@@ -1,5 +1,17 @@
 //! Parquet.
 
+mod arrays;
+mod read;
+mod write;
+
+use std::sync::Arc;
+
 use super::format::Format;
 
-pub(super) const FORMATS: &[Format] = &[];
+pub(super) const FORMATS: &[Format] = &[Format {
+    name: "parquet",
+    extensions: &["parquet", "pq"],
+    can_append: false,
+    reading: |_, _| Some(Arc::new(read::Parquet)),
+    writing: |_, _, columns, _| Some(Box::new(write::ParquetWriting::new(columns))),
+}];

@@ -1,0 +1,113 @@
+//! `exception`: sets records aside for review.
+
+use std::sync::{Arc, Mutex};
+
+use weir_expr::key::{self, Keys};
+use weir_expr::{Column, Formula, TextsBuilder, Type};
+use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
+use weir_runtime::store::frame;
+use weir_runtime::target::Target;
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Role, Writer, locked};
+
+pub(crate) static KIND: BlockKind = BlockKind {
+    spec: Spec {
+        name: "exception",
+        doc: "A record with an issue goes to `to`, with an `issues` field that names them, and no further. It is no error row.",
+        shape: Shape::Map(&[
+            Key::optional("issues", Shape::Named(&Shape::Formula), "Names, each with the condition that raises it."),
+            Key::optional(
+                "unique",
+                Shape::List(&Shape::Formula),
+                "A key. If an earlier record had it here, the issue is `duplicate`; a key with a null never is.",
+            ),
+            Key::required("to", Shape::Target(None, &[]), "Where such records go."),
+        ]),
+        beside: &[],
+        example: "exception: {issues: {no_name: name == null}, unique: [id], to: {file: review.csv}}",
+    },
+    bind,
+};
+
+struct Exception {
+    issues: Vec<(String, Formula)>,
+    unique: Vec<Formula>,
+    /// The keys so far, and the record that first had each.
+    seen: Mutex<(Keys, Vec<u64>)>,
+    slot: usize,
+    writer: Writer,
+}
+
+fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
+    let settings = node.get("exception")?;
+    let issues: Vec<_> =
+        settings.map("issues").map(|(name, _, test)| (name.to_owned(), binder.formula_of(test, Type::Bool))).collect();
+    let unique: Vec<_> = settings.list("unique").iter().map(|part| binder.formula(part)).collect();
+    if issues.is_empty() && unique.is_empty() {
+        binder.note(Diagnostic::error(&settings.at, "`exception` needs `issues` or `unique`"));
+    }
+    binder.filters();
+    let slot = binder.slot(Type::Text);
+    let writer = binder.side_writer(
+        settings.get("to")?,
+        ("issues", Formula::field("issues", slot, Type::Text)),
+        Role::Exception,
+    )?;
+    binder.push(Exception { issues, unique, seen: Mutex::default(), slot, writer })
+}
+
+impl Exception {
+    fn duplicates(&self, chunk: &mut Chunk) -> Vec<bool> {
+        if self.unique.is_empty() {
+            return vec![false; chunk.live.len()];
+        }
+        let (parts, mut key, (keys, records)) = (chunk.eval_all(&self.unique), Vec::new(), &mut *locked(&self.seen));
+        let is_duplicate = |(at, &row): (usize, &u32)| {
+            if chunk.has_ended(row) || parts.iter().any(|part| part.is_null(at)) {
+                return false;
+            }
+            key::of_row(&parts, at, &mut key);
+            let is_new = keys.insert(&key).1;
+            records.extend(is_new.then(|| chunk.record_number(row)));
+            !is_new
+        };
+        chunk.live.iter().enumerate().map(is_duplicate).collect()
+    }
+}
+
+impl Block for Exception {
+    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
+        let truths = chunk.eval_all(self.issues.iter().map(|(_, test)| test));
+        let (duplicates, all, mut names) = (self.duplicates(chunk), chunk.live.clone(), TextsBuilder::default());
+        for (at, is_duplicate) in duplicates.into_iter().enumerate() {
+            let raised = self.issues.iter().zip(&truths).filter(|(_, truths)| truths.values()[at] == Some(true));
+            let raised: Vec<&str> =
+                raised.map(|((name, _), _)| name.as_str()).chain(is_duplicate.then_some("duplicate")).collect();
+            names.push((!raised.is_empty()).then(|| raised.join(";")).as_deref());
+        }
+        let names = Arc::new(Column::of_texts(Type::Text, names.finish()));
+        chunk.set(self.slot, names.clone());
+        chunk.live = all.filter(|at, row| !names.is_null(at) && !chunk.has_ended(row));
+        if !chunk.live.is_empty() {
+            self.writer.run(chunk)?;
+        }
+        chunk.live = all.filter(|at, row| names.is_null(at) && !chunk.has_ended(row));
+        Ok(())
+    }
+
+    fn order(&self, _: &[Arc<dyn Target>]) -> Order {
+        if self.unique.is_empty() { Order::Any } else { Order::Chunks }
+    }
+
+    fn save(&self, records: u64) -> Result<Option<Vec<u8>>, Fault> {
+        let (keys, firsts) = &*locked(&self.seen);
+        let kept: Vec<&[u8]> =
+            (0..firsts.partition_point(|first| *first <= records) as u32).map(|at| keys.get(at)).collect();
+        (!self.unique.is_empty()).then(|| frame::encode(&kept)).transpose()
+    }
+
+    fn restore(&self, saved: &[u8]) -> Result<(), Fault> {
+        let (keys, firsts) = &mut *locked(&self.seen);
+        firsts.extend(frame::decode::<Vec<Vec<u8>>>(saved)?.iter().filter(|key| keys.insert(key).1).map(|_| 0));
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! `lookup`: one matching row of a file, table or query.
+
+use std::sync::Arc;
+
+use weir_expr::{NO_ROW, Records};
+use weir_runtime::config::{Key, Node, Shape, Spec};
+use weir_runtime::target::Target;
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order};
+
+use crate::matcher::{AS, MATCH, Matcher, ORDER_BY, REFRESH, Row};
+
+pub(crate) static KIND: BlockKind = BlockKind {
+    spec: Spec {
+        name: "lookup",
+        doc: "Finds one matching row. With none, its name is null; several make an error row. A null value matches nothing, and the literal `null` matches null.",
+        shape: Shape::Source(&[
+            AS,
+            MATCH,
+            Key::optional("required", Shape::Flag, "Makes a record with no match an error row."),
+            Key::optional("first", Shape::Flag, "Takes the first of several matches."),
+            ORDER_BY,
+            REFRESH,
+        ]),
+        beside: &[],
+        example: "lookup: {as: customer, file: customers.csv, match: {id: id}, required: true}",
+    },
+    bind,
+};
+
+struct Lookup {
+    matcher: Matcher,
+    row: Row,
+    name: String,
+    is_required: bool,
+    takes_first: bool,
+}
+
+fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
+    let settings = node.get("lookup")?;
+    let (is_required, takes_first) = (settings.flag("required"), settings.flag("first"));
+    let matcher = Matcher::bind(settings, takes_first, binder);
+    let row = Row::define(settings, matcher.as_ref(), binder);
+    binder.push(Lookup { matcher: matcher?, row, name: settings.text("as")?.to_owned(), is_required, takes_first })
+}
+
+impl Block for Lookup {
+    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
+        let (matches, keys) = self.matcher.find(chunk)?;
+        let mut places = Vec::with_capacity(matches.ranges.len());
+        for (at, range) in matches.ranges.iter().enumerate() {
+            places.push(if range.is_empty() { NO_ROW } else { matches.rows[range.start as usize] });
+            let wanted = || self.matcher.wanted(&keys, at);
+            let reason = match range.len() {
+                0 if self.is_required => format!("`{}` has no match for {}", self.name, wanted()),
+                count @ 2.. if !self.takes_first => {
+                    format!("`{}` has {count} matches for {}; use `first: true`, or `fetch`", self.name, wanted())
+                }
+                _ => continue,
+            };
+            chunk.fail(chunk.live[at], reason);
+        }
+        self.row.set(chunk, &matches, places);
+        Ok(())
+    }
+
+    fn order(&self, targets: &[Arc<dyn Target>]) -> Order {
+        self.matcher.order(targets)
+    }
+}

@@ -1,0 +1,90 @@
+//! Tumbling windows: which one a time falls in, and which ones it closes.
+
+use jiff::tz::TimeZone;
+use weir_expr::{Column, Formula, Moment, Records, Type, time};
+use weir_runtime::config::{Diagnostic, Key, Node, Shape};
+use weir_runtime::{Binder, Chunk};
+
+const DAY: i128 = 86_400_000_000_000;
+
+pub(crate) const KEY: Key = Key::optional(
+    "window",
+    Shape::Map(&[
+        Key::required("field", Shape::Formula, "The record's time."),
+        Key::required("every", Shape::Duration, "The length of a window. Weeks start on Monday."),
+        Key::optional(
+            "late",
+            Shape::Duration,
+            "A window closes when a record comes this long after its end. Default: `0s`.",
+        ),
+        Key::optional("zone", Shape::Text, "The time zone whose clocks windows go by. Default: UTC."),
+    ]),
+    "Groups by time too. Its `do` can name `window_start` and `window_end`.",
+);
+
+pub(crate) struct Window {
+    time: Formula,
+    every: i128,
+    late: i128,
+    zone: TimeZone,
+}
+
+impl Window {
+    pub fn bind(node: &Node, binder: &mut Binder) -> Option<Window> {
+        let (field, every) = (node.get("field")?, node.duration("every")?.as_millis() as i128 * 1_000_000);
+        let time = binder.formula(field);
+        let ty = match time.ty() {
+            Type::Date | Type::Timestamp => Type::Timestamp,
+            Type::Timestamptz | Type::Untyped | Type::Json | Type::Text => Type::Timestamptz,
+            other => return binder.report(Diagnostic::error(&field.at, format!("expected a time, found {other}"))),
+        };
+        if every == 0 {
+            return binder.report(Diagnostic::error(node.place_of("every"), "a window is at least 1ms long"));
+        }
+        let zone = time::zone(node.text("zone").unwrap_or("UTC"));
+        let zone = zone.map_err(|why| binder.note(Diagnostic::error(node.place_of("zone"), why))).ok()?;
+        binder.screens();
+        Some(Window {
+            time: time.converted(ty, None),
+            every,
+            late: node.duration("late").unwrap_or_default().as_nanos() as i128,
+            // A timestamp is already on a wall clock.
+            zone: if ty == Type::Timestamp { TimeZone::UTC } else { zone },
+        })
+    }
+
+    pub fn ty(&self) -> Type {
+        self.time.ty()
+    }
+
+    /// The start and end of the window that holds an instant.
+    fn around(&self, nanos: i128) -> Option<(Moment, Moment)> {
+        let clock = Moment::from_nanos(nanos)?.in_zone(&self.zone)?.to_nanos();
+        // 1970 began on a Thursday.
+        let passed = (clock + if self.every % (7 * DAY) == 0 { 3 * DAY } else { 0 }).rem_euclid(self.every);
+        let edge = |after: i128| match self.every > DAY / 24 {
+            // These stretch and shrink when the clocks change.
+            true => {
+                let civil = Moment::from_nanos(clock - passed + after)?.to_civil();
+                Moment::from_nanos(self.zone.to_timestamp(civil).ok()?.as_nanosecond())
+            }
+            false => Moment::from_nanos(nanos - passed + after),
+        };
+        edge(0).zip(edge(self.every))
+    }
+
+    /// For each live record: its window's start and end, and the start of the oldest window that it leaves open.
+    pub fn place(&self, chunk: &mut Chunk) -> [Column; 3] {
+        let (times, mut columns) = (chunk.eval(&self.time), [const { Vec::new() }; 3]);
+        for (at, time) in times.values::<Moment>().iter().enumerate() {
+            let placed =
+                time.map(Moment::to_nanos).and_then(|nanos| self.around(nanos).zip(self.around(nanos - self.late)));
+            if placed.is_none() {
+                chunk.fail(chunk.live[at], "the record has no time, so it is in no window".into());
+            }
+            let ((start, end), (horizon, _)) = placed.unwrap_or_default();
+            columns.iter_mut().zip([start, end, horizon]).for_each(|(column, value)| column.push(Some(value)));
+        }
+        columns.map(|values| Column::new(self.ty(), values))
+    }
+}

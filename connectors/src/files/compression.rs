@@ -1,0 +1,69 @@
+//! `.gz` and `.zst`.
+
+use std::io::{self, BufReader, Write};
+
+use super::stream::Bytes;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Compression {
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    /// The compression that a name's last extension says, and the name without it.
+    pub fn of(name: &str) -> (Option<Compression>, &str) {
+        match name.rsplit_once('.').map(|(stem, extension)| (stem, extension.to_lowercase())) {
+            Some((stem, extension)) if extension == "gz" => (Some(Compression::Gzip), stem),
+            Some((stem, extension)) if extension == "zst" => (Some(Compression::Zstd), stem),
+            _ => (None, name),
+        }
+    }
+
+    pub fn unpack(self, packed: Bytes) -> io::Result<Bytes> {
+        let packed = BufReader::with_capacity(128 << 10, packed);
+        Ok(match self {
+            Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
+        })
+    }
+}
+
+/// Bytes on their way to a `W`. Both formats allow one stream after another, so a file can be added to.
+pub(super) enum Packer<W: Write> {
+    Plain(W),
+    Gzip(Box<flate2::write::GzEncoder<W>>),
+    Zstd(zstd::Encoder<'static, W>),
+}
+
+impl<W: Write> Packer<W> {
+    pub fn new(to: W, compression: Option<Compression>) -> io::Result<Packer<W>> {
+        Ok(match compression {
+            None => Packer::Plain(to),
+            Some(Compression::Gzip) => {
+                Packer::Gzip(Box::new(flate2::write::GzEncoder::new(to, flate2::Compression::new(3))))
+            }
+            Some(Compression::Zstd) => {
+                let mut encoder = zstd::Encoder::new(to, 0)?;
+                encoder.include_checksum(true)?;
+                Packer::Zstd(encoder)
+            }
+        })
+    }
+
+    pub fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Packer::Plain(to) => to,
+            Packer::Gzip(to) => to,
+            Packer::Zstd(to) => to,
+        }
+    }
+
+    pub fn finish(self) -> io::Result<W> {
+        match self {
+            Packer::Plain(to) => Ok(to),
+            Packer::Gzip(to) => to.finish(),
+            Packer::Zstd(to) => to.finish(),
+        }
+    }
+}

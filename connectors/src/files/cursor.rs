@@ -1,0 +1,138 @@
+//! How far a flow has got in its files: for checkpoints, and to move the files that it has finished.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use weir_runtime::Fault;
+use weir_runtime::source::{Cursor, Input, Mark};
+use weir_runtime::store::frame;
+
+use super::sequence::Opener;
+use super::source_file::{SourceFile, Stamp};
+
+/// The records of one file that are finished.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub records: u64,
+    checksum: u32,
+}
+
+impl Progress {
+    pub fn pass(&mut self, input: &dyn Input, rows: Range<u32>) {
+        let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
+        self.records += rows.len() as u64;
+        rows.for_each(|row| input.fingerprint(row, &mut |bytes| checksum.update(bytes)));
+        self.checksum = checksum.finalize();
+    }
+
+    /// Whether a file starts with just these records.
+    pub fn is_start_of(self, file: &SourceFile, opener: &Opener) -> Result<bool, Fault> {
+        let (mut reader, mut again) =
+            (opener.open(&SourceFile { follows: false, ..file.clone() })?, Progress::default());
+        while again.records < self.records
+            && let Some(piece) = reader.read(256 << 10)?
+        {
+            opener.request.stop.check()?;
+            let input = piece.decode().input;
+            again.pass(&*input, 0..(self.records - again.records).min(input.rows().into()) as u32);
+        }
+        Ok(again == self)
+    }
+}
+
+pub(super) fn changed(file: &SourceFile) -> Fault {
+    Fault(format!(
+        "{} changed while it was being read; `settle: 10s` leaves out files that are still being written",
+        file.shown
+    ))
+}
+
+pub(super) struct FileCursor {
+    files: Vec<SourceFile>,
+    /// The place of the file being read. Those before it are finished.
+    present: usize,
+    /// How many of the finished files have been dealt with by a Write phase.
+    moved: usize,
+    /// By name, each with whether it was read to its end. Kept only for checkpoints.
+    progress: Option<BTreeMap<String, (Progress, bool)>>,
+    move_to: Option<PathBuf>,
+}
+
+impl FileCursor {
+    pub fn new(
+        files: &[SourceFile],
+        move_to: Option<PathBuf>,
+        counts: bool,
+        position: Option<&[u8]>,
+        opener: &Opener,
+    ) -> Result<FileCursor, Fault> {
+        let mut progress: BTreeMap<String, (Progress, bool)> =
+            position.map(frame::decode).transpose()?.unwrap_or_default();
+        for (name, (read, is_whole)) in &progress {
+            let file = files.iter().find(|file| file.shown == *name);
+            if !file.map_or(Ok(*is_whole), |file| read.is_start_of(file, opener))? {
+                return Err(Fault(format!(
+                    "an earlier run published {} records of {name} and did not finish, and that file has changed or is gone; put it back, or run with --restart",
+                    read.records
+                )));
+            }
+        }
+        progress.retain(|name, _| files.iter().any(|file| file.shown == *name));
+        Ok(FileCursor { files: files.to_vec(), present: 0, moved: 0, progress: counts.then_some(progress), move_to })
+    }
+
+    /// Each file, with the records to skip.
+    pub fn plan(&self) -> VecDeque<(SourceFile, u64)> {
+        let finished = |file: &SourceFile| self.progress.as_ref()?.get(&file.shown).map(|(read, _)| read.records);
+        self.files.iter().map(|file| (file.clone(), finished(file).unwrap_or(0))).collect()
+    }
+}
+
+/// A path in `folder` that is free, so that no earlier file is overwritten.
+fn free_path(folder: &Path, file: &Path, taken: &mut HashSet<PathBuf>) -> PathBuf {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let (stem, extensions) = name.split_at(name.find('.').unwrap_or(name.len()));
+    let mut paths = (1..)
+        .map(|number| folder.join(if number == 1 { name.to_string() } else { format!("{stem}-{number}{extensions}") }));
+    paths.find(|path| path.symlink_metadata().is_err() && taken.insert(path.clone())).unwrap_or_default()
+}
+
+impl Cursor for FileCursor {
+    fn advance(&mut self, input: &dyn Input, rows: Range<u32>) {
+        let (Some(origin), Some(file)) = (input.origin(), self.files.get(self.present)) else { return };
+        let ends_file = origin.ends_file && rows.end == input.rows();
+        if let Some(progress) = &mut self.progress {
+            let (read, is_whole) = progress.entry(file.shown.clone()).or_default();
+            read.pass(input, rows);
+            *is_whole = ends_file;
+        }
+        self.present += usize::from(ends_file);
+    }
+
+    fn mark(&mut self) -> Result<Mark, Fault> {
+        let (mut moves, mut taken, mut progress) = (Vec::new(), HashSet::new(), self.progress.clone());
+        for file in &self.files[self.moved..self.present] {
+            let (Some(folder), Some(path)) = (&self.move_to, &file.path) else { break };
+            match (file.stamp.get(), path.metadata().ok().as_ref().map(Stamp::of)) {
+                (Some(then), Some(now)) if *then == now => {
+                    moves.push((path.clone(), free_path(folder, path, &mut taken)))
+                }
+                (Some(then), Some(now)) if then.inode == now.inode => return Err(changed(file)),
+                // Another file has arrived under its name, and waits for the next run.
+                _ => {}
+            }
+            progress.as_mut().map(|progress| progress.remove(&file.shown));
+        }
+        Ok(Mark { position: progress.as_ref().map(frame::encode).transpose()?, moves, ..Mark::default() })
+    }
+
+    fn published(&mut self, _: &Mark) -> Result<(), Fault> {
+        let finished = &self.files[std::mem::replace(&mut self.moved, self.present)..self.present];
+        if let Some(progress) = self.progress.as_mut().filter(|_| self.move_to.is_some()) {
+            finished.iter().for_each(|file| drop(progress.remove(&file.shown)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! Arrow's arrays as Weir's columns.
+
+use std::fmt::Write;
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::*;
+use arrow_schema::{DataType, TimeUnit};
+use weir_expr::{Column, Decimal, Failures, Moment, Native, Span, Texts, Type, bytes, convert, json, time};
+
+pub(super) fn type_of(data: &DataType) -> Type {
+    use DataType::*;
+    match data {
+        Boolean => Type::Bool,
+        UInt64 => Type::Decimal,
+        _ if data.is_integer() || matches!(data, Duration(_)) => Type::Int,
+        _ if data.is_floating() => Type::Float,
+        Decimal32(digits, places)
+        | Decimal64(digits, places)
+        | Decimal128(digits, places)
+        | Decimal256(digits, places) => Type::fixed((*digits).into(), (*places).into()).unwrap_or(Type::Decimal),
+        Date32 => Type::Date,
+        Timestamp(_, None) => Type::Timestamp,
+        Timestamp(..) => Type::Timestamptz,
+        _ if data.is_nested() => Type::Json,
+        _ => Type::Text,
+    }
+}
+
+fn per_second(unit: &TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    }
+}
+
+#[inline]
+fn each<A: ArrowPrimitiveType, T: Native>(
+    array: &dyn Array,
+    ty: Type,
+    failures: &mut Failures,
+    exact: impl Fn(A::Native) -> Option<T>,
+) -> Column {
+    let each = |(at, value): (usize, Option<A::Native>)| {
+        let value = value?;
+        exact(value).or_else(|| {
+            failures.push((at as u32, format!("the stored value {value:?} is out of range for {ty}")));
+            None
+        })
+    };
+    Column::new(ty, array.as_primitive::<A>().iter().enumerate().map(each).collect())
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold("\\x".to_owned(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+/// A value that Weir cannot hold becomes null, and is listed in `failures`.
+pub(super) fn column_of(array: &dyn Array, is_uuid: bool, failures: &mut Failures) -> Column {
+    use DataType::*;
+    let ty = type_of(array.data_type());
+    let texts = |texts: Texts| Column::of_texts(ty, texts);
+    macro_rules! whole {
+        ($arrow:ty) => {
+            each::<$arrow, i64>(array, ty, failures, |value| Some(value.into()))
+        };
+    }
+    macro_rules! by_unit {
+        ($unit:expr, [$($name:ident => $arrow:ty),*], $exact:expr) => {
+            match $unit { $(TimeUnit::$name => each::<$arrow, _>(array, ty, failures, $exact),)* }
+        };
+    }
+    let decimal = |units: i128, places: i8| Decimal::new(units, places.try_into().ok()?);
+    match array.data_type() {
+        Boolean => Column::new(ty, array.as_boolean().iter().collect()),
+        Int8 => whole!(Int8Type),
+        Int16 => whole!(Int16Type),
+        Int32 => whole!(Int32Type),
+        Int64 => whole!(Int64Type),
+        UInt8 => whole!(UInt8Type),
+        UInt16 => whole!(UInt16Type),
+        UInt32 => whole!(UInt32Type),
+        UInt64 => each::<UInt64Type, _>(array, ty, failures, |value| decimal(value.into(), 0)),
+        Float16 => each::<Float16Type, _>(array, ty, failures, |value| Some(value.to_f64())),
+        // By its shortest text, so that 1.98 stays 1.98.
+        Float32 => each::<Float32Type, f64>(array, ty, failures, |value| value.to_string().parse().ok()),
+        Float64 => each::<Float64Type, _>(array, ty, failures, Some),
+        Decimal32(_, places) => each::<Decimal32Type, _>(array, ty, failures, |units| decimal(units.into(), *places)),
+        Decimal64(_, places) => each::<Decimal64Type, _>(array, ty, failures, |units| decimal(units.into(), *places)),
+        Decimal128(_, places) => each::<Decimal128Type, _>(array, ty, failures, |units| decimal(units, *places)),
+        Decimal256(_, places) => {
+            each::<Decimal256Type, _>(array, ty, failures, |units| decimal(units.to_i128()?, *places))
+        }
+        Date32 => each::<Date32Type, i64>(array, ty, failures, |days| {
+            Some(days.into()).filter(|days| time::DAYS.contains(days))
+        }),
+        Timestamp(unit, _) => by_unit!(
+            unit,
+            [Second => TimestampSecondType, Millisecond => TimestampMillisecondType, Microsecond => TimestampMicrosecondType, Nanosecond => TimestampNanosecondType],
+            |count| Moment::from_units(count, per_second(unit))
+        ),
+        Time32(unit) | Time64(unit) => {
+            let exact = |count: i64| Moment::from_units(count, per_second(unit));
+            let moments = match unit {
+                TimeUnit::Microsecond => each::<Time64MicrosecondType, _>(array, Type::Timestamp, failures, exact),
+                TimeUnit::Nanosecond => each::<Time64NanosecondType, _>(array, Type::Timestamp, failures, exact),
+                _ => each::<Time32MillisecondType, _>(array, Type::Timestamp, failures, |count| exact(count.into())),
+            };
+            texts(convert::to_text(&moments).iter().map(|text| text?.get(11..)).collect())
+        }
+        Utf8 => {
+            let strings = array.as_string::<i32>();
+            let span = |(at, ends): (usize, &[i32])| {
+                if strings.is_null(at) { Span::NULL } else { Span::between(ends[0] as usize, ends[1] as usize) }
+            };
+            match bytes::into_string(strings.value_data().to_vec()) {
+                Ok(buffer) => {
+                    texts(Texts::new(buffer.into(), strings.value_offsets().windows(2).enumerate().map(span).collect()))
+                }
+                Err(_) => texts(strings.iter().collect()),
+            }
+        }
+        Binary => texts(array.as_binary::<i32>().iter().map(|value| value.map(hex)).collect()),
+        FixedSizeBinary(_) => {
+            let text = |value: &[u8]| {
+                uuid::Uuid::from_slice(value).ok().filter(|_| is_uuid).map_or_else(|| hex(value), |id| id.to_string())
+            };
+            texts(array.as_fixed_size_binary().iter().map(|value| value.map(text)).collect())
+        }
+        List(_) | Struct(_) | Map(..) => texts(nested(array, failures)),
+        Null => Column::nulls(ty, array.len()),
+        other => {
+            let present = (0..array.len()).filter(|&at| array.is_valid(at));
+            failures.extend(present.map(|at| (at as u32, format!("Weir cannot read values of type {other}"))));
+            Column::nulls(ty, array.len())
+        }
+    }
+}
+
+/// Lists, structs and maps, as JSON.
+fn nested(array: &dyn Array, failures: &mut Failures) -> Texts {
+    let offsets = match array.data_type() {
+        DataType::List(_) => array.as_list::<i32>().value_offsets(),
+        DataType::Map(..) => array.as_map().value_offsets(),
+        _ => &[],
+    };
+    let mut inner = |values: &dyn Array| {
+        let mut failed = Vec::new();
+        let column = convert::to_json(&column_of(values, false, &mut failed));
+        let owner =
+            |at: u32| offsets.partition_point(|&start| start as u32 <= at).checked_sub(1).map_or(at, |row| row as u32);
+        failures.extend(failed.into_iter().map(|(at, why)| (owner(at), why)));
+        column
+    };
+    fn text(column: &Column, at: usize) -> &str {
+        column.texts().get(at).unwrap_or("null")
+    }
+    let (items, rows) = (
+        |row: usize| offsets[row] as usize..offsets[row + 1] as usize,
+        (0..array.len()).map(|row| array.is_valid(row).then_some(row)),
+    );
+    match array.data_type() {
+        DataType::List(_) => {
+            let values = inner(array.as_list::<i32>().values());
+            rows.map(|row| Some(format!("[{}]", items(row?).map(|at| text(&values, at)).collect::<Vec<_>>().join(","))))
+                .collect()
+        }
+        DataType::Map(..) => {
+            let (keys, values) = (inner(array.as_map().keys()), inner(array.as_map().values()));
+            let keys = convert::to_text(&keys);
+            rows.map(|row| {
+                Some(json::object(items(row?).map(|at| (keys.get(at).unwrap_or_default(), text(&values, at)))))
+            })
+            .collect()
+        }
+        _ => {
+            let (names, members) = (array.as_struct().column_names(), array.as_struct().columns());
+            let members: Vec<Column> = members.iter().map(|member| inner(member)).collect();
+            rows.map(|row| {
+                row.map(|row| json::object(names.iter().copied().zip(members.iter().map(|member| text(member, row)))))
+            })
+            .collect()
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Reads just the columns of a Parquet file that the flow uses.
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::RecordBatch;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::LogicalType;
+use parquet::file::reader::{ChunkReader, Length};
+use std::os::unix::fs::FileExt;
+use weir_expr::{Column, Selection, Type, convert, find_name};
+use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema, Table};
+use weir_runtime::{Fault, OrFault};
+
+use super::arrays::{column_of, type_of};
+use crate::files::format::{FileReader, Reading};
+use crate::files::header::MOST_COLUMNS;
+use crate::files::source_file::SourceFile;
+
+pub(super) struct Parquet;
+
+/// A file that several threads read at once, each at its own place.
+#[derive(Clone)]
+struct At(Arc<File>, u64);
+
+impl std::io::Read for At {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|read| self.1 += *read as u64)
+    }
+}
+
+impl Length for At {
+    fn len(&self) -> u64 {
+        Length::len(&*self.0)
+    }
+}
+
+impl ChunkReader for At {
+    type T = std::io::BufReader<At>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(std::io::BufReader::new(At(self.0.clone(), start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<bytes::Bytes> {
+        let mut buffer = vec![0; length.min(Length::len(self) as usize)];
+        self.0.read_exact_at(&mut buffer, start)?;
+        Ok(buffer.into())
+    }
+}
+
+#[derive(Clone)]
+struct Shared {
+    file: At,
+    metadata: ArrowReaderMetadata,
+    own: Vec<Field>,
+    uuids: Vec<bool>,
+    /// The flow's fields, each with its place in `own` if it is used.
+    wanted: Vec<(Field, Option<usize>)>,
+    /// The places in `own` that are read, in rising order.
+    read: Vec<usize>,
+    origin: Origin,
+}
+
+impl Shared {
+    fn builder(&self) -> ParquetRecordBatchReaderBuilder<At> {
+        ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
+    }
+
+    /// Every column of some rows, for error rows.
+    fn whole(&self, first: usize, len: usize) -> Option<Table> {
+        let sizes: Vec<usize> =
+            self.metadata.metadata().row_groups().iter().map(|group| group.num_rows() as usize).collect();
+        let (mut group, mut offset) = (0, first);
+        while offset >= *sizes.get(group)? {
+            (group, offset) = (group + 1, offset - sizes[group]);
+        }
+        let builder = self.builder().with_row_groups((group..sizes.len()).collect());
+        let batch = builder.with_offset(offset).with_limit(len).with_batch_size(len).build().ok()?.next()?.ok()?;
+        let columns =
+            batch.columns().iter().zip(&self.uuids).map(|(array, is_uuid)| column_of(array, *is_uuid, &mut Vec::new()));
+        Some(Table {
+            names: self.own.iter().map(|field| field.name.clone()).collect(),
+            columns: columns.collect(),
+            origin: None,
+        })
+    }
+}
+
+impl Reading for Parquet {
+    fn open(&self, source: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
+        let (file, doing) = (At(Arc::new(source.seekable()?), 0), format!("cannot read {}", source.shown));
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let metadata = Fault::catch(&doing, || ArrowReaderMetadata::load(&file, options).or_fault(&doing))?;
+        let logical: Vec<_> = metadata
+            .parquet_schema()
+            .root_schema()
+            .get_fields()
+            .iter()
+            .map(|field| field.get_basic_info().logical_type_ref().cloned())
+            .collect();
+        let field = |(field, logical): (&arrow_schema::FieldRef, &Option<LogicalType>)| {
+            Field::new(
+                field.name(),
+                if *logical == Some(LogicalType::Json) { Type::Json } else { type_of(field.data_type()) },
+            )
+        };
+        let own: Vec<Field> = metadata.schema().fields().iter().zip(&logical).map(field).collect();
+        if own.len() > MOST_COLUMNS {
+            return Err(Fault(format!("{doing}: it has more columns than the limit of {MOST_COLUMNS}")));
+        }
+        let uuids = logical.iter().map(|logical| *logical == Some(LogicalType::Uuid)).collect();
+        let shared = Arc::new(Shared {
+            file,
+            metadata,
+            own,
+            uuids,
+            wanted: Vec::new(),
+            read: Vec::new(),
+            origin: source.origin(),
+        });
+        Ok(Box::new(ParquetReader { shared, batches: None, next_row: Some(0) }))
+    }
+}
+
+struct ParquetReader {
+    shared: Arc<Shared>,
+    batches: Option<ParquetRecordBatchReader>,
+    /// `None` after the end.
+    next_row: Option<usize>,
+}
+
+impl ParquetReader {
+    fn next_batch(&mut self, bytes: usize) -> Result<Option<RecordBatch>, Box<dyn std::error::Error>> {
+        let shared = &self.shared;
+        let batches = match &mut self.batches {
+            Some(batches) => batches,
+            none => {
+                let groups = shared.metadata.metadata().row_groups().iter();
+                let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
+                let rows = (bytes / (widest.max(0) as usize + 8 * shared.read.len() + 8)).clamp(1, 8192);
+                let columns = ProjectionMask::roots(shared.metadata.parquet_schema(), shared.read.iter().copied());
+                none.insert(shared.builder().with_projection(columns).with_batch_size(rows).build()?)
+            }
+        };
+        Ok(batches.next().transpose()?)
+    }
+}
+
+impl FileReader for ParquetReader {
+    fn schema(&self) -> Schema {
+        Schema { fields: self.shared.own.clone(), is_open: false }
+    }
+
+    fn want(&mut self, request: &Request, _: usize) -> Result<(), Fault> {
+        let shared = Arc::make_mut(&mut self.shared);
+        let place = |field: &Field| find_name(shared.own.iter().map(|own| own.name.as_str()), &field.name);
+        // A checkpoint's checksum takes every column.
+        let wanted =
+            |(field, used): (&Field, &bool)| (field.clone(), place(field).filter(|_| *used || request.has_checkpoints));
+        shared.wanted = request.fields.iter().zip(&request.used).map(wanted).collect();
+        shared.read =
+            (0..shared.own.len()).filter(|at| shared.wanted.iter().any(|(_, place)| *place == Some(*at))).collect();
+        Ok(())
+    }
+
+    fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
+        let (Some(first), doing) = (self.next_row, format!("cannot read {}", self.shared.origin.shown)) else {
+            return Ok(None);
+        };
+        let batch = Fault::catch(&doing, || self.next_batch(bytes).or_fault(&doing))?;
+        self.next_row = batch.as_ref().map(|batch| first + batch.num_rows());
+        Ok(Some(match batch {
+            Some(batch) => Box::new(Batch { shared: self.shared.clone(), batch, first }),
+            None => Box::new(Table {
+                origin: Some(Origin { ends_file: true, ..self.shared.origin.clone() }),
+                ..Table::default()
+            }),
+        }))
+    }
+}
+
+struct Batch {
+    shared: Arc<Shared>,
+    batch: RecordBatch,
+    first: usize,
+}
+
+impl Piece for Batch {
+    fn size(&self) -> usize {
+        self.batch.get_array_memory_size()
+    }
+
+    fn decode(self: Box<Self>) -> Decoded {
+        let (Batch { shared, batch, first }, mut broken) = (*self, Vec::new());
+        let len = batch.num_rows();
+        let column = |(field, place): &(Field, Option<usize>)| {
+            let (place, mut failures) = ((*place)?, Vec::new());
+            let stored =
+                column_of(batch.column(shared.read.binary_search(&place).ok()?), shared.uuids[place], &mut failures);
+            let column =
+                if stored.ty == field.ty { stored } else { convert::convert(&stored, field.ty, &mut failures) };
+            broken.extend(failures.into_iter().map(|(row, why)| (row, format!("{}: {why}", field.name))));
+            Some(column)
+        };
+        let columns = shared.wanted.iter().map(column).collect();
+        broken.sort_by_key(|(row, _)| *row);
+        Decoded { broken, ..Decoded::of(ParquetInput { shared, columns, first, len, whole: OnceLock::new() }) }
+    }
+}
+
+struct ParquetInput {
+    shared: Arc<Shared>,
+    columns: Vec<Option<Column>>,
+    first: usize,
+    len: usize,
+    whole: OnceLock<Option<Table>>,
+}
+
+impl Input for ParquetInput {
+    fn rows(&self) -> u32 {
+        self.len as u32
+    }
+
+    fn column(&self, field: usize, rows: &Selection) -> Column {
+        match &self.columns[field] {
+            Some(column) if rows.len() == self.len => column.clone(),
+            Some(column) => column.take(rows),
+            None => Column::nulls(self.shared.wanted[field].0.ty, rows.len()),
+        }
+    }
+
+    fn record(&self, row: u32) -> String {
+        let at_hand = || {
+            let read = self
+                .shared
+                .wanted
+                .iter()
+                .zip(&self.columns)
+                .filter_map(|((field, _), column)| Some((field.name.clone(), column.clone()?)));
+            let (names, columns): (Vec<_>, _) = read.unzip();
+            Table { names: names.into(), columns, origin: None }
+        };
+        let lacks_some = self.shared.read.len() < self.shared.own.len();
+        let whole = self.whole.get_or_init(|| {
+            lacks_some.then(|| self.shared.whole(self.first, self.len)).flatten().or_else(|| Some(at_hand()))
+        });
+        whole.as_ref().map_or("{}".into(), |table| table.record(row))
+    }
+
+    fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {
+        let mut key = Vec::new();
+        self.columns.iter().flatten().for_each(|column| weir_expr::key::write(column, row as usize, &mut key));
+        give(&key);
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        Some(&self.shared.origin)
+    }
+}
