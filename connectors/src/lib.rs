@@ -3,6 +3,7 @@
 pub mod database;
 pub mod files;
 pub mod http;
+mod settings;
 pub mod stream;
 mod tls;
 

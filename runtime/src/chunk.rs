@@ -184,12 +184,6 @@ impl Chunk {
         &self.context.stop
     }
 
-    /// For a block in [`crate::Order::Records`]: whether nothing so far stops the flow, so that it may act on the outside.
-    pub fn may_act(&self) -> bool {
-        let stop = self.first_stop();
-        self.live.iter().all(|&row| row < stop && !self.has_ended(row))
-    }
-
     /// For a block that runs in order: the first row at which the flow stops, by what has happened so far.
     pub fn first_stop(&self) -> u32 {
         let Some(allowance) = self.allowance else { return 0 };

@@ -75,6 +75,8 @@ pub struct Nature {
     pub is_consumed: bool,
     /// Whether there is nothing to read and that is no fault, so that the flow is skipped.
     pub is_absent: bool,
+    /// Whether it is known to have no record, and so no fields to make a table from.
+    pub is_empty: bool,
     pub positioning: Positioning,
     /// The total of [`Piece::progress`] to expect.
     pub size: Option<u64>,

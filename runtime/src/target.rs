@@ -25,13 +25,15 @@ pub struct TargetKind {
 }
 
 impl TargetKind {
+    pub const FIELDS: Key = Key::optional(
+        "fields",
+        Shape::Either(&[Shape::List(&Shape::Text), Shape::Named(&Shape::Formula)]),
+        "The fields to write, or columns with their formulas. Default: every field.",
+    );
+
     /// The keys of every block that writes rows.
     pub const COMMON: &[Key] = &[
-        Key::optional(
-            "fields",
-            Shape::Either(&[Shape::List(&Shape::Text), Shape::Named(&Shape::Formula)]),
-            "The fields to write, or columns with their formulas. Default: every field.",
-        ),
+        TargetKind::FIELDS,
         Key::optional(
             "batch",
             Shape::Count(1),

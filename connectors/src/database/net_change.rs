@@ -249,6 +249,9 @@ struct Follower {
 
 impl Cursor for Follower {
     fn advance(&mut self, input: &dyn Input, rows: Range<u32>) {
+        if rows.is_empty() {
+            return;
+        }
         let (rows, mut key) = (Selection::range(rows), Vec::new());
         let columns: Vec<Column> = self.columns.iter().map(|&at| input.column(at, &rows)).collect();
         let (order, saved) = (&columns[0], &mut self.saved);

@@ -131,7 +131,9 @@ impl Cursor for FileCursor {
     fn published(&mut self, _: &Mark) -> Result<(), Fault> {
         let finished = &self.files[std::mem::replace(&mut self.moved, self.present)..self.present];
         if let Some(progress) = self.progress.as_mut().filter(|_| self.move_to.is_some()) {
-            finished.iter().for_each(|file| drop(progress.remove(&file.shown)));
+            for file in finished {
+                progress.remove(&file.shown);
+            }
         }
         Ok(())
     }

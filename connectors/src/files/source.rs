@@ -46,6 +46,7 @@ pub(super) static KIND: SourceKind = SourceKind {
 struct Peeked {
     files: Vec<SourceFile>,
     first: Option<Box<dyn FileReader>>,
+    schema: Option<Schema>,
 }
 
 struct FileSource {
@@ -113,13 +114,24 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
             peeked.files = binder.reach(listed, place)?;
             peeked.first =
                 binder.reach(peeked.files.first().map(|file| source.reading.open(file)).transpose(), place)?;
+            peeked.schema = peeked.first.as_ref().map(|reader| reader.schema());
+            // JSON with no record has no fields.
+            for file in peeked.files.iter().skip(1) {
+                if peeked.schema.as_ref().is_some_and(|schema| !schema.fields.is_empty()) {
+                    break;
+                }
+                peeked.schema = Some(binder.reach(source.reading.open(file), place)?.schema());
+            }
         }
-        (source.files, source.schema) = (peeked.files.clone(), peeked.first.as_ref().map(|reader| reader.schema()));
+        (source.files, source.schema) = (peeked.files.clone(), peeked.schema.clone());
     }
     if source.files.is_empty() && environment.stage != Stage::Bind {
         return None;
     }
     source.nature.is_absent = source.files.is_empty();
+    source.nature.is_empty = !follows
+        && source.schema().fields.is_empty()
+        && source.files.iter().all(|file| file.size().is_some_and(|size| size < 8));
     source.nature.size =
         source.files.iter().map(|file| file.size().filter(|_| source.is_text && file.is_plain())).sum();
     source.nature.positioning = match () {

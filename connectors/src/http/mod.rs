@@ -1,13 +1,18 @@
-//! HTTP APIs.
+//! HTTP APIs: a paged source, the `request` block, and webhooks.
 
+mod api;
+mod auth;
+mod exchange;
+mod pager;
+mod path;
+mod request;
+mod source;
+
+pub use api::post_webhook;
 use weir_runtime::Registry;
 
-pub(crate) fn register(_: &mut Registry) {}
-
-pub fn post_webhook(
-    _: &weir_runtime::config::Resolved,
-    _: String,
-    _: &weir_runtime::Cancel,
-) -> Result<(), weir_runtime::Fault> {
-    todo!()
+pub(crate) fn register(registry: &mut Registry) {
+    registry.connections.push(&api::CONNECTION);
+    registry.sources.push(&source::KIND);
+    registry.blocks.push(&request::BLOCK);
 }

@@ -61,7 +61,9 @@ impl CommitterActor {
             }
             while let Some(mut parcel) = early.remove(&next) {
                 self.live.done.fetch_add(parcel.ticket.progress, Ordering::Relaxed);
-                self.guarded(|committer| committer.take(&mut parcel.chunk, parcel.fault.take()))?;
+                let taken = self.guarded(|committer| committer.take(&mut parcel.chunk, parcel.fault.take()));
+                // Before its credit goes back, so that nothing more is read.
+                taken.inspect_err(|_| self.stop.cancel(crate::Reason::Requested))?;
                 if parcel.ticket.is_last {
                     return Ok(());
                 }

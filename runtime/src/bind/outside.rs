@@ -57,6 +57,11 @@ impl Binder<'_> {
         self.plan.nature.is_endless
     }
 
+    /// Whether the record's fields are unknown because the source has no record at all.
+    pub fn has_no_records(&self) -> bool {
+        self.plan.nature.is_empty && self.input.is_open
+    }
+
     pub fn flow_name(&self) -> &str {
         self.flow
     }

@@ -25,6 +25,13 @@ pub enum Escape {
     Url,
 }
 
+impl Escape {
+    /// A value that is a part of its place.
+    pub fn apply(self, value: &str) -> String {
+        if self == Escape::Url { utf8_percent_encode(value, UNRESERVED).to_string() } else { value.to_owned() }
+    }
+}
+
 /// Why a template could not be filled in.
 #[derive(Debug)]
 pub enum Unresolved {
@@ -52,10 +59,7 @@ impl Resolved {
             let (name, after) =
                 after.split_once('}').ok_or_else(|| Unresolved::Mistake("`${` has no closing `}`".into(), None))?;
             let written = format!("${{{name}}}");
-            let encode = |value: String| match escape {
-                Escape::Url if written != template => utf8_percent_encode(&value, UNRESERVED).to_string(),
-                _ => value,
-            };
+            let encode = |value: String| if written == template { value } else { escape.apply(&value) };
             filled.push(before, None);
             match (name.strip_prefix("env.").map(std::env::var), variables.get(name.trim())) {
                 (Some(Ok(value)), _) => {

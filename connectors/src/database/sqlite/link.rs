@@ -198,8 +198,9 @@ impl Link for SqliteLink {
         Ok(Box::new(move |bytes| {
             // One batch is always being read ahead.
             let reading = &reading;
-            (0..if std::mem::replace(&mut is_ahead, true) { 1 } else { 2 })
-                .for_each(|_| drop(reading.0.send_blocking(bytes)));
+            for _ in 0..if std::mem::replace(&mut is_ahead, true) { 1 } else { 2 } {
+                let _ = reading.0.send_blocking(bytes);
+            }
             batches.recv_blocking().unwrap_or_else(|_| Err(Failure::Fault("its reader ended with no outcome".into())))
         }))
     }

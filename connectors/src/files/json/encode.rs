@@ -77,7 +77,7 @@ impl Encoder {
         Encoder::wrapped(columns, [b"", b""])
     }
 
-    pub(super) fn wrapped(columns: &[Field], wrapping: [&'static [u8]; 2]) -> Encoder {
+    pub(crate) fn wrapped(columns: &[Field], wrapping: [&'static [u8]; 2]) -> Encoder {
         Encoder { columns: Arc::new(Layout::new(columns, columns.len())), wrapping }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use weir_expr::{Column, Notation, Selection, Span, Texts, Type, bytes, find_name, json};
-use weir_runtime::source::{Decoded, Field, Input, Origin, Schema};
+use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Schema};
 
 use super::parse::{Member, Parser};
 
@@ -16,10 +16,22 @@ pub fn schema_of(record: &str) -> Result<Schema, String> {
     Ok(Schema { fields: parser.names.iter().map(|name| Field::new(&*name.text, Type::Json)).collect(), is_open: true })
 }
 
-/// One row for each span of `buffer`, broken or not.
-pub fn decode(buffer: Vec<u8>, spans: Vec<Range<usize>>, layout: &Arc<Layout>) -> Decoded {
-    let (input, broken) = JsonInput::parse(buffer, spans, layout.clone());
-    Decoded { input: Arc::new(input), broken, fault: None }
+/// One record for each span of `buffer`, broken or not.
+pub struct Records {
+    pub buffer: Vec<u8>,
+    pub spans: Vec<Range<usize>>,
+    pub layout: Arc<Layout>,
+}
+
+impl Piece for Records {
+    fn size(&self) -> usize {
+        self.buffer.len()
+    }
+
+    fn decode(self: Box<Self>) -> Decoded {
+        let (input, broken) = JsonInput::parse(self.buffer, self.spans, self.layout);
+        Decoded { input: Arc::new(input), broken, fault: None }
+    }
 }
 
 /// The fields that a flow asks of its records.
@@ -181,6 +193,10 @@ impl Input for JsonInput {
         let mut record = Vec::with_capacity(text.len());
         json::minify(text.as_bytes(), &mut record);
         String::from_utf8_lossy(&record).into_owned()
+    }
+
+    fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {
+        give(self.text[self.rows[row as usize].span.range()].as_bytes());
     }
 
     fn unparsed(&self, row: u32) -> Option<String> {

@@ -1,6 +1,6 @@
 //! JSON Lines and JSON arrays. Records are checked in place, and untouched values are copied as they came.
 //!
-//! A connector that receives JSON takes its [`schema_of`] a first record, [`decode`]s with a [`Layout`], and sends
+//! A connector that receives JSON takes its [`schema_of`] a first record, gives [`Records`] a [`Layout`], and sends
 //! what an [`Encoder`] gives.
 
 mod encode;
@@ -11,7 +11,7 @@ mod split;
 mod write;
 
 pub use encode::Encoder;
-pub use input::{Layout, decode, schema_of};
+pub use input::{Layout, Records, schema_of};
 pub(super) use read::plain;
 
 use super::format::Format;

@@ -1,0 +1,203 @@
+//! One call, with its retries and redirects.
+
+use std::error::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER};
+use reqwest::{Method, StatusCode};
+use url::Url;
+use weir_expr::json;
+use weir_runtime::Fault;
+
+use super::api::Api;
+
+const MOST_REPLY_BYTES: usize = 64 << 20;
+const MOST_REDIRECTS: usize = 10;
+const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
+pub(super) const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+#[derive(Clone)]
+pub(super) struct Call {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+    /// Whether it fetches a token, and so carries none.
+    pub is_sign_in: bool,
+}
+
+impl Call {
+    pub fn new(method: Method, url: Url) -> Call {
+        Call { method, url, headers: HeaderMap::new(), body: None, is_sign_in: false }
+    }
+
+    /// Whether it does no harm to send it twice.
+    fn can_repeat(&self) -> bool {
+        self.method.is_idempotent() || self.is_sign_in || self.headers.contains_key(IDEMPOTENCY_KEY)
+    }
+}
+
+pub(super) struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    /// Where it came from, after any redirect.
+    pub url: Url,
+    /// The call and the status, for a message.
+    pub shown: String,
+    /// The server's reason, if it refused what it was sent.
+    pub refusal: Option<String>,
+}
+
+impl Reply {
+    pub fn json(&self) -> Result<&str, Fault> {
+        let text = str::from_utf8(&self.body).map_err(|_| "it is not UTF-8");
+        let checked =
+            text.and_then(|text| json::validate(text.trim_start_matches('\u{feff}')).map_err(|broken| broken.reason));
+        checked.map_err(|why| Fault(format!("{}, but the reply is not JSON ({why}){}", self.shown, self.excerpt())))
+    }
+
+    pub fn header(&self, name: reqwest::header::HeaderName) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    fn excerpt(&self) -> String {
+        // Cut between words, so that no part of a secret is left where it could not be found and hidden.
+        let (text, mut len) = (String::from_utf8_lossy(&self.body[..self.body.len().min(8 << 10)]), 0);
+        let words = text.split_inclusive([' ', '\n', '"', ',']).take_while(|word| {
+            len += word.len();
+            len <= 500
+        });
+        let excerpt = words.collect::<String>().split_whitespace().collect::<Vec<_>>().join(" ");
+        if excerpt.is_empty() { excerpt } else { format!(": {excerpt}") }
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        let text = self.header(RETRY_AFTER)?.trim();
+        let at_date = || {
+            Some(jiff::fmt::rfc2822::parse(text).ok()?.timestamp().duration_since(jiff::Timestamp::now()).as_secs_f64())
+        };
+        Duration::try_from_secs_f64(text.parse().ok().or_else(at_date)?.max(0.0)).ok()
+    }
+}
+
+/// Why a try got no whole reply.
+enum Lost {
+    BeforeSending(String),
+    AfterSending(String),
+    ForGood(String),
+}
+
+fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let deepest = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+    if error.is_timeout() { "it timed out".into() } else { deepest.map(ToString::to_string).unwrap_or_default() }
+}
+
+impl Api {
+    /// A reply that succeeded or is a refusal. Anything else is no record's doing, and is a fault.
+    pub async fn call(&self, call: &Call) -> Result<Reply, Fault> {
+        let (mut call, mut refused_token) = (call.clone(), None);
+        let (mut tries, mut redirects, mut sign_ins) = (0, 0, 0);
+        loop {
+            let is_own = call.url.origin() == self.base.origin() && !call.is_sign_in;
+            self.take_turn().await;
+            let token = match self.oauth.as_ref().filter(|_| is_own) {
+                Some(oauth) => Some(oauth.token(self, refused_token.as_deref()).await?),
+                None => None,
+            };
+            let doing = format!("{} {}", call.method, self.show(&call.url));
+            let (why, may_have_arrived, asked_wait) = match self.try_once(&call, is_own, token.as_deref(), &doing).await
+            {
+                Err(Lost::ForGood(why)) => return Err(Fault(format!("{doing}: {why}"))),
+                Err(Lost::BeforeSending(why)) => (format!("{doing}: cannot connect: {why}"), false, None),
+                Err(Lost::AfterSending(why)) => (format!("{doing}: {why}"), true, None),
+                Ok(reply) => {
+                    let why = || format!("{}{}", reply.shown, reply.excerpt());
+                    match reply.status.as_u16() {
+                        200..=299 => return Ok(reply),
+                        301..=303 | 307 | 308 if redirects < MOST_REDIRECTS => {
+                            (call, redirects) = (self.redirected(call, &reply)?, redirects + 1);
+                            continue;
+                        }
+                        401 if token.is_some() && sign_ins < 3 => {
+                            (refused_token, sign_ins) = (token, sign_ins + 1);
+                            continue;
+                        }
+                        status @ (408 | 429 | 500 | 502..) => (why(), status >= 500, reply.retry_after()),
+                        401 | 403 | 405 | 407 if !call.is_sign_in => return Err(Fault(why())),
+                        400..500 => return Ok(Reply { refusal: Some(why()), ..reply }),
+                        _ => return Err(Fault(why())),
+                    }
+                }
+            };
+            if may_have_arrived && !call.can_repeat() {
+                return Err(Fault(format!(
+                    "{why}; it may have arrived, so it is not sent again without an `idempotency_key`"
+                )));
+            }
+            // A server that says when to come back is throttling, not failing, so it gets more tries.
+            tries += if asked_wait.is_some() { 1 } else { 4 };
+            if tries > self.retries.saturating_mul(4) || asked_wait > Some(LONGEST_WAIT) {
+                return Err(Fault(format!("{why}{}", if tries > 4 { "; every retry failed too" } else { "" })));
+            }
+            let backoff = self.first_wait.saturating_mul(1 << ((tries - 1) / 4).min(8)).min(Duration::from_secs(60));
+            match asked_wait {
+                Some(wait) => self.hold_back(wait),
+                None => tokio::time::sleep(backoff.mul_f64(0.75 + fastrand::f64() / 2.0)).await,
+            }
+        }
+    }
+
+    fn redirected(&self, call: Call, reply: &Reply) -> Result<Call, Fault> {
+        let url = reply.header(LOCATION).and_then(|location| call.url.join(location).ok());
+        let url = url.ok_or_else(|| Fault(format!("{}, with no `Location` to go to", reply.shown)))?;
+        let keeps_method = matches!(reply.status.as_u16(), 307 | 308) && url.origin() == call.url.origin();
+        match () {
+            _ if keeps_method || call.method == Method::GET => Ok(Call { url, ..call }),
+            _ if reply.status == StatusCode::SEE_OTHER && !call.is_sign_in => Ok(Call::new(Method::GET, url)),
+            _ => Err(Fault(format!(
+                "{}, to {}; Weir sends data only where the app says, so change its URL",
+                reply.shown,
+                self.show(&url)
+            ))),
+        }
+    }
+
+    async fn try_once(&self, call: &Call, is_own: bool, token: Option<&str>, doing: &str) -> Result<Reply, Lost> {
+        let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
+        headers.extend(call.body.as_ref().map(|_| (CONTENT_TYPE, HeaderValue::from_static("application/json"))));
+        headers.extend(if is_own { self.credentials.clone() } else { HeaderMap::new() });
+        headers.extend(call.headers.clone());
+        let client = self.client().map_err(|fault| Lost::ForGood(fault.0))?;
+        let mut request = client.request(call.method.clone(), call.url.clone()).headers(headers).timeout(self.timeout);
+        if let Some(token) = token {
+            request = request.bearer_auth(token);
+        }
+        if let Some(body) = &call.body {
+            request = request.body(body.clone());
+        }
+        let mut response =
+            request.send().await.map_err(|error| match (error.is_builder(), error.is_connect(), causes(error)) {
+                (true, _, why) => Lost::ForGood(why),
+                (_, true, why) if why.contains("certificate") => {
+                    Lost::ForGood(format!("{why}; `ca` names a private authority"))
+                }
+                (_, true, why) => Lost::BeforeSending(why),
+                (_, _, why) => Lost::AfterSending(why),
+            })?;
+        let (status, mut body) = (response.status(), Vec::new());
+        let cut_short = |error| Lost::AfterSending(format!("the reply ({status}) was cut short: {}", causes(error)));
+        while let Some(part) = response.chunk().await.map_err(cut_short)? {
+            if (body.len() + part.len()).max(response.content_length().unwrap_or(0) as usize) > MOST_REPLY_BYTES {
+                return Err(Lost::ForGood(format!(
+                    "the reply ({status}) is larger than the limit of 64 MiB; ask for smaller pages"
+                )));
+            }
+            body.extend_from_slice(&part);
+        }
+        let (headers, shown) = (std::mem::take(response.headers_mut()), format!("{doing} answered {status}"));
+        Ok(Reply { status, headers, body, url: call.url.clone(), shown, refusal: None })
+    }
+}

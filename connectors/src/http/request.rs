@@ -1,0 +1,275 @@
+//! `request`: an HTTP call for each record, or for each batch.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use reqwest::Method;
+use sha2::Digest;
+use url::Url;
+use weir_expr::{Column, Failures, Formula, Records, Type, Value, json};
+use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
+use weir_runtime::source::Field;
+use weir_runtime::target::{Courier, Delivery, Layout, Rows, Target, TargetKind};
+use weir_runtime::{Binder, Block, BlockKind, Cancel, Chunk, Fault, Order, Payload, Role, Writer};
+
+use super::api::Api;
+use super::auth::put;
+use super::exchange::{Call, IDEMPOTENCY_KEY, Reply};
+use super::path::Path;
+use super::source::CONNECTION;
+use crate::files::json::Encoder;
+
+const METHODS: [(&str, Method); 5] = [
+    ("get", Method::GET),
+    ("post", Method::POST),
+    ("put", Method::PUT),
+    ("patch", Method::PATCH),
+    ("delete", Method::DELETE),
+];
+const MOST_CONCURRENCY: u64 = 1024;
+
+pub(super) static BLOCK: BlockKind = BlockKind {
+    spec: Spec {
+        name: "request",
+        doc: "Calls an API. A call cannot be taken back, so it is sent only once no earlier record can stop the flow. A 4xx about the record makes an error row.",
+        shape: Shape::Map(&[
+            CONNECTION,
+            Key::optional("get", Shape::Template, "A path to get. Its `{formula}` parts are percent-encoded."),
+            Key::optional("post", Shape::Template, "A path to post to."),
+            Key::optional("put", Shape::Template, "A path to put to."),
+            Key::optional("patch", Shape::Template, "A path to patch."),
+            Key::optional("delete", Shape::Template, "A path to delete."),
+            TargetKind::FIELDS,
+            Key::optional("as", Shape::Text, "Gives later blocks `name.status` and `name.body`."),
+            Key::optional(
+                "idempotency_key",
+                Shape::Formula,
+                "Sent as `Idempotency-Key`, which lets a POST or PATCH be tried again. A batch sends a hash of its body.",
+            ),
+            Key::optional("batch", Shape::Count(1), "Sends arrays of this many rows; an exit drops those still held."),
+            Key::optional(
+                "concurrency",
+                Shape::Count(1),
+                "How many calls may be under way at once, up to 1024. Results keep record order.",
+            ),
+        ]),
+        beside: &[],
+        example: "request: {connection: crm, put: \"/people/{id}\", fields: [name], as: reply}",
+    },
+    bind,
+};
+
+static BODIES: TargetKind =
+    TargetKind { selector: "", doc: "", keys: &[], shared_as: |_, _| None, bind: bind_endpoint };
+
+fn method_of(settings: &Node) -> Option<(Method, &Node)> {
+    let mut given = METHODS.into_iter().filter_map(|(key, method)| Some((method, settings.get(key)?)));
+    given.next().filter(|_| given.next().is_none())
+}
+
+fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
+    let settings = node.get("request")?;
+    let Some((method, place)) = method_of(settings) else {
+        return binder.report(Diagnostic::error(
+            &settings.at,
+            "`request` needs just one of `get`, `post`, `put`, `patch` and `delete`",
+        ));
+    };
+    let (api, path) = (binder.connection::<Api>(settings, "an HTTP API"), Path::bind(place, binder));
+    let key = settings.get("idempotency_key").map(|key| binder.formula_of(key, Type::Text));
+    let (is_get, is_batched) = (method == Method::GET, settings.get("batch").is_some());
+    let has_body = settings.get("fields").is_some() || !(is_get || method == Method::DELETE);
+    let concurrency = settings.count("concurrency").filter(|calls| *calls > 1);
+    let clashes = [
+        (is_get && (is_batched || has_body), "`get` sends no body, so it takes no `fields` or `batch`"),
+        (
+            is_batched && settings.get("as").or(settings.get("concurrency")).is_some(),
+            "`batch` cannot be used with `as` or `concurrency`",
+        ),
+        (
+            is_batched && path.as_ref().is_some_and(|path| !path.formulas.is_empty()),
+            "a batch goes to one path, which can have no `{formula}`",
+        ),
+        (concurrency > Some(MOST_CONCURRENCY), "`concurrency` is at most 1024"),
+    ];
+    clashes
+        .into_iter()
+        .filter(|(clashes, _)| *clashes)
+        .for_each(|(_, why)| binder.note(Diagnostic::error(&settings.at, why)));
+    binder.can_fail();
+    let columns = if has_body || is_batched { binder.columns(settings) } else { Vec::new() };
+    let writer = if is_get { None } else { binder.writer(&BODIES, settings, columns, Role::Target) };
+    let reply = settings
+        .text("as")
+        .map(|name| binder.define_row(name, Some(&[Field::new("status", Type::Int), Field::new("body", Type::Json)])));
+    if is_batched {
+        return binder.push(writer?);
+    }
+    let is_left_out = binder.environment.dry_run && !is_get;
+    let concurrency = concurrency.map(|calls| calls.min(MOST_CONCURRENCY) as u32);
+    binder.push(Request { api: api?, method, path: path?, key, writer, has_body, reply, concurrency, is_left_out })
+}
+
+struct Request {
+    api: Arc<Api>,
+    method: Method,
+    path: Path,
+    key: Option<Formula>,
+    /// `None` for a `get`, which writes no row.
+    writer: Option<Writer>,
+    has_body: bool,
+    reply: Option<(usize, Vec<usize>)>,
+    concurrency: Option<u32>,
+    is_left_out: bool,
+}
+
+impl Request {
+    /// Each live record's call, by its place. A record whose call cannot be made becomes an error row.
+    fn calls(&self, chunk: &mut Chunk) -> (Vec<(usize, Call)>, Option<Payload>) {
+        let (values, keys) = (chunk.eval_all(&self.path.formulas), self.key.as_ref().map(|key| chunk.eval(key)));
+        let (bodies, mut calls) = (self.writer.as_ref().map(|writer| writer.encode(chunk)), Vec::new());
+        for (at, &row) in chunk.live.clone().iter().enumerate() {
+            let call =
+                self.path.url(&self.api.base, values.iter().map(|column| column.texts().get(at))).and_then(|url| {
+                    let body = bodies
+                        .as_ref()
+                        .filter(|_| self.has_body)
+                        .map(|bodies| bodies.bytes(at..at + 1).to_vec().into());
+                    let mut call = Call { body, ..Call::new(self.method.clone(), url) };
+                    if let Some(keys) = &keys {
+                        put(
+                            &mut call.headers,
+                            IDEMPOTENCY_KEY,
+                            keys.texts().get(at).ok_or("the idempotency key is null")?,
+                        )?;
+                    }
+                    Ok(call)
+                });
+            match call {
+                Ok(call) if !chunk.has_ended(row) => calls.push((at, call)),
+                Ok(_) => {}
+                Err(why) => chunk.fail(row, why),
+            }
+        }
+        (calls, bodies)
+    }
+
+    fn body_of(&self, reply: &Reply) -> Result<Value, Fault> {
+        let claims_json = self.method == Method::GET
+            || reply.header(reqwest::header::CONTENT_TYPE).is_some_and(|kind| kind.contains("json"));
+        Ok(match reply.json() {
+            _ if reply.body.is_empty() || self.reply.is_none() => Value::Null,
+            Ok("null") => Value::Null,
+            Ok(text) => Value::Json(text.to_owned()),
+            Err(fault) if claims_json => return Err(fault),
+            Err(_) => Value::Json(json::quoted(&String::from_utf8_lossy(&reply.body))),
+        })
+    }
+}
+
+impl Block for Request {
+    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
+        let ((mut calls, bodies), rows) = (self.calls(chunk), chunk.live.clone());
+        let (mut replies, mut first_stop) = (vec![None; rows.len()], chunk.first_stop());
+        calls.retain(|(at, _)| rows[*at] < first_stop && !self.is_left_out);
+        chunk.stop().clone().wait(async {
+            let sent =
+                futures_util::stream::iter(&calls).map(|(at, call)| async move { (*at, self.api.call(call).await) });
+            let mut answers = sent.buffered(self.concurrency.unwrap_or(1) as usize);
+            while let Some((at, answer)) = answers.next().await {
+                match answer.and_then(|reply| {
+                    Ok((if reply.refusal.is_some() { Value::Null } else { self.body_of(&reply)? }, reply))
+                }) {
+                    Ok((body, Reply { refusal: None, status, .. })) => {
+                        replies[at] = Some([Value::Bool(true), Value::Int(status.as_u16().into()), body]);
+                        continue;
+                    }
+                    Ok((_, reply)) => chunk.fail(rows[at], reply.refusal.unwrap_or_default()),
+                    Err(fault) => chunk.fault_at(rows[at], fault),
+                }
+                first_stop = chunk.first_stop();
+                if first_stop <= rows[at] {
+                    break;
+                }
+            }
+        })?;
+        if let Some((is_there, slots)) = &self.reply {
+            for (part, (slot, ty)) in
+                [is_there].into_iter().chain(slots).zip([Type::Bool, Type::Int, Type::Json]).enumerate()
+            {
+                let values = replies.iter().map(|reply| reply.as_ref().map_or(&Value::Null, |reply| &reply[part]));
+                chunk.set(*slot, Arc::new(Column::from_values(ty, values)));
+            }
+        }
+        self.writer.iter().zip(bodies).for_each(|(writer, bodies)| writer.give(chunk, bodies));
+        Ok(())
+    }
+
+    fn order(&self, _: &[Arc<dyn Target>]) -> Order {
+        if self.concurrency.is_some() { Order::Chunks } else { Order::Records }
+    }
+
+    fn concurrency(&self) -> Option<u32> {
+        self.concurrency
+    }
+}
+
+/// Makes the bodies, and sends batches of them.
+struct Endpoint {
+    api: Arc<Api>,
+    encoder: Encoder,
+    /// The call for a batch, less its body; `None` in a dry run.
+    batch_call: Option<(Method, Url)>,
+    is_keyed: bool,
+}
+
+fn bind_endpoint(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
+    let (api, (method, place)) = (binder.connection::<Api>(node, "an HTTP API")?, method_of(node)?);
+    let mut batch_call = None;
+    if node.get("batch").is_some() && !binder.environment.dry_run {
+        let url = Path::bind(place, binder)?.url(&api.base, [].into_iter());
+        batch_call = Some((method, url.map_err(|why| binder.note(Diagnostic::error(&place.at, why))).ok()?));
+    }
+    Some(Arc::new(Endpoint {
+        api,
+        encoder: Encoder::new(layout.columns),
+        batch_call,
+        is_keyed: node.get("idempotency_key").is_some(),
+    }))
+}
+
+impl Target for Endpoint {
+    fn name(&self) -> String {
+        self.api.show(&self.api.base)
+    }
+
+    fn columns(&self) -> &[Field] {
+        self.encoder.columns()
+    }
+
+    fn takes_any_key(&self) -> bool {
+        true
+    }
+
+    fn encode(&self, rows: &Rows, _: &mut Failures) -> Payload {
+        self.encoder.encode(rows)
+    }
+
+    fn delivery(&self) -> Delivery<'_> {
+        Delivery::Sent(self)
+    }
+}
+
+impl Courier for Endpoint {
+    fn send(&self, rows: &Payload, stop: &Cancel) -> Result<Option<String>, Fault> {
+        let Some((method, url)) = self.batch_call.clone() else { return Ok(None) };
+        let body = [b"[", &(0..rows.len()).map(|at| rows.bytes(at..at + 1)).collect::<Vec<_>>().join(&b',')[..], b"]"]
+            .concat();
+        let mut call = Call::new(method, url);
+        if self.is_keyed {
+            let hash: String = sha2::Sha256::digest(&body).iter().map(|byte| format!("{byte:02x}")).collect();
+            put(&mut call.headers, IDEMPOTENCY_KEY, &hash).map_err(Fault)?;
+        }
+        Ok(stop.wait(self.api.call(&Call { body: Some(body.into()), ..call }))??.refusal)
+    }
+}
