@@ -23,11 +23,14 @@
 mod app;
 #[doc(hidden)]
 pub mod cli;
+mod describe;
 mod error;
 mod history;
 mod metrics;
+mod rehearsal;
 mod repair;
 mod run;
+mod service;
 mod workflow;
 
 pub use app::App;

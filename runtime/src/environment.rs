@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use weir_expr::{Meaning, Scope, Type, Value};
 
-use crate::{Cancel, Connections, Registry, Secrets};
+use crate::{Cancel, Connections, Registry, Rehearsal, Secrets};
 
 /// When an app is being looked at, which decides what is within reach.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +33,8 @@ pub struct Environment {
     /// Ends any wait for a server.
     pub cancel: Cancel,
     pub dry_run: bool,
+    /// Stands in for targets, in a preview or a test.
+    pub rehearsal: Option<Arc<dyn Rehearsal>>,
     /// This process's part of a glob, from 0, and the number of parts.
     pub shard: Option<(u64, u64)>,
     /// Files and tables that earlier steps write, whose schemas a check cannot rely on.
@@ -47,6 +49,11 @@ impl Environment {
         let path = self.folder.join(path);
         let by_folder = || Some(path.parent().map(Path::canonicalize)?.ok()?.join(path.file_name()?));
         path.canonicalize().ok().or_else(by_folder).unwrap_or(path)
+    }
+
+    /// The rehearsal, if it stands in for every file and server.
+    pub fn offline(&self) -> Option<&dyn Rehearsal> {
+        self.rehearsal.as_deref().filter(|rehearsal| rehearsal.is_offline())
     }
 
     /// Whether what a file or table holds now is what the flow will find.

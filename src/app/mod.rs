@@ -2,6 +2,7 @@
 
 mod keys;
 mod places;
+mod schedule;
 mod values;
 
 use std::collections::HashSet;
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use keys::APP_KEYS;
+pub(crate) use places::render;
+pub(crate) use schedule::Schedule;
 pub(crate) use values::{accepted_type, assign};
 use weir_expr::did_you_mean;
 use weir_runtime::config::{Diagnostic, Node, Shape, parse};
@@ -45,8 +48,26 @@ impl std::ops::Deref for App {
     }
 }
 
-/// A YAML file's text, its root, and the traps found in it.
-pub(crate) fn read_yaml(path: &Path) -> Result<(String, Result<Node, Box<Diagnostic>>, Vec<Diagnostic>), Error> {
+/// The YAML files in a folder, but for hidden ones, in name order.
+pub(crate) fn yaml_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let entries = folder
+        .read_dir()
+        .map_err(|error| Error::usage(format!("cannot read the folder {}: {error}", folder.display())))?;
+    let shown = entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut files: Vec<PathBuf> = shown
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"))
+        .collect();
+    files.sort();
+    Ok(files)
+}
+
+/// Whether a file is named as `NAME.test.yaml`.
+pub(crate) fn is_test_file(path: &Path) -> bool {
+    path.with_extension("").extension().is_some_and(|extension| extension == "test")
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     let mut text = String::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text))
@@ -54,9 +75,7 @@ pub(crate) fn read_yaml(path: &Path) -> Result<(String, Result<Node, Box<Diagnos
     if text.len() as u64 > MOST_BYTES {
         return Err(Error::usage(format!("{} is larger than the limit of 4 MiB for an app file", path.display())));
     }
-    let (text, mut traps) = (text.trim_start_matches('\u{feff}').to_owned(), Vec::new());
-    let root = parse(&text, &mut traps);
-    Ok((text, root, traps))
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 impl App {
@@ -73,7 +92,17 @@ impl App {
 
     /// As [`App::load_with`], but YAML that does not parse gives an empty app and its mistakes.
     pub(crate) fn read(path: &Path, registry: Registry) -> Result<(App, Option<Vec<Diagnostic>>), Error> {
-        let (text, root, traps) = read_yaml(path)?;
+        App::of_text(path, read_text(path)?, registry)
+    }
+
+    /// As [`App::read`], for a file that would hold `text`.
+    pub(crate) fn of_text(
+        path: &Path,
+        text: String,
+        registry: Registry,
+    ) -> Result<(App, Option<Vec<Diagnostic>>), Error> {
+        let mut traps = Vec::new();
+        let root = parse(&text, &mut traps);
         let unreadable = root.as_ref().err().map(|mistake| [&traps[..], &[(**mistake).clone()]].concat());
         let root = root.unwrap_or(Node { content: weir_runtime::config::Content::Map(Vec::new()), at: 0..0 });
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -130,6 +159,9 @@ impl App {
                 Diagnostic::error(&self.root.at, "an app needs `flows`").help("`weir init` writes one to start from"),
             );
         }
+        found.extend(
+            self.root.get("schedule").and_then(|schedule| Schedule::of(schedule).err()).map(|mistake| *mistake),
+        );
         let environment = Environment {
             app: self.name.clone(),
             folder: self.folder.clone(),
@@ -140,6 +172,7 @@ impl App {
             secrets: Arc::default(),
             cancel: cancel.clone(),
             dry_run: false,
+            rehearsal: None,
             shard: None,
             changed_earlier: HashSet::new(),
             anything_changed_earlier: false,

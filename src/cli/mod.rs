@@ -1,22 +1,27 @@
 //! The command line: one file for each command.
 
 mod check;
+mod describe;
 mod errors;
 mod history;
+mod init;
 mod log;
+mod preview;
 mod progress;
 mod replay;
 mod resume;
 mod run;
+mod serve;
 mod signals;
 mod state;
 mod terminal;
+mod test;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::history::History;
 use crate::{App, Error};
@@ -43,14 +48,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Arguments),
+    Init(init::Arguments),
     Check(check::Arguments),
+    Preview(preview::Arguments),
+    Test(test::Arguments),
+    Run(run::Arguments),
+    Serve(serve::Arguments),
     Log(log::Arguments),
     Errors(errors::Arguments),
     History(history::Arguments),
     Replay(replay::Arguments),
     Resume(resume::Arguments),
     State(state::Arguments),
+    #[command(flatten)]
+    Describe(describe::Command),
 }
 
 /// An app, and where its history is.
@@ -85,6 +96,11 @@ fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
 pub fn main() -> ExitCode {
     let mut out = std::io::BufWriter::with_capacity(64 << 10, std::io::stdout());
     let done = match Cli::parse().command {
+        Command::Init(arguments) => init::run(arguments),
+        Command::Preview(arguments) => preview::run(arguments, &mut out),
+        Command::Test(arguments) => test::run(arguments, &mut out),
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Describe(command) => describe::run(command, Cli::command(), &mut out),
         Command::Run(arguments) => run::run(arguments, &mut out),
         Command::Check(arguments) => check::run(arguments, &mut out),
         Command::Log(arguments) => log::run(arguments, &mut out),

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub(crate) use error_rows::{Kept, Replayed};
 pub(crate) use log::{LogFilter, entry_json};
 pub use record::{RunRecord, Taken};
-pub(crate) use record::{exact, time_json};
+pub(crate) use record::{exact, names_a_secret, time_json};
 use weir_expr::Moment;
 use weir_runtime::store::{Shelf, Store, StoredRun};
 use weir_runtime::{Fault, Status};

@@ -72,7 +72,7 @@ fn named(values: &[(String, Value)]) -> Map<String, serde_json::Value> {
 }
 
 /// Whether a name says that its value is a secret.
-fn names_a_secret(name: &str) -> bool {
+pub(crate) fn names_a_secret(name: &str) -> bool {
     let name = name.to_lowercase().replace('_', "");
     ["password", "passwd", "secret", "apikey", "token"].iter().any(|word| name.ends_with(word))
 }

@@ -9,4 +9,4 @@ mod task;
 
 pub(crate) use check::{Checked, check};
 pub(crate) use runner::{Ending, Progress, Runner};
-pub(crate) use steps::{STEP_KEYS, STEPS, branches_of, kind_of, main_steps};
+pub(crate) use steps::{Fork, STEP_KEYS, STEPS, branches_of, kind_of, main_steps};

@@ -75,7 +75,11 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
             "`request` needs just one of `get`, `post`, `put`, `patch` and `delete`",
         ));
     };
-    let (api, path) = (binder.connection::<Api>(settings, "an HTTP API"), Path::bind(place, binder));
+    let offline = binder.environment.offline();
+    let (api, path) = (
+        offline.is_none().then(|| binder.connection::<Api>(settings, "an HTTP API")).flatten(),
+        Path::bind(place, binder),
+    );
     let key = settings.get("idempotency_key").map(|key| binder.formula_of(key, Type::Text));
     let (is_get, is_batched) = (method == Method::GET, settings.get("batch").is_some());
     let has_body = settings.get("fields").is_some() || !(is_get || method == Method::DELETE);
@@ -102,12 +106,35 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let reply = settings
         .text("as")
         .map(|name| binder.define_row(name, Some(&[Field::new("status", Type::Int), Field::new("body", Type::Json)])));
-    if is_batched {
-        return binder.push(writer?);
+    if is_batched || offline.is_some() {
+        writer.map(|writer| binder.push(writer));
+        return binder.push(GivenReply(reply?, offline?.reply(settings.text("as")?)));
     }
     let is_left_out = binder.environment.dry_run && !is_get;
     let concurrency = concurrency.map(|calls| calls.min(MOST_CONCURRENCY) as u32);
     binder.push(Request { api: api?, method, path: path?, key, writer, has_body, reply, concurrency, is_left_out })
+}
+
+/// Sets, for each live record: that there is a reply, its status and its body.
+fn set_replies(chunk: &mut Chunk, (is_there, slots): &(usize, Vec<usize>), replies: &[Option<[Value; 3]>]) {
+    for (part, (slot, ty)) in [is_there].into_iter().chain(slots).zip([Type::Bool, Type::Int, Type::Json]).enumerate() {
+        let values = replies.iter().map(|reply| reply.as_ref().map_or(&Value::Null, |reply| &reply[part]));
+        chunk.set(*slot, Arc::new(Column::from_values(ty, values)));
+    }
+}
+
+/// The reply that a user's test gives.
+struct GivenReply((usize, Vec<usize>), Value);
+
+impl Block for GivenReply {
+    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
+        set_replies(
+            chunk,
+            &self.0,
+            &vec![Some([Value::Bool(true), Value::Int(200), self.1.clone()]); chunk.live.len()],
+        );
+        Ok(())
+    }
 }
 
 struct Request {
@@ -193,14 +220,7 @@ impl Block for Request {
                 }
             }
         })?;
-        if let Some((is_there, slots)) = &self.reply {
-            for (part, (slot, ty)) in
-                [is_there].into_iter().chain(slots).zip([Type::Bool, Type::Int, Type::Json]).enumerate()
-            {
-                let values = replies.iter().map(|reply| reply.as_ref().map_or(&Value::Null, |reply| &reply[part]));
-                chunk.set(*slot, Arc::new(Column::from_values(ty, values)));
-            }
-        }
+        self.reply.iter().for_each(|slots| set_replies(chunk, slots, &replies));
         self.writer.iter().zip(bodies).for_each(|(writer, bodies)| writer.give(chunk, bodies));
         Ok(())
     }

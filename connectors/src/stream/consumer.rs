@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, Info, PullConsumer, pull};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, Info, PullConsumer, pull};
 use async_nats::{Client, RequestErrorKind, Subject};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,7 @@ pub(super) struct Subscription {
     pub stream: String,
     pub consumer: String,
     pub subject: Option<String>,
+    pub is_dry_run: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -86,17 +87,24 @@ impl Subscription {
     pub async fn join(&self, request: &Request) -> Result<Worker, Fault> {
         let (stream, doing) = (self.find_stream().await?, format!("cannot use the consumer {}", self.consumer));
         let filter_subject = self.subject.clone().unwrap_or_default();
-        let config = pull::Config {
+        let mut config = pull::Config {
             durable_name: Some(self.consumer.clone()),
             filter_subject,
             ack_wait: ACK_WAIT,
             max_ack_pending: -1,
             ..Default::default()
         };
-        let consumer: PullConsumer = self
-            .broker
-            .patiently(&doing, async || stream.get_or_create_consumer(&self.consumer, config.clone()).await)
-            .await?;
+        if self.is_dry_run {
+            // A consumer of its own, which the broker removes once it is idle, takes nothing from the real one.
+            let start_sequence =
+                stream.consumer_info(&self.consumer).await.map_or(0, |real| real.ack_floor.stream_sequence) + 1;
+            config.durable_name = Some(format!("weir-dry-run-{}", uuid::Uuid::new_v4().simple()));
+            (config.deliver_policy, config.inactive_threshold) =
+                (DeliverPolicy::ByStartSequence { start_sequence }, ACK_WAIT);
+        }
+        let name = config.durable_name.clone().unwrap_or_default();
+        let consumer: PullConsumer =
+            self.broker.patiently(&doing, async || stream.get_or_create_consumer(&name, config.clone()).await).await?;
         let (info, client) = (consumer.cached_info().clone(), self.broker.context().await?.client());
         if info.config.ack_policy != AckPolicy::Explicit
             || self.subject.as_ref().is_some_and(|subject| *subject != info.config.filter_subject)
@@ -107,7 +115,7 @@ impl Subscription {
         }
 
         // Workers answer a roll call, so that each knows whether it is alone.
-        let roll_call = format!("_WEIR.{}.{}", self.stream, self.consumer);
+        let roll_call = format!("_WEIR.{}.{name}", self.stream);
         let mut calls = client.subscribe(roll_call.clone()).await.or_fault(&doing)?;
         let answer = tokio::time::timeout(Duration::from_millis(500), client.request(roll_call, "".into())).await;
         if let (Ok(Ok(_)), Some(block)) = (&answer, &request.needs_all_records) {

@@ -164,7 +164,16 @@ impl Binder<'_> {
 
     /// Every field that a write takes by default, in order.
     pub fn every_field(&mut self) -> Vec<(String, Formula)> {
-        let named: Vec<Named> = self.fields.named.iter().filter(|named| named.kind == Kind::Field).cloned().collect();
+        self.read_all(|kind| kind == Kind::Field)
+    }
+
+    /// The fields, and the values of lookups and children too.
+    pub(super) fn every_value(&mut self) -> Vec<(String, Formula)> {
+        self.read_all(|kind| kind != Kind::Row)
+    }
+
+    fn read_all(&mut self, is_wanted: fn(Kind) -> bool) -> Vec<(String, Formula)> {
+        let named: Vec<Named> = self.fields.named.iter().filter(|named| is_wanted(named.kind)).cloned().collect();
         named.into_iter().map(|named| (named.name.clone(), self.read(&named.name, named.slot))).collect()
     }
 

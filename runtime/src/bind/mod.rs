@@ -19,6 +19,7 @@ pub use flow::{Bound, FLOW_KEYS, Replacement, bind_flow};
 pub use formulas::compile;
 
 use crate::config::{Diagnostic, Key, Node, Shape, Spec};
+use crate::rehearsal::Probe;
 use crate::source::Field;
 use crate::{Block, BlockInfo, BlockKind, Environment, Fault, OutputInfo, Plan, Step, Variables};
 
@@ -117,11 +118,22 @@ impl Binder<'_> {
             );
             let outer = self.start_block(kind.map_or("block", |kind| kind.spec.name), node, parent);
             found.into_iter().for_each(|diagnostic| self.note(diagnostic));
+            self.probe(true);
             match kind {
                 Some(kind) => drop((kind.bind)(node, self)),
                 None => self.fields.is_unsure = true,
             }
+            self.probe(false);
             (self.block, self.has_step) = outer;
+        }
+    }
+
+    /// Lets a rehearsal see its record at this point.
+    fn probe(&mut self, is_entering: bool) {
+        if let Some(rehearsal) = self.environment.rehearsal.clone().filter(|rehearsal| rehearsal.watched().is_some()) {
+            let (has_step, fields) = (std::mem::replace(&mut self.has_step, true), self.every_value());
+            self.push(Probe { rehearsal, block: self.block, is_entering, fields });
+            (self.has_step, self.plan.needs_numbers) = (has_step, true);
         }
     }
 

@@ -141,7 +141,12 @@ impl Binder<'_> {
         batch: Option<usize>,
     ) -> Option<(usize, Arc<dyn Target>)> {
         let touches = self.plan.touches.len();
-        let shared_as = (kind.shared_as)(node, self);
+        let is_offline = self.environment.offline().is_some();
+        let shared_as = if is_offline {
+            node.text("file").or(node.text("subject")).map(str::to_owned)
+        } else {
+            (kind.shared_as)(node, self)
+        };
         if let Some(name) = &shared_as {
             let all = self.hints.shared.entry(name.clone()).or_default();
             let before = all.clone();
@@ -161,7 +166,11 @@ impl Binder<'_> {
                 return Some((outlet, self.plan.outlets[outlet].target()?.clone()));
             }
         }
-        let target = (kind.bind)(node, self, &Layout { block: self.info().name, columns: &columns });
+        let layout = Layout { block: self.info().name, columns: &columns };
+        let mut target = if is_offline { None } else { (kind.bind)(node, self, &layout) };
+        if let Some(rehearsal) = &self.environment.rehearsal {
+            target = Some(rehearsal.target(self.info(), node, &layout, target));
+        }
         // Its name depends on a variable.
         self.plan.may_change_anything |= target.is_none() && self.plan.touches.len() == touches;
         let target = target?;

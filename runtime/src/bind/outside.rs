@@ -49,7 +49,10 @@ impl Binder<'_> {
 
     /// Binds the source that a map describes.
     pub fn source(&mut self, node: &Node) -> Option<Arc<dyn Source>> {
-        (self.environment.registry.source_for(node)?.bind)(node, self)
+        match self.environment.offline() {
+            Some(rehearsal) => rehearsal.source(node).map_err(|why| self.note(Diagnostic::error(&node.at, why))).ok(),
+            None => (self.environment.registry.source_for(node)?.bind)(node, self),
+        }
     }
 
     /// Whether the flow's source never ends.

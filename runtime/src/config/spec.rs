@@ -40,6 +40,8 @@ pub enum Shape {
     Type,
     /// One of these words.
     Word(&'static [&'static str]),
+    /// Any value, lists and maps included.
+    Any,
     /// Any single value.
     Scalar,
     /// A list of blocks.
@@ -176,7 +178,7 @@ impl Shape {
             Shape::Duration => node.as_duration().is_some(),
             Shape::Type => node.as_text().and_then(Type::parse).is_some(),
             Shape::Word(words) => node.as_text().is_some_and(|text| words.contains(&text)),
-            Shape::Flow => true,
+            Shape::Flow | Shape::Any => true,
             Shape::Connection => !is_list && !node.is_null(),
             Shape::Blocks | Shape::Steps => is_list || node.is_null(),
             Shape::List(item) => is_list || node.is_null() || item.fits(node),
@@ -196,6 +198,7 @@ impl Shape {
             Shape::Duration => "a length of time, such as 500ms, 10s, 5m, 1h or 45d".into(),
             Shape::Type => format!("a type: {}, or \"decimal(p,s)\" up to 38 digits", Type::NAMES.join(", ")),
             Shape::Word(words) => words.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(" or "),
+            Shape::Any => "any value".into(),
             Shape::Scalar => "a single value".into(),
             Shape::Blocks => "a list of blocks".into(),
             Shape::Steps => "a list of steps".into(),

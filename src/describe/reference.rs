@@ -1,0 +1,138 @@
+//! The reference, in Markdown.
+
+use weir_runtime::bind::{BLOCK_KEYS, FLOW_KEYS};
+use weir_runtime::config::{Key, Shape, Spec};
+use weir_runtime::{ConnectionKind, Registry};
+
+use crate::app::APP_KEYS;
+use crate::rehearsal::TEST_FILE_KEYS;
+use crate::workflow::{STEP_KEYS, STEPS};
+
+fn cell(text: &str) -> String {
+    text.replace('|', "\\|")
+}
+
+/// The keys of the maps that a shape allows, each with the path to it.
+fn inner(shape: &Shape, path: &str, rows: &mut String) {
+    match *shape {
+        Shape::Map(keys) | Shape::Source(keys) | Shape::Target(_, keys) => add_rows(keys.iter(), path, rows),
+        Shape::List(item) => inner(item, path, rows),
+        Shape::Named(value) => inner(value, &format!("{path}NAME."), rows),
+        Shape::Either(shapes) => shapes.iter().for_each(|shape| inner(shape, path, rows)),
+        _ => {}
+    }
+}
+
+fn add_rows<'a>(keys: impl Iterator<Item = &'a Key>, path: &str, rows: &mut String) {
+    for key in keys {
+        let value = match key.shape {
+            Shape::Duration => "a length of time".into(),
+            Shape::Template => "text with `${…}`".into(),
+            Shape::Map(_) | Shape::Named(Shape::Map(_)) => "a map".into(),
+            Shape::Named(Shape::Type) => "a map from fields to types".into(),
+            Shape::List(Shape::Map(_)) => "a list of maps".into(),
+            shape => shape.described(),
+        };
+        let required = if key.is_required { " (required)" } else { "" };
+        *rows += &format!("| `{path}{}`{required} | {} | {} |\n", key.name, cell(&value), cell(key.doc));
+        inner(&key.shape, &format!("{path}{}.", key.name), rows);
+    }
+}
+
+fn table(fill: impl FnOnce(&mut String)) -> String {
+    let mut rows = String::new();
+    fill(&mut rows);
+    if rows.is_empty() { rows } else { format!("| Key | Value | Meaning |\n|---|---|---|\n{rows}\n") }
+}
+
+fn keys<'a>(keys: impl IntoIterator<Item = &'a Key>) -> String {
+    table(|rows| add_rows(keys.into_iter(), "", rows))
+}
+
+fn entry(spec: &Spec) -> String {
+    let more = match spec.shape {
+        Shape::Source(_) => " It takes the keys of a [source](#sources) too.".into(),
+        Shape::Target(Some(selector), _) => format!(" It takes the keys of a [`{selector}` target](#targets)."),
+        _ => String::new(),
+    };
+    let settings = table(|rows| {
+        inner(&spec.shape, &format!("{}.", spec.name), rows);
+        add_rows(spec.beside.iter(), "", rows);
+    });
+    format!("### `{}`\n\n{}{more}\n\n```yaml\n- {}\n```\n\n{settings}", spec.name, spec.doc, spec.example)
+}
+
+pub(crate) fn reference(registry: &Registry) -> String {
+    let sections = [
+        ("App", keys(APP_KEYS)),
+        ("Flows", keys(FLOW_KEYS)),
+        (
+            "Connections",
+            keys([&ConnectionKind::URL])
+                + &registry
+                    .connections
+                    .iter()
+                    .map(|kind| format!("### `{}:`\n\n{}\n\n{}", kind.schemes.join(":`, `"), kind.doc, keys(kind.keys)))
+                    .collect::<String>(),
+        ),
+        (
+            "Sources",
+            registry
+                .sources
+                .iter()
+                .map(|kind| format!("### From `{}`\n\n{}\n\n{}", kind.selector, kind.doc, keys(kind.keys())))
+                .collect(),
+        ),
+        (
+            "Targets",
+            registry
+                .targets
+                .iter()
+                .map(|kind| format!("### To `{}`\n\n{}\n\n{}", kind.selector, kind.doc, keys(kind.keys())))
+                .collect(),
+        ),
+        ("Blocks", keys(BLOCK_KEYS) + &registry.blocks.iter().map(|kind| entry(&kind.spec)).collect::<String>()),
+        ("Steps", keys(STEP_KEYS) + &STEPS.iter().map(entry).collect::<String>()),
+        (
+            "Functions",
+            registry
+                .library
+                .topics
+                .iter()
+                .map(|(topic, functions)| {
+                    let row = |function: &weir_expr::Function| {
+                        let examples: Vec<String> = function
+                            .examples
+                            .iter()
+                            .map(|(formula, result)| {
+                                format!(
+                                    "`{formula}` gives {}",
+                                    if result.is_empty() { "nothing".into() } else { format!("`{result}`") }
+                                )
+                            })
+                            .collect();
+                        format!(
+                            "| `{}` | {} | {} |\n",
+                            cell(function.signature),
+                            cell(function.doc),
+                            cell(&examples.join("<br>"))
+                        )
+                    };
+                    format!(
+                        "### {topic}\n\n| Function | Meaning | Example |\n|---|---|---|\n{}\n",
+                        functions.iter().map(row).collect::<String>()
+                    )
+                })
+                .collect(),
+        ),
+        ("Tests", keys(TEST_FILE_KEYS)),
+    ];
+    let links: Vec<String> =
+        sections.iter().map(|(title, _)| format!("[{title}](#{})", title.to_lowercase())).collect();
+    let body: String = sections.iter().map(|(title, text)| format!("## {title}\n\n{text}")).collect();
+    format!(
+        "# Reference\n\n`weir reference` prints this page from the declarations that validate an app.\n\n{}\n\n{}\n",
+        links.join(" · "),
+        body.trim_end()
+    )
+}

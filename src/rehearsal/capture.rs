@@ -1,0 +1,118 @@
+//! A target that keeps, in memory, the rows that a Write phase would publish.
+
+use std::sync::{Arc, Mutex};
+
+use weir_expr::{Column, Failures, Value, find_name};
+use weir_runtime::config::Node;
+use weir_runtime::publish::Staging;
+use weir_runtime::source::Field;
+use weir_runtime::target::{Delivery, Layout, Publication, Rows, Sink, Stager, Target};
+use weir_runtime::{BlockInfo, Fault, Payload, locked};
+
+/// What one target would get.
+pub(crate) struct Captured {
+    /// Its block's label, or else its file, table, subject or path as the app gives it.
+    pub name: String,
+    pub columns: Vec<Field>,
+    pub rows: Vec<Vec<Value>>,
+}
+
+type Published = Arc<Mutex<Vec<Vec<Value>>>>;
+
+pub(super) struct Capture {
+    name: String,
+    columns: Vec<Field>,
+    real: Option<Arc<dyn Target>>,
+    replaces: bool,
+    takes_any_key: bool,
+    published: Published,
+}
+
+impl Capture {
+    pub fn new(block: &BlockInfo, node: &Node, layout: &Layout, real: Option<Arc<dyn Target>>) -> Capture {
+        let place =
+            ["file", "table", "subject", "post", "put", "patch", "delete"].iter().find_map(|key| node.text(key));
+        let file = node.text("file").map(|file| node.text("format").unwrap_or(file));
+        Capture {
+            name: place.filter(|_| block.label == block.name).unwrap_or(&block.label).to_owned(),
+            columns: real.as_ref().map_or(layout.columns, |real| real.columns()).to_vec(),
+            replaces: node.flag("replace") || (file.is_some() && !node.flag("append")),
+            takes_any_key: real
+                .as_ref()
+                .map_or(file.map_or(node.get("table").is_none(), |file| file.contains("json")), |real| {
+                    real.takes_any_key()
+                }),
+            real,
+            published: Published::default(),
+        }
+    }
+
+    pub fn captured(&self) -> Captured {
+        Captured {
+            name: self.name.clone(),
+            columns: self.columns.clone(),
+            rows: std::mem::take(&mut locked(&self.published)),
+        }
+    }
+}
+
+impl Captured {
+    pub fn value<'a>(&self, row: &'a [Value], column: &str) -> Option<&'a Value> {
+        row.get(find_name(self.columns.iter().map(|column| column.name.as_str()), column)?)
+    }
+}
+
+impl Target for Capture {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn columns(&self) -> &[Field] {
+        &self.columns
+    }
+
+    fn takes_any_key(&self) -> bool {
+        self.takes_any_key
+    }
+
+    fn ignores_other_fields(&self) -> bool {
+        self.real.as_ref().is_some_and(|real| real.ignores_other_fields())
+    }
+
+    fn replaces(&self) -> bool {
+        self.replaces
+    }
+
+    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+        // For the rows that it would refuse.
+        self.real.as_ref().map(|real| real.encode(rows, failures));
+        Payload::Columns(
+            self.columns.iter().enumerate().map(|(at, column)| rows.column(at, column.ty).into_owned()).collect(),
+        )
+    }
+
+    fn delivery(&self) -> Delivery<'_> {
+        Delivery::Staged(self)
+    }
+}
+
+impl Stager for Capture {
+    fn stage(&self, _: &Staging, _: bool) -> Result<Box<dyn Sink>, Fault> {
+        Ok(Box::new(Staged(Vec::new(), self.published.clone())))
+    }
+}
+
+struct Staged(Vec<Vec<Value>>, Published);
+
+impl Sink for Staged {
+    fn write(&mut self, rows: Payload) -> Result<(), Fault> {
+        self.0
+            .extend((0..rows.len()).map(|at| rows.columns().iter().map(|column: &Column| column.value(at)).collect()));
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<Publication, Fault> {
+        locked(&self.1).extend(self.0);
+        Ok(Publication::Nothing)
+    }
+}

@@ -1,0 +1,49 @@
+//! One version of an app that has passed its check.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Setup;
+use crate::app::Schedule;
+use crate::describe::Outline;
+use crate::history::History;
+use crate::metrics::AppMetrics;
+use crate::{App, Error};
+
+pub(super) struct Loaded {
+    pub app: App,
+    pub history: History,
+    pub metrics: Arc<AppMetrics>,
+    pub outline: Outline,
+    pub schedule: Option<Schedule>,
+    pub is_endless: bool,
+}
+
+impl Loaded {
+    pub fn read(
+        path: &Path,
+        setup: &Setup,
+        earlier: Option<&Loaded>,
+        is_taken: &dyn Fn(&str) -> bool,
+    ) -> Result<Loaded, Error> {
+        let app = App::load(path)?;
+        let checked = app.check_offline(&[])?;
+        if checked.has_errors() {
+            return Err(Error::Mistakes(app.render(&checked.found, false)));
+        }
+        if is_taken(&app.name) {
+            return Err(Error::usage(format!("another file has an app named `{}`", app.name)));
+        }
+        let earlier = earlier.filter(|earlier| earlier.app.name == app.name);
+        let history = earlier
+            .map_or_else(|| History::open(&app, setup.state.as_deref()), |earlier| Ok(earlier.history.clone()))?;
+        Ok(Loaded {
+            metrics: Arc::new(AppMetrics::new(&history, &checked.plans, earlier.map(|earlier| &*earlier.metrics))?),
+            outline: Outline::of(&app, &checked.plans),
+            schedule: app.root.get("schedule").and_then(|schedule| Schedule::of(schedule).ok()),
+            is_endless: checked.plans.iter().any(|(_, plan)| plan.nature.is_endless),
+            history,
+            app,
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! `weir serve`: runs every app in a folder, and shows them through an API, metrics and a console.
+
+mod api;
+mod console;
+mod guard;
+mod hosted;
+mod loaded;
+mod openapi;
+mod pages;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub(crate) use api::router;
+use hosted::Hosted;
+use weir_runtime::{Cancel, Reason, Settings, locked};
+
+use crate::Error;
+use crate::app::{is_test_file, yaml_files};
+
+/// How often app files are looked at.
+const TICK: Duration = Duration::from_millis(250);
+/// How long a run that is canceled at the end of the grace period has to wind down.
+const WINDING_DOWN: Duration = Duration::from_secs(5);
+
+/// What every app of a service is run with.
+pub(crate) struct Setup {
+    pub folder: PathBuf,
+    pub state: Option<PathBuf>,
+    pub settings: Settings,
+    /// Tells whoever runs the service.
+    pub say: fn(&str),
+    /// Canceled when the service is to drain.
+    pub stop: Cancel,
+}
+
+pub(crate) struct Service {
+    setup: Arc<Setup>,
+    apps: Mutex<BTreeMap<PathBuf, Arc<Hosted>>>,
+    has_loaded: AtomicBool,
+}
+
+impl Service {
+    pub fn new(setup: Setup) -> Result<Service, Error> {
+        let service = Service { setup: Arc::new(setup), apps: Mutex::default(), has_loaded: AtomicBool::new(false) };
+        service.look_at_files().map(|()| service)
+    }
+
+    fn apps(&self) -> Vec<Arc<Hosted>> {
+        locked(&self.apps).values().cloned().collect()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.has_loaded.load(Ordering::Relaxed) && self.setup.stop.reason().is_none()
+    }
+
+    fn look_at_files(&self) -> Result<(), Error> {
+        let is_first = !self.has_loaded.load(Ordering::Relaxed);
+        for file in yaml_files(&self.setup.folder)?.into_iter().filter(|file| !is_test_file(file)) {
+            locked(&self.apps).entry(file.clone()).or_insert_with(|| Arc::new(Hosted::new(file, self.setup.clone())));
+        }
+        let apps = self.apps();
+        for app in &apps {
+            let is_taken = |name: &str| {
+                apps.iter().any(|other| {
+                    !Arc::ptr_eq(other, app) && other.loaded().is_some_and(|loaded| loaded.app.name == name)
+                })
+            };
+            if !app.reload(is_first, &is_taken) {
+                locked(&self.apps).remove(&app.path);
+            }
+        }
+        self.has_loaded.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Starts apps as they are due until the service is stopped, and then drains. Returns whether every run ended by itself.
+    pub fn run(&self, grace: Duration) -> bool {
+        let mut was_readable = true;
+        loop {
+            let wait = self.apps().iter().filter_map(|app| app.start_if_due()).min().unwrap_or(TICK).min(TICK);
+            if self.setup.stop.wait(async { tokio::time::sleep(wait).await }).is_err() {
+                return self.drain(grace);
+            }
+            let looked = self.look_at_files();
+            looked
+                .as_ref()
+                .err()
+                .filter(|_| was_readable)
+                .inspect(|error| (self.setup.say)(&format!("error: {error}")));
+            was_readable = looked.is_ok();
+        }
+    }
+
+    fn drain(&self, grace: Duration) -> bool {
+        let busy_after = |time: Duration| {
+            let deadline = Instant::now() + time;
+            loop {
+                let busy: Vec<_> = self.apps().into_iter().filter(|app| app.is_running()).collect();
+                if busy.is_empty() || Instant::now() >= deadline {
+                    return busy;
+                }
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        };
+        (self.setup.say)("draining: no new run starts");
+        self.apps().iter().for_each(|app| app.pause_if_endless());
+        let busy = busy_after(grace);
+        for app in &busy {
+            (self.setup.say)(&format!(
+                "error: could not drain within the grace period: the run of {} is canceled",
+                app.name()
+            ));
+            app.cancel(None, Reason::Signal(15));
+        }
+        busy_after(WINDING_DOWN);
+        busy.is_empty()
+    }
+}

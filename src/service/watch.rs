@@ -1,0 +1,91 @@
+//! `watch`: tells when files have arrived or changed.
+
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use weir_connectors::files::matching;
+use weir_runtime::config::{Escape, Node, Resolved};
+use weir_runtime::{Cancel, Stage};
+
+use crate::App;
+
+const INTERVAL: Duration = Duration::from_millis(400);
+
+/// A file, its size, and when it last changed or was renamed, in nanoseconds.
+pub(super) type Seen = (PathBuf, u64, i128);
+
+pub(super) fn seen(path: PathBuf) -> Option<Seen> {
+    let file = path.metadata().ok()?;
+    Some((path, file.len(), i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec())))
+}
+
+pub(super) struct Watch {
+    folder: PathBuf,
+    patterns: Vec<String>,
+    /// The longest `settle` of the app's flows: a run before that would leave the file out.
+    settle: Duration,
+    /// Files that changed before this were there for an earlier run.
+    pub since: i128,
+    handled: HashSet<Seen>,
+    last_look: HashSet<Seen>,
+    next_look: Instant,
+}
+
+impl Watch {
+    pub fn of(app: &App, last_success: i128) -> Option<Watch> {
+        let (watch, queries) = (app.root.get("watch")?, app.flows().filter_map(|(_, flow)| flow.get("query")));
+        let places: Vec<&Node> = match watch.as_flag() {
+            Some(is_on) => queries.clone().filter_map(|query| query.get("file").filter(|_| is_on)).collect(),
+            None => watch.items().iter().collect(),
+        };
+        let (environment, _) = app.environment(Stage::Offline, &[], &Cancel::default()).ok()?;
+        let pattern = |place: &Node| {
+            let filled = Resolved::fill(place.as_text()?, Escape::None, &environment.variables, &environment.secrets)
+                .ok()?
+                .value;
+            Some(if app.folder.join(&filled).is_dir() || filled.ends_with('/') {
+                format!("{}/*", filled.trim_end_matches('/'))
+            } else {
+                filled
+            })
+        };
+        Some(Watch {
+            folder: app.folder.clone(),
+            patterns: places.into_iter().filter_map(pattern).collect(),
+            settle: queries.clone().filter_map(|query| query.duration("settle")).max().unwrap_or_default(),
+            // A file that is still in a drop folder has not been read, however old it is.
+            since: if queries.clone().any(|query| query.get("move_to").is_some()) { 0 } else { last_success },
+            handled: HashSet::new(),
+            last_look: HashSet::new(),
+            next_look: Instant::now(),
+        })
+    }
+
+    /// Whether a file is there that no run has had, and has held still since the last look.
+    pub fn has_news(&mut self) -> bool {
+        let started = Instant::now();
+        if started < self.next_look {
+            return false;
+        }
+        let has_settled = |path: &PathBuf| {
+            path.metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|at| at.elapsed().unwrap_or_default() >= self.settle)
+        };
+        let paths = self.patterns.iter().flat_map(|pattern| matching(&self.folder, pattern).unwrap_or_default());
+        let now: HashSet<Seen> = paths
+            .filter(has_settled)
+            .filter_map(seen)
+            .filter(|(_, size, changed)| *size > 0 && *changed > self.since)
+            .collect();
+        let has_news = now.iter().any(|file| !self.handled.contains(file) && self.last_look.contains(file));
+        if has_news {
+            self.handled.clone_from(&now);
+        }
+        // A large folder is looked at less often.
+        (self.last_look, self.next_look) = (now, started + INTERVAL.max(100 * started.elapsed()));
+        has_news
+    }
+}

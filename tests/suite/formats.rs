@@ -1,0 +1,131 @@
+//! Binary formats, compression and encodings.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Float32Array, ListArray, RecordBatch, UInt64Array, types::Int32Type};
+use calamine::{Data, Reader};
+use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
+
+use crate::support::Sandbox;
+use crate::support::sandbox::{Done, numbers};
+
+const EVERY_TYPE: &str = "text,int,decimal,fixed,float,bool,date,timestamp,instant
+\"é, \"\"x\"\"\",-7,0.000123,12.50,1.98,true,2024-02-29,2024-02-29T10:30:00.25,2024-02-29T23:59:59Z
+,,,,,,,,
+=1+1,9007199254740993,12345678901234567.891,-0.01,1e300,false,1850-01-01,1999-12-31T00:00:00,1970-01-01T00:00:00Z
+";
+const TYPES: &str = ", types: {text: text, int: int, decimal: decimal, fixed: 'decimal(9,2)', float: float, bool: bool, date: date, timestamp: timestamp, instant: timestamptz}";
+
+fn copy(sandbox: &Sandbox, from: &str, to: &str) -> Done {
+    sandbox.set_flow("", &format!("query: {{file: {from}}}, for_each: [write: {{file: {to}}}]"));
+    sandbox.run()
+}
+
+#[test]
+fn every_type_comes_back_from_every_format() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", EVERY_TYPE);
+    for file in [
+        "x.parquet",
+        "x.xlsx",
+        "x.jsonl.gz",
+        "x.json",
+        "x.tsv.zst",
+        "x.parquet.gz",
+        "x.csv, encoding: utf-16le",
+        "y.csv, encoding: windows-1252",
+    ] {
+        copy(&sandbox, &format!("in.csv{TYPES}"), file).ends(0);
+        copy(&sandbox, &format!("{file}{TYPES}"), "back.csv").ends(0);
+        // A sheet has no record of nulls only: it is an empty row.
+        assert_eq!(
+            sandbox.read("back.csv"),
+            if file == "x.xlsx" { EVERY_TYPE.replace(",,,,,,,,\n", "") } else { EVERY_TYPE.into() },
+            "{file}"
+        );
+    }
+    copy(&sandbox, "y.csv", "back.csv").ends(1).says("y.csv line 2").says("`encoding: windows-1252`");
+    let sheet = calamine::open_workbook_auto(sandbox.path("x.xlsx")).unwrap().worksheet_range_at(0).unwrap().unwrap();
+    assert_eq!((&sheet[(1, 3)], &sheet[(3, 0)]), (&Data::Float(12.5), &Data::String("=1+1".into())));
+    assert!(matches!(sheet[(1, 6)], Data::DateTime(_)));
+}
+
+#[test]
+fn a_damaged_file_is_a_fault_that_names_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("n.csv", numbers(20_000));
+    for file in ["x.csv.gz", "x.csv.zst", "x.parquet", "x.xlsx"] {
+        copy(&sandbox, "n.csv", file).ends(0);
+        let whole = std::fs::read(sandbox.path(file)).unwrap();
+        sandbox.write(file, &whole[..whole.len() * 2 / 3]);
+        copy(&sandbox, file, "back.csv").ends(1).says(file);
+        assert!(!sandbox.has("back.csv"));
+    }
+}
+
+#[test]
+fn a_compressed_file_can_be_added_to() {
+    let sandbox = Sandbox::new();
+    sandbox.write("n.csv", "n\n1\n");
+    (0..2).for_each(|_| drop(copy(&sandbox, "n.csv", "x.csv.gz, append: true").ends(0)));
+    assert_eq!(copy(&sandbox, "x.csv.gz", "back.csv").flow()["source_rows"], 2);
+}
+
+#[test]
+fn parquet_from_elsewhere_keeps_its_values_and_an_error_row_is_whole() {
+    let lists = ListArray::from_iter_primitive::<Int32Type, _, _>([Some(vec![Some(1), None]), None]);
+    let columns: [(_, ArrayRef); 3] = [
+        ("big", Arc::new(UInt64Array::from(vec![u64::MAX, 0]))),
+        ("single", Arc::new(Float32Array::from(vec![1.98, 0.1]))),
+        ("list", Arc::new(lists)),
+    ];
+    let (batch, sandbox) = (RecordBatch::try_from_iter(columns).unwrap(), Sandbox::new());
+    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    sandbox.write("in.parquet", writer.into_inner().unwrap());
+    copy(&sandbox, "in.parquet", "out.jsonl").ends(0);
+    assert_eq!(
+        sandbox.read("out.jsonl").lines().next(),
+        Some(r#"{"big":18446744073709551615,"single":1.98,"list":[1,null]}"#)
+    );
+    sandbox.set_flow("", "query: {file: in.parquet}, for_each: [set: {x: 1 / big}]");
+    sandbox.run().ends(1);
+    assert_eq!(
+        sandbox.weir("errors app.yaml --json").lines()[0]["fields"].to_string(),
+        r#"{"big":0,"single":0.1,"list":null}"#
+    );
+}
+
+#[test]
+fn a_sheet_under_a_title_is_read_by_its_cells_own_types() {
+    let (mut book, sandbox) = (Workbook::new(), Sandbox::new());
+    book.add_worksheet().write(0, 0, "cover").unwrap();
+    let sheet = book.add_worksheet().set_name("Data").unwrap();
+    sheet
+        .write(0, 0, "May's sales")
+        .unwrap()
+        .write_row(2, 1, ["code", "qty", "day"])
+        .unwrap()
+        .write(3, 1, "007")
+        .unwrap()
+        .write(3, 2, 2.5)
+        .unwrap();
+    sheet
+        .write_with_format(3, 3, ExcelDateTime::from_ymd(2024, 5, 1).unwrap(), &Format::new().set_num_format("d/m/yy"))
+        .unwrap();
+    sheet.write(5, 1, 8).unwrap().write(5, 2, true).unwrap();
+    book.save(sandbox.path("in.xlsx")).unwrap();
+    copy(&sandbox, "in.xlsx, sheet: data", "out.jsonl").ends(0);
+    assert_eq!(
+        sandbox.read("out.jsonl"),
+        "{\"code\":\"007\",\"qty\":2.5,\"day\":\"2024-05-01\"}\n{\"code\":8,\"qty\":true,\"day\":null}\n"
+    );
+    copy(&sandbox, "in.xlsx, sheet: Other", "out.jsonl").ends(1).says("its sheets are Sheet1, Data");
+}
+
+#[test]
+fn more_rows_than_a_sheet_holds_is_a_fault() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", format!("n\n{}", "\"\"\n".repeat(1 << 20)));
+    copy(&sandbox, "in.csv", "out.xlsx").ends(1).says("at most 1048576 rows");
+}

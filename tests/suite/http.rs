@@ -1,0 +1,202 @@
+//! APIs as sources and targets, against servers that misbehave.
+
+use serde_json::json;
+
+use crate::support::Sandbox;
+use crate::support::mock::{Mock, reply};
+use crate::support::sandbox::numbers;
+
+fn app(mock: &Mock, flow: &str) -> Sandbox {
+    let api = format!(
+        "api: {{url: '{}/v1', auth: {{bearer: '${{env.TOKEN}}'}}, retry: {{times: 3, wait: 1ms}}, ca: ca.pem}}",
+        mock.url
+    );
+    let mut sandbox =
+        Sandbox::with_flow(&if mock.url.starts_with("https") { api } else { api.replace(", ca: ca.pem", "") }, flow);
+    sandbox.env.push(("TOKEN", "tok-secret".into()));
+    sandbox.write("n.csv", numbers(9));
+    sandbox
+}
+
+/// Seven records in pages of three, in every style at once.
+fn pages() -> Mock {
+    Mock::start(|request, before| {
+        let from = request.param("from").or(request.param("page").map(|page| 3 * (page - 1))).unwrap_or(0);
+        let (items, next): (Vec<_>, _) =
+            ((from..7).take(3).map(|at| json!({"n": at + 1})).collect(), (from + 3 < 7).then_some(from + 3));
+        let link = next.map_or(String::new(), |next| {
+            format!("Link: </first>; rel=\"first\", </v1/items?from={next}>; rel=\"next\"\r\n")
+        });
+        let body =
+            json!({"data": {"items": items}, "cursor": next, "url": next.map(|next| format!("items?from={next}"))});
+        match before % 5 {
+            1 => reply(429, "Retry-After: 0\r\n", "{}"),
+            3 => reply(200, "", body)[..90].to_owned(),
+            _ => reply(200, &link, body),
+        }
+    })
+}
+
+#[test]
+fn every_style_of_paging_gives_every_record_once() {
+    for page in ["{cursor: cursor, param: from}", "{next: url}", "link", "{number: page}", "{offset: from}"] {
+        let sandbox = app(
+            &pages(),
+            &format!(
+                "query: {{connection: api, get: /items, records: data.items, page: {page}}}, for_each: [write: {{file: out.csv}}]"
+            ),
+        );
+        sandbox.run().ends(0);
+        assert_eq!(sandbox.read("out.csv"), numbers(7), "{page}");
+    }
+}
+
+#[test]
+fn an_exit_stops_the_calls_and_a_persisted_output_goes_in_the_query() {
+    let mock = Mock::start(|request, _| {
+        reply(200, "", json!([{"n": request.param("page").unwrap() + request.param("since").unwrap()}]))
+    });
+    let query = "query: {connection: api, get: '/items?since=${last}', page: {number: page}}";
+    let sandbox = app(
+        &mock,
+        &format!(
+            "{query}, for_each: [output: {{last: {{max: Int(n), persist: true, initial: 10}}}}, {{if: n == 12, then: [exit: {{}}]}}]"
+        ),
+    );
+    sandbox.run().ends(0);
+    assert_eq!(mock.targets(), ["/v1/items?since=10&page=1", "/v1/items?since=10&page=2"]);
+}
+
+#[test]
+fn a_bad_reply_is_a_fault_that_shows_no_secret() {
+    let replies = [
+        (reply(200, "", json!({"items": [], "cursor": "same"})), "same cursor"),
+        (reply(200, "", "<html>"), "not JSON"),
+        (reply(200, "", "{}"), "no array at `items`"),
+        (reply(401, "", "tok-secret is wrong"), "401"),
+        (reply(503, "", ""), "503"),
+        (reply(200, "", "[").replace("Length: 1", "Length: 99999999"), "64 MiB"),
+    ];
+    for (text, words) in replies {
+        let sandbox = app(
+            &Mock::start(move |_, _| text.clone()),
+            "query: {connection: api, get: /items, records: items, page: {cursor: cursor}}",
+        );
+        assert!(!sandbox.run().ends(1).says(words).says("/v1/items").said.contains("tok-secret"));
+    }
+}
+
+#[test]
+fn credentials_stay_with_their_origin() {
+    let other = Mock::start(|_, _| reply(200, "", json!({"items": [{"n": 1}]})));
+    for answer in [
+        reply(302, &format!("Location: {}/x\r\n", other.url), ""),
+        reply(200, "", json!({"items": [], "next": other.url})),
+    ] {
+        let own = Mock::start(move |_, _| answer.clone());
+        app(&own, "query: {connection: api, get: /items, records: items, page: {next: next}}").run().ends(0);
+        assert_eq!(own.seen()[0].header("authorization"), "Bearer tok-secret");
+    }
+    assert_eq!(other.seen().iter().map(|request| request.header("authorization")).collect::<Vec<_>>(), ["", ""]);
+}
+
+#[test]
+fn a_field_cannot_leave_its_place_in_the_path_or_a_header() {
+    let mock = Mock::start(|_, _| reply(204, "", ""));
+    let sandbox = app(
+        &mock,
+        "query: {file: in.csv}, tolerance: {errors: 3}, for_each: [request: {connection: api, delete: '/people/{id}', idempotency_key: key}]",
+    );
+    sandbox.write("in.csv", "id,key\n../a?b#c,1\n..,2\n,3\nx,\"4\r\nEvil: yes\"\n");
+    assert_eq!(sandbox.run().ends(0).flow()["error_rows"], 3);
+    assert_eq!(mock.targets(), ["/v1/people/..%2Fa%3Fb%23c"]);
+}
+
+#[test]
+fn nothing_is_sent_past_a_stop_and_a_refusal_is_an_error_row() {
+    let mock = Mock::start(|request, _| {
+        if request.json()["n"] == "2" {
+            reply(422, "", "\"no twos\"")
+        } else {
+            reply(201, "", json!({"id": request.json()["n"]}))
+        }
+    });
+    let sandbox = app(
+        &mock,
+        "query: {file: n.csv}, tolerance: {errors: 1}, for_each: [request: {connection: api, post: /x, as: made},
+        write: {file: out.csv, fields: {id: made.body.id, status: made.status}}, {if: n == 3, then: [exit: {}]}]",
+    );
+    sandbox.weir("run app.yaml --dry-run").ends(0);
+    sandbox.run().ends(0).says("no twos");
+    assert_eq!((mock.seen().len(), &*sandbox.read("out.csv")), (3, "id,status\n1,201\n3,201\n"));
+}
+
+#[test]
+fn a_post_that_may_have_arrived_is_repeated_only_with_a_key() {
+    for (key, code, calls) in [("", 1, 1), (", idempotency_key: n", 0, 10)] {
+        let mock = Mock::start(|_, before| if before == 0 { String::new() } else { reply(200, "", "{}") });
+        let done = app(&mock, &format!("query: {{file: n.csv}}, tolerance: {{errors: 9}}, for_each: [request: {{connection: api, post: /x{key}}}]")).run().ends(code);
+        assert_eq!((mock.seen().len(), &done.flow()["error_rows"]), (calls, &json!(0)));
+    }
+}
+
+#[test]
+fn batches_are_arrays_and_an_exit_drops_the_rest() {
+    let mock = Mock::start(|_, _| reply(200, "", "{}"));
+    let sandbox = app(
+        &mock,
+        "query: {file: n.csv, types: {n: int}}, for_each: [request: {connection: api, post: /x, batch: 2}, {if: n == 5, then: [exit: {}]}]",
+    );
+    assert_eq!(sandbox.run().ends(0).flow()["dropped_rows"], 1);
+    assert_eq!(
+        mock.seen().iter().map(|request| &request.body).collect::<Vec<_>>(),
+        [r#"[{"n":1},{"n":2}]"#, r#"[{"n":3},{"n":4}]"#]
+    );
+}
+
+#[test]
+fn concurrent_calls_overlap_and_keep_record_order() {
+    let together = std::sync::Barrier::new(3);
+    let mock = Mock::start(move |request, _| (together.wait(), reply(200, "", request.param("n").unwrap())).1);
+    let sandbox = app(
+        &mock,
+        "query: {file: n.csv}, for_each: [request: {connection: api, get: '/x?n={n}', concurrency: 3, as: got}, write: {file: out.csv, fields: {n: got.body}}]",
+    );
+    sandbox.run().ends(0);
+    assert_eq!(sandbox.read("out.csv"), numbers(9));
+}
+
+#[test]
+fn a_private_authority_and_a_proxy_are_used() {
+    let keys = Sandbox::new();
+    keys.make_certificates();
+    let (secure, proxy) =
+        (Mock::start_tls(&keys, |_, _| reply(200, "", "[]")), Mock::start(|_, _| reply(200, "", "[]")));
+    let sandbox = app(&secure, "query: {connection: api, get: /x}");
+    sandbox.write("ca.pem", keys.read("ca.pem"));
+    sandbox.run().ends(0);
+    sandbox.set_flow(&format!("api: '{}'", secure.url), "query: {connection: api, get: /x}");
+    sandbox.run().ends(1).says("certificate");
+    let behind = pages();
+    let sandbox = app(&behind, "query: {connection: api, get: /x}");
+    let status = sandbox
+        .command("run app.yaml")
+        .envs(["NO_PROXY", "no_proxy"].map(|name| (name, "")))
+        .envs(["HTTP_PROXY", "http_proxy"].map(|name| (name, &proxy.url)))
+        .output();
+    assert_eq!((status.unwrap().status.code(), proxy.targets()), (Some(0), vec![format!("{}/v1/x", behind.url)]));
+}
+
+#[test]
+fn a_notification_is_posted_as_json() {
+    let (mock, sandbox) = (Mock::start(|_, _| reply(200, "", "ok")), Sandbox::new());
+    sandbox.write(
+        "app.yaml",
+        format!(
+            "params: {{who: 'a \"b\"'}}\nworkflow: [notify: {{webhook: '{}/hook', message: 'hello ${{who}}'}}]",
+            mock.url
+        ),
+    );
+    sandbox.run().ends(0);
+    assert_eq!(mock.seen()[0].json()["text"], "hello a \"b\"");
+}

@@ -1,0 +1,132 @@
+//! JetStream as a source and a target, through crashes of workers and brokers.
+
+use crate::support::database::{Database, Postgres};
+use crate::support::nats::Nats;
+use crate::support::sandbox::{Done, numbers};
+use crate::support::{Sandbox, Signal, eventually};
+
+fn app(nats: &Nats, blocks: &str) -> Sandbox {
+    let flow = format!(
+        "query: {{connection: bus, stream: EVENTS, types: {{n: int}}}}, commit: {{every: 30ms}}, tolerance: {{errors: 1, per: 1h}}, for_each: [{blocks}]"
+    );
+    Sandbox::with_flow(&format!("bus: '{}', db: '${{env.DB}}'", nats.url), &flow)
+}
+
+#[test]
+fn one_process_is_exactly_once_and_in_order_through_kill_9() {
+    let (nats, mut random) = (Nats::start(1), fastrand::Rng::with_seed(4));
+    let mut sandbox = app(&nats, "insert: {connection: db, table: t}, write: {file: out.csv, append: true}");
+    let database = Database::for_sandbox(&mut sandbox, None);
+    let steps = ["staged", "intent", "committed", "file", "saved", "", "", "", ""];
+    for (round, step) in (0..).zip(steps) {
+        nats.publish_numbers(round * 500 + 1..=round * 500 + 500);
+        if step.is_empty() {
+            let _killed = sandbox.start("run app.yaml --chunk-bytes 300");
+            std::thread::sleep(std::time::Duration::from_millis(random.u64(50..300)));
+        } else {
+            assert_eq!(Done::of(sandbox.command("run app.yaml").env("WEIR_CRASH_AT", step)).code, None);
+        }
+    }
+    let mut weir = sandbox.start("run app.yaml");
+    nats.publish_numbers(4501..=4510);
+    eventually("every message is acknowledged", || {
+        nats.consumer().is_some_and(|info| info.num_pending == 0 && info.num_ack_pending == 0)
+    });
+    weir.signal(Signal::TERM);
+    assert_eq!(weir.code(), Some(0));
+    assert_eq!(database.rows("select count(*), count(distinct n) from t"), ["4510|4510"]);
+    assert!(sandbox.read("out.csv") == numbers(4510));
+}
+
+#[test]
+fn windows_survive_a_restart_and_refuse_a_second_worker() {
+    let nats = Nats::start(1);
+    let sandbox = app(
+        &nats,
+        "aggregate: {window: {field: at, every: 1h}, fields: {total: {sum: n}}, do: [write: {file: out.csv, append: true}]}",
+    );
+    for (at, (n, hour)) in [(1, "00"), (2, "00"), (4, "01")].into_iter().enumerate() {
+        nats.publish([format!("{{\"n\":{n},\"at\":\"2024-01-01T{hour}:30:00Z\"}}")]);
+        let mut weir = sandbox.start("run app.yaml");
+        eventually("the message is acknowledged", || {
+            nats.consumer().is_some_and(|info| info.ack_floor.stream_sequence > at as u64)
+        });
+        sandbox.weir("run app.yaml --state other").ends(1).says("needs every record");
+        weir.signal(Signal::INT);
+        assert_eq!(weir.code(), Some(0));
+    }
+    assert_eq!(sandbox.read("out.csv"), "total\n3\n");
+}
+
+#[test]
+fn messages_are_published_only_by_a_write_phase_and_lookups_refresh() {
+    let nats = Nats::start(1);
+    let reader = app(
+        &nats,
+        "lookup: {as: k, file: kinds.csv, match: {}, refresh: 1ms}, write: {file: out.csv, append: true, fields: {n: n, kind: k.kind}}",
+    );
+    let writer = Sandbox::with_flow(
+        &format!("bus: '{}'", nats.url),
+        "query: {file: n.csv, types: {n: int}}, for_each: [publish: {connection: bus, subject: events.out}]",
+    );
+    let _weir = reader.start("run app.yaml");
+    for (kind, input, code, wanted) in [
+        ("a", "n\n1\n", 0, "n,kind\n1,a\n"),
+        ("a", "n\n7\nx\n", 1, "n,kind\n1,a\n"),
+        ("b", "n\n2\n", 0, "n,kind\n1,a\n2,b\n"),
+    ] {
+        reader.write("kinds.csv", format!("kind\n{kind}\n"));
+        writer.write("n.csv", input);
+        writer.run().ends(code);
+        eventually("the rows arrive", || reader.read("out.csv") == wanted);
+    }
+    reader.weir("preview app.yaml --limit 0").ends(0);
+    writer.set_flow(
+        &format!("bus: '{}'", nats.url),
+        "query: {file: n.csv}, for_each: [publish: {connection: bus, subject: nowhere}]",
+    );
+    writer.run().ends(1).says("no stream stores that subject");
+}
+
+#[test]
+fn a_broker_that_dies_or_freezes_is_a_fault() {
+    for signal in [Signal::KILL, Signal::STOP] {
+        let nats = Nats::start(1);
+        let sandbox = app(&nats, "write: {file: out.csv, append: true}");
+        sandbox.write(
+            "app.yaml",
+            sandbox
+                .read("app.yaml")
+                .replace(&format!("'{}'", nats.url), &format!("{{url: '{}', timeout: 1s}}", nats.url)),
+        );
+        nats.publish_numbers(1..=3);
+        let mut weir = sandbox.start("run app.yaml");
+        eventually("the rows arrive", || sandbox.read("out.csv") == numbers(3));
+        nats.servers[0].signal(signal);
+        assert_eq!(weir.code(), Some(1));
+        assert!(sandbox.read("said").contains("cannot read the stream EVENTS"));
+    }
+}
+
+#[test]
+fn three_workers_lose_nothing_when_a_worker_and_then_a_broker_die() {
+    let (mut nats, postgres) = (Nats::start(3), Postgres::start());
+    let mut sandbox = app(&nats, "upsert: {connection: db, table: t, key: [n]}");
+    let database = Database::for_sandbox(&mut sandbox, Some(&postgres));
+    database.rows("create table t (n int primary key)");
+    let mut workers: Vec<_> = (0..3)
+        .map(|at| sandbox.start(&format!("serve . --listen 127.0.0.1:0 --state worker{at} --chunk-bytes 500")))
+        .collect();
+    eventually("every worker asks for messages", || {
+        nats.consumer().is_some_and(|info| info.num_waiting >= 3) || {
+            nats.publish_numbers(1..=1);
+            false
+        }
+    });
+    nats.publish_numbers(2..=3000);
+    workers.remove(0);
+    nats.publish_numbers(3001..=6000);
+    nats.servers.remove(0);
+    nats.publish_numbers(6001..=9000);
+    eventually("every message is in the table", || database.rows("select count(*) from t") == ["9000"]);
+}

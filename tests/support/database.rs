@@ -1,0 +1,154 @@
+//! A throwaway PostgreSQL server, and one way to ask either kind of database.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::sandbox::Done;
+use super::{Process, Sandbox, Signal, eventually, free_port, signal};
+
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+
+pub struct Postgres {
+    server: Option<Process>,
+    pub folder: Sandbox,
+    pub port: u16,
+}
+
+fn program(name: &str) -> PathBuf {
+    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    versions
+        .map(|version| version.path().join("bin").join(name))
+        .filter(|path| path.exists())
+        .max()
+        .unwrap_or(name.into())
+}
+
+impl Postgres {
+    pub fn start() -> Postgres {
+        Postgres::start_with(Sandbox::new(), "")
+    }
+
+    /// The user `postgres` needs no password; any other needs its own.
+    pub fn start_with(folder: Sandbox, settings: &str) -> Postgres {
+        let mut postgres = Postgres { server: None, folder, port: free_port() };
+        if rustix::process::geteuid().is_root() {
+            Done::of(postgres.folder.command_of("chown").args(["-R", &NOBODY.to_string(), "."])).ends(0);
+        }
+        Done::of(
+            postgres.command("initdb").args("-D data -U postgres -A trust -E UTF8 --locale C --no-sync".split(' ')),
+        )
+        .ends(0);
+        postgres.folder.write(
+            "data/pg_hba.conf",
+            "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+        );
+        let own = format!(
+            "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''\nfsync = off\n",
+            postgres.port
+        );
+        postgres.folder.append("data/postgresql.conf", &(own + settings));
+        postgres.restart();
+        postgres
+    }
+
+    fn command(&self, name: &str) -> Command {
+        let mut command = self.folder.command_of(&program(name).to_string_lossy());
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        self.server = Some(Process::start(self.command("postgres").args(["-D", "data"]).stderr(Stdio::null())));
+        eventually("PostgreSQL starts", || self.database().ask("select 1").is_ok());
+    }
+
+    /// With no shutdown, as in a crash.
+    pub fn stop(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            server.signal(Signal::QUIT);
+            server.code();
+        }
+    }
+
+    /// Signals the server and all its processes.
+    pub fn signal_all(&self, which: Signal) {
+        for pid in self.server.iter().map(|server| server.0.id()) {
+            signal(pid, which);
+            let children = std::fs::read_dir("/proc").unwrap().flatten().filter(|process| {
+                std::fs::read_to_string(process.path().join("status"))
+                    .is_ok_and(|status| status.contains(&format!("PPid:\t{pid}\n")))
+            });
+            children.for_each(|child| signal(child.file_name().to_string_lossy().parse().unwrap(), which));
+        }
+    }
+
+    pub fn database(&self) -> Database {
+        Database(format!("postgres://postgres@127.0.0.1:{}/postgres", self.port))
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.signal_all(Signal::CONT);
+        self.stop();
+    }
+}
+
+/// A database, by the URL that an app would give.
+pub struct Database(pub String);
+
+impl Database {
+    /// An empty database, which the sandbox's apps know as `${env.DB}`.
+    pub fn for_sandbox(sandbox: &mut Sandbox, postgres: Option<&Postgres>) -> Database {
+        let database = postgres
+            .map_or_else(|| Database(format!("sqlite:{}", sandbox.path("test.db").display())), Postgres::database);
+        postgres.inspect(|_| drop(database.rows("drop schema public cascade; create schema public")));
+        sandbox.env.push(("DB", database.0.clone()));
+        database
+    }
+
+    /// Runs statements. Each row comes as its values with `|` between.
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<String> {
+        self.ask(sql).unwrap_or_else(|error| panic!("{sql}: {error:?}"))
+    }
+
+    pub fn ask(&self, sql: &str) -> Result<Vec<String>, Box<dyn std::error::Error>> {
+        use rusqlite::types::Value;
+        if let Some(path) = self.0.strip_prefix("sqlite:") {
+            let database = rusqlite::Connection::open(path)?;
+            if !sql.starts_with("select") {
+                return Ok(database.execute_batch(sql).map(|()| Vec::new())?);
+            }
+            let text = |value| match value {
+                Value::Integer(number) => number.to_string(),
+                Value::Real(number) => number.to_string(),
+                Value::Text(text) => text,
+                Value::Null | Value::Blob(_) => String::new(),
+            };
+            let mut query = database.prepare(sql)?;
+            let rows = query.query_map([], |row| {
+                Ok((0..).map_while(|at| row.get(at).ok()).map(text).collect::<Vec<_>>().join("|"))
+            })?;
+            return Ok(rows.collect::<Result<_, _>>()?);
+        }
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let (client, connection) = tokio_postgres::connect(&self.0, tokio_postgres::NoTls).await?;
+            tokio::spawn(connection);
+            let messages =
+                client.simple_query(&sql.replace("integer primary key autoincrement", "serial primary key")).await?;
+            let row = |message: &tokio_postgres::SimpleQueryMessage| match message {
+                tokio_postgres::SimpleQueryMessage::Row(row) => {
+                    Some((0..row.len()).map(|at| row.get(at).unwrap_or_default()).collect::<Vec<_>>().join("|"))
+                }
+                _ => None,
+            };
+            Ok(messages.iter().filter_map(row).collect())
+        })
+    }
+}
