@@ -46,7 +46,7 @@ pub fn convert(column: &Column, to: Type, failures: &mut Failures) -> Column {
         }
         (Data::Int(values), _) => from_numbers(values, to, failures, |value| Some(value.into())),
         (Data::Bool(values), _) => from_numbers(values, to, failures, |value| Some(i64::from(value).into())),
-        (Data::Decimal(values), _) => from_numbers(values, to, failures, Some),
+        (Data::Decimal(values), _) => from_numbers(values, to, failures, |value| Some(value.unpadded())),
         (Data::Float(values), _) => from_numbers(values, to, failures, Decimal::from_float),
         (Data::Moment(_), _) => Column::nulls(to, column.len()),
     }
@@ -54,7 +54,12 @@ pub fn convert(column: &Column, to: Type, failures: &mut Failures) -> Column {
 
 /// Converts a column where it meets values of another type. Text that meets JSON becomes a JSON string.
 pub fn widen(column: &Column, to: Type, failures: &mut Failures) -> Column {
-    if to == Type::Json { to_json(column) } else { convert(column, to, failures) }
+    match (&column.data, to) {
+        (_, Type::Json) => to_json(column),
+        // A rounded value still prints its places.
+        (Data::Decimal(_), Type::Decimal) => Column { ty: to, data: column.data.clone() },
+        _ => convert(column, to, failures),
+    }
 }
 
 #[inline]

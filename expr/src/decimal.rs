@@ -159,6 +159,12 @@ impl Decimal {
         (units.unsigned_abs() < limit).then_some(Decimal { units, scale: places, padded: true })
     }
 
+    /// The same value, to be printed in its shortest form.
+    #[inline]
+    pub(crate) fn unpadded(self) -> Decimal {
+        Decimal { padded: false, ..self }
+    }
+
     /// The same value with no trailing zero.
     #[inline]
     pub fn shortest(self) -> Decimal {

@@ -29,7 +29,12 @@ fn evaluated(text: &str) -> Option<String> {
     let places_hold = |mistakes: &Vec<weirflow::expr::Mistake>| {
         assert!(mistakes.iter().all(|mistake| text.get(mistake.at.clone()).is_some()))
     };
-    formula.inspect_err(places_hold).ok()?.eval_alone(1, &mut Vec::new()).ok().map(|value| value.to_string())
+    formula
+        .inspect_err(places_hold)
+        .ok()?
+        .eval_alone(1, &mut Vec::new())
+        .ok()
+        .map(|value| if value.is_null() { "null".into() } else { value.to_string() })
 }
 
 #[test]

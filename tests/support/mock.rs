@@ -37,7 +37,8 @@ impl Mock {
             PrivateKeyDer::from_pem_file(sandbox.path("key.pem")),
         );
         #[allow(deprecated, reason = "the process has just one crypto provider")]
-        let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain.unwrap()], key.unwrap());
+        let config =
+            rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain.unwrap()], key.unwrap());
         Mock::serve(Some(Arc::new(config.unwrap())), answer)
     }
 

@@ -25,7 +25,7 @@ pub fn free_port() -> u16 {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(120), "it never came about: {what}");
+        assert!(started.elapsed() < Duration::from_secs(90), "it never came about: {what}");
         std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_micros(300), Duration::from_millis(50)));
     }
 }

@@ -74,7 +74,8 @@ fn sweep(node: &Node, binder: &mut Binder) -> Sweep {
 fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
     let (action, sweep) = (action(node, layout.block), sweep(node, binder));
     let session = Session::bind(node, binder)?;
-    let named = session.named(node, true, binder).filter(|named| named.is_within_reach)?;
+    let knows_columns = binder.knows_fields() || node.get("fields").is_some();
+    let named = session.named(node, true, binder).filter(|named| named.is_within_reach && knows_columns)?;
     let (engine, key_names) = (&session.database.engine, || node.list("key").iter().filter_map(Node::as_text));
     let place_of =
         |columns: &[DbColumn], name: &str| find_name(columns.iter().map(|column| column.name.as_str()), name);

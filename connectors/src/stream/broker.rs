@@ -72,6 +72,8 @@ impl Broker {
             };
             let options = options.name("weir").no_echo().ping_interval(Duration::from_secs(5));
             let options = options.tls_client_config(crate::tls::verifying(self.private_ca.as_deref())?);
+            // A `tls://` address always needs it.
+            let options = if self.private_ca.is_some() { options } else { options.tls_optional() };
             let client =
                 options.connect(&self.servers[..]).await.or_fault(format_args!("cannot connect to {}", self.shown))?;
             Ok(jetstream::new(client))

@@ -75,6 +75,8 @@ impl Binder<'_> {
         for (name, formula) in columns {
             let Some(at) = place_of(target.columns(), &name) else {
                 if target.ignores_other_fields() {
+                    // It may still log or fail.
+                    formulas.extend(formula.slot().is_none().then_some(formula));
                     continue;
                 }
                 let names: Vec<&str> = target.columns().iter().map(|column| column.name.as_str()).collect();

@@ -65,6 +65,11 @@ impl Binder<'_> {
         self.plan.nature.is_empty && self.input.is_open
     }
 
+    /// False in a check that cannot reach the source.
+    pub fn knows_fields(&self) -> bool {
+        !self.fields.is_unsure
+    }
+
     pub fn flow_name(&self) -> &str {
         self.flow
     }

@@ -12,7 +12,8 @@ pub(super) fn type_of(data: &DataType) -> Type {
     use DataType::*;
     match data {
         Boolean => Type::Bool,
-        UInt64 => Type::Decimal,
+        // The second is how a plain `decimal` is written.
+        UInt64 | Decimal128(38, 18) => Type::Decimal,
         _ if data.is_integer() || matches!(data, Duration(_)) => Type::Int,
         _ if data.is_floating() => Type::Float,
         Decimal32(digits, places)
@@ -75,7 +76,10 @@ pub(super) fn column_of(array: &dyn Array, is_uuid: bool, failures: &mut Failure
             match $unit { $(TimeUnit::$name => each::<$arrow, _>(array, ty, failures, $exact),)* }
         };
     }
-    let decimal = |units: i128, places: i8| Decimal::new(units, places.try_into().ok()?);
+    let decimal = |units: i128, places: i8| {
+        let value = Decimal::new(units, places.try_into().ok()?)?;
+        if let Type::Fixed(digits, places) = ty { value.fit(digits, places) } else { Some(value) }
+    };
     match array.data_type() {
         Boolean => Column::new(ty, array.as_boolean().iter().collect()),
         Int8 => whole!(Int8Type),
