@@ -61,6 +61,11 @@ fn process_readings() -> Vec<Reading> {
     let descriptors = std::fs::read_dir("/proc/self/fd").map(|open| open.count() as f64).ok();
     let readings = [
         ("process_resident_memory_bytes", "Resident memory.", number("VmRSS:").map(|kib| kib * 1024.0)),
+        (
+            "process_peak_resident_memory_bytes",
+            "The most resident memory so far.",
+            number("VmHWM:").map(|kib| kib * 1024.0),
+        ),
         ("process_threads", "Threads of the process.", number("Threads:")),
         ("process_open_fds", "Open file descriptors.", descriptors),
     ];

@@ -39,6 +39,9 @@ pub enum Param {
     Checked(fn(&str) -> Result<(), String>),
 }
 
+/// An argument's type, and its value if it is constant.
+type Known = (Type, Option<Value>);
+
 /// The type of a function's result.
 #[derive(Clone, Copy)]
 pub enum Returns {
@@ -46,7 +49,7 @@ pub enum Returns {
     /// The type of the first argument, after its conversion.
     First,
     /// Worked out from the arguments' types, and their values where constant.
-    By(fn(&[(Type, Option<Value>)]) -> Type),
+    By(fn(&[Known]) -> Type),
     /// Of this type, and different each time.
     Random(Type),
     /// Built into the checker, which alone can be lazy or reach the run.

@@ -12,7 +12,8 @@ export class Refused extends Error {
 export function parseExactly(text) {
   return JSON.parse(text, (_, value, context) => {
     const source = context?.source;
-    const wouldChange = typeof value === "number" && source && source.replace(/\.0$/, "") !== String(value) && !/e/i.test(source);
+    const wouldChange =
+      typeof value === "number" && source && source.replace(/\.0$/, "") !== String(value) && !/e/i.test(source);
     return wouldChange && JSON.rawJSON ? JSON.rawJSON(source) : value;
   });
 }

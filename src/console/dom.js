@@ -48,7 +48,9 @@ export const messageOf = (error) => (error instanceof Error ? error.message : St
 
 /** @param {string[]} heads Those that start with `#` are of numbers. @param {HTMLElement} body */
 export function table(heads, body) {
-  const head = heads.map((text) => h("th", { scope: "col", class: text.startsWith("#") && "number" }, text.replace("#", "")));
+  const head = heads.map((text) =>
+    h("th", { scope: "col", class: text.startsWith("#") && "number" }, text.replace("#", "")),
+  );
   return h("div", { class: "card scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), body));
 }
 
@@ -59,7 +61,8 @@ export const count = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @param {number} number @param {string} [warning] The class for a number above zero. */
-export const numberCell = (number, warning) => h("td", { class: `number ${number ? (warning ?? "") : "quiet"}` }, count(number));
+export const numberCell = (number, warning) =>
+  h("td", { class: `number ${number ? (warning ?? "") : "quiet"}` }, count(number));
 
 /** @param {unknown} value */
 export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
@@ -75,7 +78,8 @@ export function duration(seconds) {
 }
 
 /** @param {Run} run */
-export const took = (run) => duration(((run.ended ? Date.parse(run.ended) : Date.now()) - Date.parse(run.started)) / 1000);
+export const took = (run) =>
+  duration(((run.ended ? Date.parse(run.ended) : Date.now()) - Date.parse(run.started)) / 1000);
 
 /** In the browser's zone. @param {string} iso */
 export const time = (iso) => h("time", { datetime: iso, title: iso }, new Date(iso).toLocaleString("sv"));

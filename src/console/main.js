@@ -18,7 +18,16 @@ function signIn() {
     route();
   };
   const wrong = sessionStorage.getItem("token") && h("p", { class: "bad" }, "That is not the service's token.");
-  page.replaceChildren(h("form", { class: "card sign-in", submit }, h("h1", {}, "Sign in"), h("label", {}, "Token", token), wrong, h("button", { class: "primary" }, "Sign in")));
+  page.replaceChildren(
+    h(
+      "form",
+      { class: "card sign-in", submit },
+      h("h1", {}, "Sign in"),
+      h("label", {}, "Token", token),
+      wrong,
+      h("button", { class: "primary" }, "Sign in"),
+    ),
+  );
   token.focus();
 }
 
@@ -32,7 +41,9 @@ async function keepFresh(mine) {
       if (view !== mine) return;
       if (error instanceof Refused && error.status === 401) return signIn();
       if (error instanceof Refused && error.status === 404) {
-        return page.replaceChildren(empty("Not found", [`${messageOf(error)}. `, h("a", { href: "#/" }, "See all apps")]));
+        return page.replaceChildren(
+          empty("Not found", [`${messageOf(error)}. `, h("a", { href: "#/" }, "See all apps")]),
+        );
       }
       trouble.textContent = error instanceof Refused ? error.message : "The service does not answer. Trying again…";
     }

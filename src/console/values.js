@@ -4,8 +4,15 @@ import { h, show, text } from "./dom.js";
 
 /** @param {string} title @param {Values} values */
 function section(title, values) {
-  const rows = Object.entries(values).map(([name, value]) => h("tr", {}, h("th", { scope: "row" }, name), h("td", { class: value === null ? "quiet" : "message" }, text(value))));
-  return h("section", { class: "card" }, h("h2", {}, title), rows.length ? h("table", {}, h("tbody", {}, rows)) : h("p", { class: "quiet" }, "None."));
+  const rows = Object.entries(values).map(([name, value]) =>
+    h("tr", {}, h("th", { scope: "row" }, name), h("td", { class: value === null ? "quiet" : "message" }, text(value))),
+  );
+  return h(
+    "section",
+    { class: "card" },
+    h("h2", {}, title),
+    rows.length ? h("table", {}, h("tbody", {}, rows)) : h("p", { class: "quiet" }, "None."),
+  );
 }
 
 /** @returns {View<News>} */
@@ -14,8 +21,18 @@ export function valuesTab() {
   return {
     element,
     async update({ run }) {
-      const outputs = run?.flows.map(({ name, outputs, source_rows, target_rows, error_rows, dropped_rows, warnings, exception_load_count }) =>
-        section(`Outputs of ${name}`, { ...outputs, source_rows, target_rows, error_rows, dropped_rows, warnings, exception_load_count }));
+      const outputs = run?.flows.map(
+        ({ name, outputs, source_rows, target_rows, error_rows, dropped_rows, warnings, exception_load_count }) =>
+          section(`Outputs of ${name}`, {
+            ...outputs,
+            source_rows,
+            target_rows,
+            error_rows,
+            dropped_rows,
+            warnings,
+            exception_load_count,
+          }),
+      );
       show(element, outputs, section("Variables", run?.variables ?? {}), section("Params", run?.params ?? {}));
     },
   };

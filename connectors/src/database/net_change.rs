@@ -116,7 +116,7 @@ impl NetChange {
         &self,
         relation: &Relation,
         position: Option<&[u8]>,
-    ) -> Result<(Query, Vec<DbColumn>, Sieve, Box<dyn Cursor>), Fault> {
+    ) -> Result<(Query, Vec<DbColumn>, Sieve, impl Cursor + use<>), Fault> {
         let (engine, field) = (&relation.session.database.engine, &relation.columns[self.field]);
         let (sortable, order) = engine.sortable(field);
         let mut saved: Saved = position.map(frame::decode).transpose()?.unwrap_or_default();
@@ -156,7 +156,7 @@ impl NetChange {
         let columns: Vec<usize> = [relation.columns.len()].into_iter().chain(self.key.iter().copied()).collect();
         let sieve = Sieve { seen, columns: columns.clone(), field: field.name.clone() };
         let cursor = Follower { changes: self.clone(), columns, saved, open: Open::default() };
-        Ok((Query { text, params }, [&relation.columns[..], &[order]].concat(), sieve, Box::new(cursor)))
+        Ok((Query { text, params }, [&relation.columns[..], &[order]].concat(), sieve, cursor))
     }
 
     /// The value from which rows are asked for again.

@@ -148,7 +148,7 @@ impl Source for DatabaseSource {
             None => (query.clone(), columns.clone(), None, None),
             Some(changes) => {
                 let (query, columns, sieve, cursor) = changes.open(&self.relation, request.position.as_deref())?;
-                (query, columns, Some(Arc::new(sieve)), Some(cursor))
+                (query, columns, Some(Arc::new(sieve)), Some(Box::new(cursor) as _))
             }
         };
         let is_written = request

@@ -29,8 +29,10 @@ pub(super) struct Format {
     /// Checks the source's options.
     pub reading: fn(&Node, &mut Binder) -> Option<Arc<dyn Reading>>,
     /// Checks the target's options. The file is given if rows will follow what it holds.
-    pub writing: fn(&Node, &mut Binder, &[Field], Option<&SourceFile>) -> Option<Box<dyn Writing>>,
+    pub writing: BindWriting,
 }
+
+type BindWriting = fn(&Node, &mut Binder, &[Field], Option<&SourceFile>) -> Option<Box<dyn Writing>>;
 
 impl Format {
     /// The format that `node` names, or else the one that the path's extension does.

@@ -48,7 +48,10 @@ impl CommitterActor {
         let (mut early, mut next) = (BTreeMap::new(), 0);
         loop {
             let due = self.committer.next_checkpoint();
-            let timer = async { tokio::time::sleep_until(due?.into()).await.into() };
+            let timer = async {
+                tokio::time::sleep_until(due?.into()).await;
+                Some(())
+            };
             tokio::select! {
                 biased;
                 _ = self.cancel.canceled() => return Err(Halt::Canceled.into()),

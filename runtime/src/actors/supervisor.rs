@@ -71,7 +71,9 @@ impl Handler<Outcome> for Supervisor {
 
     fn handle(&mut self, Outcome(report): Outcome, context: &mut Context<Self>) {
         self.broadcast_stop();
-        self.outcome.take().map(|outcome| outcome.send((report, self.stopped_early)));
+        if let Some(outcome) = self.outcome.take() {
+            let _ = outcome.send((report, self.stopped_early));
+        }
         context.stop();
     }
 }

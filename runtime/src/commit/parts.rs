@@ -9,10 +9,10 @@ use weir_expr::{Column, Type};
 use super::ledger::Reach;
 use super::{Committer, Stopped};
 use crate::chunk::{InOrder, Numbering};
-use crate::effects::{Effects, Halt};
+use crate::effects::{Effect, Effects, Halt};
 use crate::plan::{Every, OutletKind, Stretch};
 use crate::source::{Input, Table};
-use crate::{Chunk, ErrorRow, Fault, KeptRows, Order, Position};
+use crate::{Chunk, ErrorRow, Fault, KeptRows, Order};
 
 /// What a chunk's rows are.
 #[derive(Clone, Copy, PartialEq)]
@@ -78,9 +78,9 @@ impl Committer {
             while at < rows.end {
                 let (end, refused) = self.next_edge(&effects, at..rows.end, rank)?;
                 let mut part = effects.part(&(at..end), &rows);
-                for (position, block, reason) in refused.into_iter().filter(|(position, ..)| position.row < end) {
-                    part.refuse(position, block, reason);
-                    reach.refused.push(position);
+                for refusal in refused.into_iter().filter(|refusal| refusal.at.row < end) {
+                    part.refuse(refusal.at, refusal.block, refusal.what);
+                    reach.refused.push(refusal.at);
                 }
                 self.settle(chunk, part, at..end, rank, reach)?;
                 at = end;
@@ -118,7 +118,7 @@ impl Committer {
         effects: &Effects,
         rows: Range<u32>,
         rank: Rank,
-    ) -> Result<(u32, Vec<(Position, u32, String)>), Fault> {
+    ) -> Result<(u32, Vec<Effect<String>>), Fault> {
         let plan = self.with.plan.clone();
         // An exit saves the source's position from before the first record that is not wholly published.
         let marks_exit =
@@ -132,9 +132,11 @@ impl Committer {
                 let screened = fold
                     .screen(given.payload.columns(), &given.positions, places.start, &|row| !effects.is_error_row(row));
                 end = end.min(screened.pause_after.map_or(end, |row| row + 1));
-                refused.extend(
-                    screened.refused.into_iter().map(|(place, reason)| (given.positions[place], outlet.block, reason)),
-                );
+                refused.extend(screened.refused.into_iter().map(|(place, what)| Effect {
+                    at: given.positions[place],
+                    block: outlet.block,
+                    what,
+                }));
             }
             let Some(size) = outlet.batch() else { continue };
             let held = self.holdings[at].batch.len();
@@ -152,7 +154,7 @@ impl Committer {
             end = end.min(halt.at.row.max(rows.start + 1));
             self.before_exit = (halt.at.row == rows.start).then(|| self.snapshot()).transpose()?;
         }
-        refused.sort_by_key(|(position, ..)| *position);
+        refused.sort_by_key(|refusal| refusal.at);
         Ok((end, refused))
     }
 
