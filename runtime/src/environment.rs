@@ -28,6 +28,8 @@ pub struct Environment {
     pub stage: Stage,
     pub registry: Arc<Registry>,
     pub variables: Variables,
+    /// For a replay: persisted outputs as its rows first met them.
+    pub recalled: Vec<(String, Value)>,
     pub connections: Arc<Connections>,
     pub secrets: Arc<Secrets>,
     /// Ends any wait for a server.

@@ -177,6 +177,7 @@ impl FlowJob<'_> {
     /// `None` if a signal came while it waited for a stream's first record.
     fn bind(&self, shelf: &Shelf, persisted: &mut Vec<(String, Value)>) -> Result<Option<Plan>, Fault> {
         *persisted = shelf.all(Kind::Output)?;
+        persisted.splice(..0, self.environment.recalled.iter().cloned());
         let Bound { plan, found, fault } = bind_flow(&self.environment, self.name, self.node, persisted, self.replay);
         let blank = plan
             .source

@@ -20,6 +20,11 @@ impl Secrets {
         }
     }
 
+    /// Whether [`Secrets::scrub`] could change `text`.
+    pub(crate) fn may_be_in(&self, text: &str) -> bool {
+        text.contains("://") || locked(&self.0).iter().any(|(value, _)| text.contains(value))
+    }
+
     /// `text` without any secret.
     pub fn scrub(&self, text: &str) -> String {
         let text = locked(&self.0).iter().fold(text.to_owned(), |text, (value, shown)| text.replace(value, shown));
@@ -38,7 +43,10 @@ impl Secrets {
             };
             let mut now = blank(0, 0);
             if let Some(from) = now.find("password=").map(|at| at + "password=".len()) {
-                now = blank(from, now[from..].find(['&', ' ', '\n']).map_or(now.len(), |len| from + len));
+                now = blank(
+                    from,
+                    now[from..].find('&').map_or(now.trim_end().trim_end_matches("):").len(), |len| from + len),
+                );
             }
             let user = now.find("://").map(|at| at + 3);
             let colon = user

@@ -173,6 +173,7 @@ impl App {
             cancel: cancel.clone(),
             dry_run: false,
             rehearsal: None,
+            recalled: Vec::new(),
             shard: None,
             changed_earlier: HashSet::new(),
             anything_changed_earlier: false,

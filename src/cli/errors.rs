@@ -56,7 +56,13 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
                 writeln!(
                     out,
                     "{}",
-                    one_line(&format!("{}, {}, record {}: {}", row.flow, row.block, row.record, row.message()))
+                    one_line(&format!(
+                        "{}, {}, record {}: {}",
+                        row.flow,
+                        row.block,
+                        row.record,
+                        if row.file.is_some() { row.message() } else { row.reason }
+                    ))
                 )?;
                 writeln!(out, "  {}", one_line(row.unparsed.as_ref().unwrap_or(&row.fields)))?;
                 shown += 1;

@@ -33,6 +33,8 @@ pub struct RunRecord {
     pub replays: Option<i64>,
     /// For a replay: the task of that run which each flow repairs.
     pub(crate) repaired_tasks: Vec<u32>,
+    /// For each flow: the variables at its start.
+    pub(crate) flow_variables: Vec<Vec<(String, Value)>>,
     /// The one flow that was asked for.
     pub(crate) only_flow: Option<String>,
     /// When the first of the runs that it goes on from started.

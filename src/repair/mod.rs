@@ -9,6 +9,10 @@ pub(crate) use mended::{Mended, export_csv};
 pub(crate) use replay::Replay;
 pub(crate) use resume::resume;
 
+use weir_expr::Value;
+use weir_runtime::config::{Escape, Resolved};
+use weir_runtime::{Environment, Variables};
+
 use crate::history::RunRecord;
 
 /// A run's params that can be given again, followed by `given`, which win.
@@ -20,13 +24,30 @@ fn params_of(app: &crate::App, record: &RunRecord, given: &[(String, String)]) -
     kept.chain(given.iter().cloned()).collect()
 }
 
-/// Gives variables the values that they had when a run ended.
-fn restore_variables(record: &RunRecord, variables: &mut weir_runtime::Variables) {
-    for (name, value) in
-        record.variables.iter().filter(|(name, value)| !record.hidden.contains(name) && !value.is_null())
-    {
-        if let Some(variable) = variables.get_mut(name).filter(|variable| !variable.is_constant) {
-            (variable.value, variable.ty) = (value.clone(), value.ty());
+/// Gives variables values that a run stored. Returns the name of one that held a secret which cannot be had again.
+fn restore_variables<'a>(
+    record: &RunRecord,
+    values: &'a [(String, Value)],
+    environment: &mut Environment,
+) -> Option<&'a str> {
+    let mut lost = None;
+    for (name, value) in values.iter().filter(|(_, value)| !value.is_null()) {
+        let mut value = value.clone();
+        if let Value::Text(text) = &mut value
+            && record.hidden.contains(name)
+        {
+            // What came from the environment is stored as its template.
+            match Resolved::fill(text, Escape::None, &Variables::default(), &environment.secrets) {
+                Ok(filled) if !text.contains("***") => *text = filled.value,
+                _ => {
+                    lost = Some(name.as_str());
+                    continue;
+                }
+            }
+        }
+        if let Some(variable) = environment.variables.get_mut(name).filter(|variable| !variable.is_constant) {
+            (variable.ty, variable.value) = (value.ty(), value);
         }
     }
+    lost
 }

@@ -72,7 +72,7 @@ impl Replay {
         self.tasks.values().try_for_each(|flow| app.flow(flow).map(drop))?;
         options.params = params_of(app, &self.origin, &options.params);
         let mut ready = Ready::check_with(app, options, |environment| {
-            restore_variables(&self.origin, &mut environment.variables);
+            restore_variables(&self.origin, &self.origin.variables, environment);
             environment.anything_changed_earlier = true;
         })?;
         ready.environment.anything_changed_earlier = false;
@@ -86,7 +86,14 @@ impl Replay {
             let source = |schema: Option<Schema>| -> Arc<dyn Source> {
                 Arc::new(ErrorRows::new(run.history.clone(), self.origin.clone(), task, self.mended.clone(), schema))
             };
-            let report = run.runner.flow(run.runner.now(), flow, None, Some(&source))?;
+            let (mut environment, at) = (run.runner.now(), task as usize);
+            restore_variables(
+                &self.origin,
+                self.origin.flow_variables.get(at).map_or(&[], Vec::as_slice),
+                &mut environment,
+            );
+            environment.recalled = self.origin.flows.get(at).map(|first| first.persisted.clone()).unwrap_or_default();
+            let report = run.runner.flow(environment, flow, None, Some(&source))?;
             if report.status != Status::Succeeded {
                 return Err(Ending { status: report.status, error: report.error });
             }

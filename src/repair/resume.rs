@@ -22,15 +22,13 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
         Status::Running => return Err(Error::usage(format!("run {number} is still running"))),
         _ => {}
     }
-    if let Some((name, _)) = earlier.variables.iter().find(|(name, _)| earlier.hidden.contains(name)) {
-        return Err(Error::usage(format!(
-            "the variable `{name}` held a secret, which run {number} did not store; start again with `weir run`"
-        )));
-    }
     let is_lost = |name: &&String| {
+        let is_param = earlier.params.iter().any(|(param, _)| param == *name);
         let has_default =
             app.root.get("params").and_then(|params| params.get(name)).is_some_and(|default| !default.is_null());
-        !options.params.iter().any(|(given, _)| given == *name) && (!has_default || earlier.given_params.contains(name))
+        is_param
+            && !options.params.iter().any(|(given, _)| given == *name)
+            && (!has_default || earlier.given_params.contains(name))
     };
     if let Some(name) = earlier.hidden.iter().find(is_lost) {
         return Err(Error::usage(format!(
@@ -38,11 +36,17 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
         )));
     }
     (options.params, options.flow) = (params_of(app, &earlier, &options.params), earlier.only_flow.clone());
+    let mut lost = None;
     let mut ready = Ready::check_with(app, options, |environment| {
-        restore_variables(&earlier, &mut environment.variables);
+        lost = restore_variables(&earlier, &earlier.variables, environment);
         // The files of finished steps may be gone.
         environment.anything_changed_earlier = true;
     })?;
+    if let Some(name) = lost {
+        return Err(Error::usage(format!(
+            "the variable `{name}` held a secret, which run {number} did not store; start again with `weir run`"
+        )));
+    }
     if ready.record.workflow != earlier.workflow {
         return Err(Error::usage(format!(
             "the workflow has changed since run {number}; put it back, or start again with `weir run`"

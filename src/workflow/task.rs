@@ -87,6 +87,7 @@ impl Runner {
         };
         let (task, step) = self.save(|record| {
             record.flows.push(running);
+            record.flow_variables.push(record.variables.clone());
             (record.flows.len() - 1, path.map(|path| format!("{}:{path}", record.first_started.to_nanos())))
         })?;
         let live = Arc::<Live>::default();
@@ -106,7 +107,14 @@ impl Runner {
             replay,
         });
         // It is stored when the step ends.
-        locked(&self.progress.record).flows[task] = report.clone();
+        let shown = |(name, value): &(String, Value)| match value {
+            Value::Text(text) | Value::Untyped(text) => {
+                (name.clone(), Value::Text(self.environment.secrets.scrub(text)))
+            }
+            _ => (name.clone(), value.clone()),
+        };
+        locked(&self.progress.record).flows[task] =
+            FlowReport { outputs: report.outputs.iter().map(shown).collect(), ..report.clone() };
         locked(&self.progress.live).retain(|(other, _)| *other != task);
         Ok(report)
     }

@@ -47,6 +47,10 @@ pub(super) struct DbColumn {
     /// Whether an insert must give it.
     pub is_required: bool,
     pub is_computed: bool,
+    /// Whether an update cannot set it.
+    pub is_identity: bool,
+    /// For a value that the database parses: the most digits that it keeps after a point.
+    pub places: Option<u32>,
     /// Whether the database finds two of its values equal just when Weir does.
     pub is_plain: bool,
 }
@@ -74,7 +78,18 @@ pub(super) enum Form {
 impl DbColumn {
     pub fn new(name: &str, ty: Type, declared: &str, form: Form) -> DbColumn {
         let (name, declared) = (name.to_owned(), declared.to_owned());
-        DbColumn { name, ty, declared, form, limit: None, is_required: false, is_computed: false, is_plain: true }
+        DbColumn {
+            name,
+            ty,
+            declared,
+            form,
+            limit: None,
+            is_required: false,
+            is_computed: false,
+            is_identity: false,
+            places: None,
+            is_plain: true,
+        }
     }
 
     pub fn field(&self) -> Field {
@@ -159,7 +174,8 @@ impl Write {
 
     /// The columns that an update sets. With none but the key, it sets that, so that it still finds its row.
     pub fn updated(&self) -> Vec<usize> {
-        let others: Vec<usize> = self.used.iter().copied().filter(|at| !self.key.contains(at)).collect();
+        let others: Vec<usize> =
+            self.used.iter().copied().filter(|at| !self.key.contains(at) && !self.columns[*at].is_identity).collect();
         if others.is_empty() { self.key.clone() } else { others }
     }
 
@@ -195,8 +211,16 @@ pub(super) struct Part<'a> {
 pub(super) trait Batch: Send {
     fn size(&self) -> usize;
 
-    /// A value that does not fit its type is null, and is listed with its row.
-    fn decode(self: Box<Self>, failures: &mut Failures) -> Vec<Column>;
+    /// A value that does not fit its type is null, and is listed.
+    fn decode(self: Box<Self>, misread: &mut Vec<Misread>) -> Vec<Column>;
+}
+
+/// A stored value that does not fit its column's type.
+pub(super) struct Misread {
+    pub row: u32,
+    pub column: usize,
+    pub text: String,
+    pub why: String,
 }
 
 /// The rows of a query, a batch of about so many bytes at a time.
@@ -293,13 +317,14 @@ pub(super) trait Link: Send {
 pub(super) fn decoded_whole(batch: Box<dyn Batch>) -> Outcome<Vec<Column>> {
     let mut failures = Vec::new();
     let columns = batch.decode(&mut failures);
-    failures.into_iter().next().map_or(Ok(columns), |(_, why)| Err(Failure::Fault(why)))
+    failures.into_iter().next().map_or(Ok(columns), |misread| Err(Failure::Fault(misread.why)))
 }
 
 /// Lists the texts that a column would cut.
 pub(super) fn check_texts(column: &DbColumn, values: &Column, failures: &mut Failures) {
     let (texts, most) = (values.texts(), column.limit.map_or(usize::MAX, |limit| limit as usize));
     if most == usize::MAX
+        && column.places.is_none()
         && (texts.buffer.len() <= 16 * texts.text_bytes() || texts.is_empty())
         && memchr::memchr(0, texts.buffer.as_bytes()).is_none()
     {
@@ -311,6 +336,15 @@ pub(super) fn check_texts(column: &DbColumn, values: &Column, failures: &mut Fai
         } else if text.len() > most && text.chars().count() > most {
             failures
                 .push((at, misfit(column, &weir_expr::shown(text), &format!("is longer than its {most} characters"))));
+        } else if let Some(places) = column.places {
+            let fractions = text
+                .split('.')
+                .skip(1)
+                .map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default());
+            if fractions.into_iter().any(|digits| digits.trim_end_matches('0').len() > places as usize) {
+                failures
+                    .push((at, misfit(column, &weir_expr::shown(text), &format!("has more than its {places} places"))));
+            }
         }
     }
 }

@@ -67,7 +67,8 @@ pub(super) struct NetChange {
 
 impl NetChange {
     /// `what` names the table or query.
-    pub fn bind(node: &Node, relation: &Relation, what: &str, binder: &mut Binder) -> Option<NetChange> {
+    pub fn bind(query: &Node, relation: &Relation, what: &str, binder: &mut Binder) -> Option<NetChange> {
+        let node = query.get("net_change")?;
         let names = || relation.columns.iter().map(|column| column.name.as_str());
         let mut place = |name: &str, at: &Range<usize>| {
             let mistake = Diagnostic::error(at, format!("the source has no column `{name}`"))
@@ -95,6 +96,14 @@ impl NetChange {
             ));
         }
         let (database, ty) = (&relation.session.database, relation.columns[field].ty);
+        let declared = query.map("types").find(|(name, ..)| weir_expr::same_name(name, &relation.columns[field].name));
+        if let Some((name, _, declared)) =
+            declared.filter(|(.., declared)| ty == Type::Text && declared.as_text() != Some("text"))
+        {
+            let mistake =
+                Diagnostic::error(&declared.at, format!("the database would sort `{name}` as text, and miss changes"));
+            return binder.report(mistake.help("read it with `sql`, and cast it there"));
+        }
         if lookback.is_some() && !ty.is_time() {
             let mistake = Diagnostic::error(
                 node.place_of("lookback"),
@@ -252,7 +261,9 @@ impl Cursor for Follower {
         if rows.is_empty() {
             return;
         }
-        let (rows, mut key) = (Selection::range(rows), Vec::new());
+        // A value that is not of the field's type must not become the mark.
+        let values = input.column(self.changes.field, &Selection::range(rows.clone()));
+        let (rows, mut key) = (Selection::range(rows).filter(|at, _| !values.is_null(at)), Vec::new());
         let columns: Vec<Column> = self.columns.iter().map(|&at| input.column(at, &rows)).collect();
         let (order, saved) = (&columns[0], &mut self.saved);
         let Some(last) = (0..rows.len()).rfind(|&at| !order.is_null(at)) else { return };

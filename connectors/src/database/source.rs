@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use weir_expr::{Selection, Type};
+use weir_expr::{Column, Failures, Selection, Type, json};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 use weir_runtime::source::{
-    Decoded, Finder, Nature, Opened, Piece, Positioning, Reader, Request, Schema, Search, Source, SourceKind, Table,
+    Decoded, Finder, Input, Nature, Opened, Piece, Positioning, Reader, Request, Schema, Search, Source, SourceKind,
+    Table,
 };
 use weir_runtime::{Binder, Fault, OrFault, Stage};
 
 use super::connection::Database;
-use super::engine::{Batch, Batches, DbColumn, Form, Query, TableInfo};
+use super::engine::{Batch, Batches, DbColumn, Form, Misread, Query, TableInfo};
 use super::finder::Asker;
 use super::net_change::{self, NetChange, Sieve};
 use super::session::Session;
@@ -125,7 +126,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         }
     }
     let net_change = match node.get("net_change") {
-        Some(settings) => Some(NetChange::bind(settings, &relation, &name, binder)?),
+        Some(_) => Some(NetChange::bind(node, &relation, &name, binder)?),
         None => None,
     };
     Some(Arc::new(DatabaseSource { relation, net_change }))
@@ -193,20 +194,47 @@ impl Piece for Rows {
     }
 
     fn decode(self: Box<Self>) -> Decoded {
-        let mut broken = Vec::new();
-        let mut columns = self.batch.decode(&mut broken);
-        if let Some(kept) = self
-            .sieve
-            .map(|sieve| sieve.sift(&columns, &mut broken))
-            .filter(|kept: &Selection| kept.len() < columns[0].len())
+        let mut misread = Vec::new();
+        let mut columns = self.batch.decode(&mut misread);
+        let mut broken: Failures = misread.iter().map(|value| (value.row, value.why.clone())).collect();
+        if let Some(kept) =
+            self.sieve.map(|sieve| sieve.sift(&columns, &mut broken)).filter(|kept| kept.len() < columns[0].len())
         {
+            let keeps = |row: &mut u32| kept.binary_search(row).map(|at| *row = at as u32).is_ok();
             columns = columns.iter().map(|column| column.take(&kept)).collect();
-            broken = broken
-                .into_iter()
-                .filter_map(|(row, why)| Some((kept.binary_search(&row).ok()? as u32, why)))
-                .collect();
+            broken.retain_mut(|(row, _)| keeps(row));
+            misread.retain_mut(|value| keeps(&mut value.row));
         }
         broken.sort_by_key(|(row, _)| *row);
-        Decoded { broken, ..Decoded::of(Table { names: self.names, columns, origin: None }) }
+        misread.sort_by_key(|value| value.row);
+        Decoded { broken, ..Decoded::of(Stored { table: Table { names: self.names, columns, origin: None }, misread }) }
+    }
+}
+
+/// Rows, with the values that did not fit, so that an error row is kept whole.
+struct Stored {
+    table: Table,
+    misread: Vec<Misread>,
+}
+
+impl Input for Stored {
+    fn rows(&self) -> u32 {
+        self.table.rows()
+    }
+
+    fn column(&self, field: usize, rows: &Selection) -> Column {
+        self.table.column(field, rows)
+    }
+
+    fn record(&self, row: u32) -> String {
+        let own = self.misread[self.misread.partition_point(|value| value.row < row)..]
+            .iter()
+            .take_while(|value| value.row == row);
+        let value = |(at, column): (usize, &Column)| {
+            own.clone()
+                .find(|value| value.column == at)
+                .map_or_else(|| column.value(row as usize).to_json(), |value| json::quoted(&value.text))
+        };
+        json::object(self.table.names.iter().map(String::as_str).zip(self.table.columns.iter().enumerate().map(value)))
     }
 }

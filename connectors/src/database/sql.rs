@@ -91,7 +91,11 @@ impl Statement {
 
     /// Its first word, in capitals.
     pub fn verb(&self) -> String {
-        self.text.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty()).unwrap_or_default().to_uppercase()
+        let mut rest = self.text.trim_start_matches(|c: char| c.is_whitespace() || c == ';');
+        while rest.starts_with("--") || rest.starts_with("/*") {
+            rest = rest[token_len(rest, "")..].trim_start();
+        }
+        rest.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty()).unwrap_or_default().to_uppercase()
     }
 }
 
@@ -124,6 +128,7 @@ mod tests {
         let statement = Statement::parse(sql, '?');
         assert_eq!(statement.text, "select ?1, '$b', \"$c\", E'\\'$d', $x$ $e $x$, t$f, ?2, ?1 -- $h\n /* $i; */\n");
         assert_eq!((statement.names, statement.is_several), (vec!["a".to_owned(), "g".to_owned()], false));
+        assert_eq!(Statement::parse("/* done */ -- now\n commit", '$').verb(), "COMMIT");
         assert!(Statement::parse("delete from a; delete from b", '$').is_several);
     }
 

@@ -130,6 +130,15 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     if columns.len() < layout.columns.iter().filter(is_needed).count() {
         return None;
     }
+    if let Some(long) = columns.iter().find(|column| is_new && engine.file().is_none() && column.name.len() > 63) {
+        return binder.report(
+            Diagnostic::error(
+                &node.at,
+                format!("the name `{}` is longer than the 63 bytes that PostgreSQL keeps", long.name),
+            )
+            .help("give it a shorter one under `fields`"),
+        );
+    }
     if columns.is_empty() && makes_table {
         return binder.report(
             Diagnostic::error(&node.at, "the record has no field to write").help("list the columns under `fields`"),

@@ -184,7 +184,8 @@ impl Session {
         }
         let is_spared =
             |target: &&TableTarget| spared.iter().any(|(table, ..)| table.sql_name == target.write.table.sql_name);
-        if !spared.is_empty() && targets.iter().all(is_spared) {
+        let is_idle = |target: &&TableTarget| rows_taken(closing, &target.write.table) == 0 && !target.allows_empty;
+        if !spared.is_empty() && targets.iter().all(|target| is_spared(target) || is_idle(target)) {
             return link.run("ROLLBACK").and_then(|()| link.begin()).map(|()| notes);
         }
         for (table, _, writer) in &spared {
@@ -318,7 +319,9 @@ impl Transaction for Session {
             closing.targets.iter().filter_map(|(target, _)| table_target(*target)).collect();
         self.within(|link, work| {
             let mut notes = self.spare(link, work, closing, &targets)?;
-            for target in one_for_each_table(&targets, |target| target.sweep == Sweep::DeleteMissing) {
+            // Children usually come after their parents.
+            for target in one_for_each_table(&targets, |target| target.sweep == Sweep::DeleteMissing).into_iter().rev()
+            {
                 notes.extend(self.delete_missing(link, work, closing, target)?);
             }
             Ok(Prepared { receipt: link.prepare(closing.needs_receipt.then_some(&self.owner))?, notes })

@@ -150,7 +150,7 @@ impl Binder<'_> {
         let schema = self.query(query, replay);
         self.rules(node);
         self.blocks(node, "for_each");
-        if let Some(to) = node.get("errors").and_then(|errors| errors.get("to")) {
+        if let Some(to) = node.get("errors").and_then(|errors| errors.get("to")).filter(|_| replay.is_none()) {
             self.errors_to(to, schema);
         }
         self.requirements(node);

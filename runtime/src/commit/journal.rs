@@ -23,7 +23,7 @@ pub(crate) struct Journal {
     pub task: u32,
     pub samples: Vec<String>,
     flow: String,
-    secrets: Arc<Secrets>,
+    pub secrets: Arc<Secrets>,
     meters: Meters,
     log_actor: Sender<LogWork>,
     entries: Option<LogFrame>,

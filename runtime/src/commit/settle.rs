@@ -145,14 +145,16 @@ impl Committer {
         cut: Position,
         rank: Rank,
     ) -> Result<Vec<ErrorRow>, Fault> {
+        let may_hold_secrets = !effects.text.is_empty() && self.with.journal.secrets.may_be_in(&effects.text);
         for Effect { at, block, what } in effects.log.iter().take_while(|entry| entry.at <= cut) {
             self.with.ledger.count_entry(what.level, *block);
-            let label = self.with.plan.label(*block);
+            let (label, message) = (self.with.plan.label(*block), &effects.text[what.text.clone()]);
+            let scrubbed = may_hold_secrets.then(|| self.with.journal.scrub(message));
             self.with.journal.entry(
                 what.level,
                 Some(label),
                 Some(chunk.record_number(at.row)),
-                &effects.text[what.text.clone()],
+                scrubbed.as_deref().unwrap_or(message),
             )?;
         }
         let errors = effects.errors.iter().take_while(|error| error.at <= cut);

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, Type as PgType};
 use weir_expr::time::DAYS;
-use weir_expr::{Column, Decimal, Failures, Moment, Native, Texts, Type};
+use weir_expr::{Column, Decimal, Moment, Native, Texts, Type};
 
 use super::encode::{EPOCH_DAYS, EPOCH_MICROS};
-use crate::database::engine::{Batch, DbColumn, Form};
+use crate::database::engine::{Batch, DbColumn, Form, Misread};
 
 /// Whether a column must be asked for as text.
 pub(super) fn needs_cast(column: &DbColumn) -> bool {
@@ -48,22 +48,21 @@ impl Received {
         self.rows.iter().map(move |row| row.try_get::<_, Option<Raw>>(at).ok().flatten().map(|raw| raw.0))
     }
 
-    fn each<T: Native>(&self, at: usize, failures: &mut Failures, read: impl Fn(&[u8]) -> Option<T>) -> Column {
+    fn each<T: Native>(&self, at: usize, failures: &mut Vec<Misread>, read: impl Fn(&[u8]) -> Option<T>) -> Column {
         let column = &self.columns[at];
         let each = |(raw, row): (Option<&[u8]>, u32)| {
-            read(raw?).or_else(|| {
-                let why = format!(
-                    "{}: the value is infinite, not a number, or beyond {}; select it as `::text` with `sql`",
-                    column.name, column.ty
-                );
-                failures.push((row, why));
+            let raw = raw?;
+            read(raw).or_else(|| {
+                let (name, ty, text) = (&column.name, column.ty, spelled(raw, column.ty));
+                let why = format!("{name}: {text} is beyond {ty}; select it as `::text` with `sql`");
+                failures.push(Misread { row, column: at, text, why });
                 None
             })
         };
         Column::new(column.ty, self.raw(at).zip(0..).map(each).collect())
     }
 
-    fn column(&self, at: usize, failures: &mut Failures) -> Column {
+    fn column(&self, at: usize, failures: &mut Vec<Misread>) -> Column {
         let DbColumn { ty, form, .. } = self.columns[at];
         match ty {
             Type::Int => self.each(at, failures, int),
@@ -107,6 +106,25 @@ fn int(raw: &[u8]) -> Option<i64> {
     Some(rest.iter().fold(i64::from(*first as i8), |int, byte| int << 8 | i64::from(*byte)))
 }
 
+/// A number or time that Weir cannot hold, for its error row.
+fn spelled(raw: &[u8], ty: Type) -> String {
+    let words: Vec<u16> = raw.as_chunks().0.iter().map(|word| u16::from_be_bytes(*word)).collect();
+    match (&words[..], int(raw)) {
+        ([0x7fff, rest @ ..], _) if ty.is_time() && rest.iter().all(|word| *word == 0xffff) => "infinity".into(),
+        ([0x8000, rest @ ..], _) if ty.is_time() && rest.iter().all(|word| *word == 0) => "-infinity".into(),
+        (_, Some(count)) if ty.is_time() => {
+            format!("{count} {} after 2000-01-01", if ty == Type::Date { "days" } else { "microseconds" })
+        }
+        ([_, weight, sign @ (0 | 0x4000), _, digits @ ..], _) => {
+            let digits: String = digits.iter().map(|digit| format!("{digit:04}")).collect();
+            format!("{}0.{digits}e{}", if *sign == 0 { "" } else { "-" }, 4 * (i32::from(*weight as i16) + 1))
+        }
+        ([_, _, 0xd000, ..], _) => "Infinity".into(),
+        ([_, _, 0xf000, ..], _) => "-Infinity".into(),
+        _ => "NaN".into(),
+    }
+}
+
 fn numeric(raw: &[u8]) -> Option<Decimal> {
     let mut words = raw.as_chunks().0.iter().map(|word| i16::from_be_bytes(*word));
     let (count, weight, sign, scale) =
@@ -133,7 +151,7 @@ impl Batch for Received {
         self.size
     }
 
-    fn decode(self: Box<Self>, failures: &mut Failures) -> Vec<Column> {
+    fn decode(self: Box<Self>, failures: &mut Vec<Misread>) -> Vec<Column> {
         (0..self.columns.len()).map(|at| self.column(at, failures)).collect()
     }
 }

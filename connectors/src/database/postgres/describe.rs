@@ -34,11 +34,20 @@ pub(super) fn column(name: &str, pg_type: Option<&PgType>, modifier: i32, declar
         "bytea" => (Type::Text, Form::Bytes, None),
         "text" | "varchar" => (Type::Text, Form::Usual, limit.map(|limit| limit.saturating_sub(4))),
         "bpchar" => (Type::Text, Form::Cast, limit.map(|limit| limit.saturating_sub(4))),
+        "name" => (Type::Text, Form::Cast, Some(63)),
+        "char" => (Type::Text, Form::Cast, Some(1)),
         _ => (Type::Text, Form::Cast, None),
     };
     let is_plain = matches!(form, Form::Usual | Form::Int2 | Form::Int4)
         && !matches!(ty, Type::Decimal | Type::Float | Type::Json);
-    DbColumn { limit, is_plain, ..DbColumn::new(name, ty, declared, form) }
+    // The server would round these as it parses them.
+    let places = match pg_type.map_or("", PgType::name).trim_start_matches('_') {
+        "money" => Some(2),
+        "numeric" if modifier >= 0 => Some((((modifier - 4) << 21) >> 21).max(0) as u32),
+        "time" | "timetz" | "interval" | "timestamp" | "timestamptz" => Some((modifier as u32 & 0xffff).min(6)),
+        _ => None,
+    };
+    DbColumn { limit, is_plain, places: places.filter(|_| ty == Type::Text), ..DbColumn::new(name, ty, declared, form) }
 }
 
 const TABLE: &str = "
@@ -53,13 +62,13 @@ const TABLE: &str = "
 
 const COLUMNS: &str = "
     WITH RECURSIVE a AS (
-        SELECT attnum, attname, atttypid, atttypmod, attcollation, attnotnull AND NOT atthasdef AND attidentity = '' AS required, attgenerated <> '' AS computed
+        SELECT attnum, attname, atttypid, atttypmod, attcollation, attnotnull AND NOT atthasdef AND attidentity = '' AS required, attgenerated <> '' AS computed, attidentity = 'a' AS always
         FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
         UNION ALL
-        SELECT attnum, attname, typbasetype, greatest(atttypmod, typtypmod), attcollation, required, computed
+        SELECT attnum, attname, typbasetype, greatest(atttypmod, typtypmod), attcollation, required, computed, always
         FROM a JOIN pg_type t ON t.oid = atttypid AND typtype = 'd')
     SELECT attname::text, atttypid, atttypmod, format_type(atttypid, -1), required, computed,
-        coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true)
+        coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true), always
     FROM a JOIN pg_type t ON t.oid = atttypid AND typtype <> 'd' ORDER BY attnum";
 
 const INDEXES: &str = "
@@ -90,7 +99,13 @@ pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInf
         let column =
             column(row.try_get(0)?, PgType::from_oid(row.try_get(1)?).as_ref(), row.try_get(2)?, row.try_get(3)?);
         let is_plain = column.is_plain && row.try_get(6)?;
-        table.columns.push(DbColumn { is_required: row.try_get(4)?, is_computed: row.try_get(5)?, is_plain, ..column });
+        table.columns.push(DbColumn {
+            is_required: row.try_get(4)?,
+            is_computed: row.try_get(5)?,
+            is_identity: row.try_get(7)?,
+            is_plain,
+            ..column
+        });
     }
     for index in client.query(INDEXES, &[&oid]).await? {
         let names: Vec<String> = index.try_get(2)?;

@@ -91,8 +91,8 @@ impl Engine for Postgres {
         (format!("t.{}", column.quoted()), column.clone())
     }
 
-    fn sortable_param(&self, _: &DbColumn, number: usize) -> String {
-        format!("${number}")
+    fn sortable_param(&self, column: &DbColumn, number: usize) -> String {
+        format!("${number}{}", if column.form == Form::Float4 { "::real" } else { "" })
     }
 
     fn encode(&self, columns: &[DbColumn], values: Vec<Cow<Column>>, failures: &mut Failures) -> Payload {

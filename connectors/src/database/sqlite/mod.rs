@@ -129,15 +129,12 @@ impl Engine for Sqlite {
         let test = |(at, column): (usize, &DbColumn)| {
             let (name, key) =
                 (column.quoted(), if len > 1 { format!("(k.value ->> {at})") } else { format!("?{}", first + at) });
-            match (column.form, column.ty) {
-                (Form::Bytes, _) => format!("t.{name} = unhex(substr({key}, 3))"),
-                (Form::Any, _) => format!(
+            match column.form {
+                Form::Bytes => format!("t.{name} = unhex(substr({key}, 3))"),
+                Form::Any => format!(
                     "t.{name} IN ({key}, CAST({key} AS TEXT), iif(CAST({key} + 0 AS TEXT) = {key}, {key} + 0, NULL))"
                 ),
-                (_, Type::Timestamp | Type::Timestamptz) => {
-                    format!("t.{name} IN ({key}, replace({key}, ' ', 'T'), replace({key}, ' ', 'T') || 'Z')")
-                }
-                _ => format!("t.{name} = {key}"),
+                _ => values::equals(column, &format!("t.{name}"), &key),
             }
         };
         let tests = columns.iter().enumerate().map(test).collect();

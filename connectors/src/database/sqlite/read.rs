@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use rusqlite::types::ValueRef;
 use rusqlite::{Result, Rows};
-use weir_expr::{Column, Failures, TextsBuilder, Type, Value, convert, json};
+use weir_expr::{Column, TextsBuilder, Type, Value, convert, json};
 
-use crate::database::engine::{Batch, DbColumn, Form};
+use crate::database::engine::{Batch, DbColumn, Form, Misread};
 
 enum Gathered {
     /// While every value is a whole number.
@@ -18,7 +18,7 @@ enum Gathered {
 pub(super) struct Gathering {
     columns: Arc<[DbColumn]>,
     values: Vec<Gathered>,
-    failures: Failures,
+    failures: Vec<Misread>,
     rows: u32,
     size: usize,
 }
@@ -69,8 +69,10 @@ impl Gathering {
             ValueRef::Text(bytes) => match simdutf8::basic::from_utf8(bytes) {
                 Ok(text) => string(text),
                 Err(_) => {
-                    self.failures.push((self.rows, format!("{}: the text is not UTF-8", column.name)));
-                    string(&bytes.escape_ascii().to_string());
+                    let (text, why) =
+                        (bytes.escape_ascii().to_string(), format!("{}: the text is not UTF-8", column.name));
+                    string(&text);
+                    self.failures.push(Misread { row: self.rows, column: at, text, why });
                 }
             },
             ValueRef::Blob(bytes) => string(
@@ -94,9 +96,9 @@ impl Batch for Gathering {
         self.size
     }
 
-    fn decode(self: Box<Self>, failures: &mut Failures) -> Vec<Column> {
+    fn decode(self: Box<Self>, failures: &mut Vec<Misread>) -> Vec<Column> {
         failures.extend(self.failures);
-        let decode = |(column, values): (&DbColumn, Gathered)| {
+        let decode = |(at, (column, values)): (usize, (&DbColumn, Gathered))| {
             let texts = match values {
                 Gathered::Ints(ints) => return Column::new(Type::Int, ints),
                 Gathered::Texts(texts) if column.form == Form::Any => {
@@ -108,9 +110,14 @@ impl Batch for Gathering {
             let (ty, mut own) = (if column.ty == Type::Timestamp { Type::Timestamptz } else { column.ty }, Vec::new());
             let values = Column { ty: column.ty, ..convert::convert(&texts, ty, &mut own) };
             let advice = "to read it as it is, declare it `text` under `types`";
-            failures.extend(own.into_iter().map(|(row, why)| (row, format!("{}: {why}; {advice}", column.name))));
+            failures.extend(own.into_iter().map(|(row, why)| Misread {
+                row,
+                column: at,
+                text: texts.value(row as usize).to_string(),
+                why: format!("{}: {why}; {advice}", column.name),
+            }));
             values
         };
-        self.columns.iter().zip(self.values).map(decode).collect()
+        self.columns.iter().zip(self.values).enumerate().map(decode).collect()
     }
 }

@@ -29,6 +29,23 @@ pub(super) fn add_functions(database: &Connection) -> Result<()> {
     )
 }
 
+/// SQL that tests whether a column holds a value. Times match however they are spelled in UTC, and can use an index.
+pub(super) fn equals(column: &DbColumn, stored: &str, key: &str) -> String {
+    if !is_time(column) {
+        return format!("{stored} = {key}");
+    }
+    let starts = |prefix: String| format!("({stored} >= {prefix} AND {stored} < {prefix} || '~')");
+    let minute = format!("substr({key}, 1, 16)");
+    let (spaced, iso) =
+        (starts(format!("substr({key}, 1, 19)")), starts(format!("replace(substr({key}, 1, 19), ' ', 'T')")));
+    let short = format!("{stored} IN (substr({key}, 1, 10), {minute}, replace({minute}, ' ', 'T'))");
+    format!("({spaced} OR {iso} OR {short}) AND {SORTABLE}({stored}) = {SORTABLE}({key})")
+}
+
+pub(super) fn is_time(column: &DbColumn) -> bool {
+    matches!(column.ty, Type::Timestamp | Type::Timestamptz)
+}
+
 /// A number as SQLite holds it, unless that would change it.
 fn exact_number(value: Decimal) -> Option<ValueRef<'static>> {
     let is_short = value.shortest().units().unsigned_abs() < 1_000_000_000_000_000;
@@ -63,7 +80,14 @@ pub(super) fn stored(column: &DbColumn, values: Cow<Column>, failures: &mut Fail
                 .zip(0..)
                 .filter_map(|(number, at)| Some((number.filter(|number| exact_number(*number).is_none())?, at)));
             failures.extend(lost.map(|(number, at)| {
-                (at, misfit(column, &number, "has more digits than SQLite keeps of a number; use a TEXT column"))
+                (
+                    at,
+                    misfit(
+                        column,
+                        &number,
+                        "has more digits than SQLite keeps of a number; use Round(…), or Text(…) and a TEXT column",
+                    ),
+                )
             }));
         }
         Data::Float(numbers) => {
@@ -111,7 +135,10 @@ pub(super) fn bind(statement: &mut Statement, number: usize, values: &Column, at
 /// A value of a user's statement. An untyped one goes as a number if it is plainly one, as it would if it were typed in.
 pub(super) fn bind_loose(statement: &mut Statement, number: usize, value: &Value) -> Result<()> {
     let column = match value {
-        Value::Untyped(text) if text.parse::<i64>().is_ok_and(|whole| whole.to_string() == *text) => {
+        Value::Untyped(text)
+            if Decimal::parse(text.as_bytes())
+                .is_some_and(|number| number.to_string() == *text && exact_number(number).is_some()) =>
+        {
             Value::Json(text.clone()).column()
         }
         other => stored(&DbColumn::new("", other.ty(), "", Form::Any), Cow::Owned(other.column()), &mut Vec::new()),

@@ -7,8 +7,8 @@ use rusqlite::{CachedStatement, Connection, ErrorCode, Result};
 use weir_runtime::target::Refusal;
 
 use super::read::Gathering;
-use super::values::{bind, bind_loose};
-use crate::database::engine::{Action, Failure, Outcome, Part, Write};
+use super::values::{bind, bind_loose, equals, is_time};
+use crate::database::engine::{Action, DbColumn, Failure, Outcome, Part, Write};
 
 /// About this many values go in one statement.
 const VALUES_AT_ONCE: usize = 256;
@@ -25,10 +25,11 @@ pub(super) struct Plan {
 impl Plan {
     pub fn of(write: &Write) -> Plan {
         let (table, width) = (&write.table.sql_name, write.used.len());
-        let equal = |at, column: &crate::database::engine::DbColumn| {
-            format!("{} = ?{}", column.quoted(), write.used.iter().position(|used| *used == at).unwrap_or(0) + 1)
-        };
-        let (found, conflict) = (write.list(&write.key, " AND ", equal), write.on_conflict());
+        let param = |at| format!("?{}", write.used.iter().position(|used| *used == at).unwrap_or(0) + 1);
+        let equal = |at, column: &DbColumn| format!("{} = {}", column.quoted(), param(at));
+        let found = write.list(&write.key, " AND ", |at, column| equals(column, &column.quoted(), &param(at)));
+        // An index would take two spellings of one time for two keys.
+        let conflict = write.on_conflict().filter(|_| !write.key.iter().any(|&at| is_time(&write.columns[at])));
         let insert = |rows: usize| {
             let values = vec![format!("({})", vec!["?"; width].join(",")); rows].join(",");
             format!(

@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::LogicalType;
 use parquet::file::reader::{ChunkReader, Length};
 use std::os::unix::fs::FileExt;
-use weir_expr::{Column, Selection, Type, convert, find_name};
+use weir_expr::{Column, Failures, Selection, Type, convert, find_name};
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema, Table};
 use weir_runtime::{Fault, OrFault};
 
@@ -208,7 +208,10 @@ impl Piece for Batch {
         };
         let columns = shared.wanted.iter().map(column).collect();
         broken.sort_by_key(|(row, _)| *row);
-        Decoded { broken, ..Decoded::of(ParquetInput { shared, columns, first, len, whole: OnceLock::new() }) }
+        Decoded {
+            broken: broken.clone(),
+            ..Decoded::of(ParquetInput { broken, shared, columns, first, len, whole: OnceLock::new() })
+        }
     }
 }
 
@@ -218,6 +221,7 @@ struct ParquetInput {
     first: usize,
     len: usize,
     whole: OnceLock<Option<Table>>,
+    broken: Failures,
 }
 
 impl Input for ParquetInput {
@@ -249,6 +253,11 @@ impl Input for ParquetInput {
             lacks_some.then(|| self.shared.whole(self.first, self.len)).flatten().or_else(|| Some(at_hand()))
         });
         whole.as_ref().map_or("{}".into(), |table| table.record(row))
+    }
+
+    /// Its record has a null in place of a value, so it must not be replayed as it is.
+    fn unparsed(&self, row: u32) -> Option<String> {
+        self.broken.binary_search_by_key(&row, |(row, _)| *row).ok().map(|at| self.broken[at].1.clone())
     }
 
     fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {
