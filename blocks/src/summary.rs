@@ -1,10 +1,10 @@
 //! Sums, extremes and counts, for `output` (one group) and `aggregate` (many).
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
-use weir_expr::{Column, Data, Decimal, Formula, Moment, Native, Notation, Texts, Type, Value, convert};
+use weir_expr::{Column, Data, Decimal, Formula, Moment, Native, Notations, Texts, Type, Value, convert};
 use weir_runtime::config::{Diagnostic, Node};
 use weir_runtime::{Binder, Fault};
 
@@ -32,7 +32,7 @@ enum Kept {
     Float(Vec<Option<f64>>),
     Bool(Vec<Option<bool>>),
     Moment(Vec<Option<Moment>>),
-    Text(Vec<Option<String>>),
+    Text(Vec<Option<CompactString>>),
 }
 
 macro_rules! each_kind {
@@ -62,7 +62,7 @@ pub(crate) struct Summary {
     /// How many values each group has had, where that matters.
     counts: Vec<i64>,
     /// How the source spells the texts that are kept.
-    notation: Option<Arc<Notation>>,
+    notations: Notations,
 }
 
 impl Summary {
@@ -113,7 +113,7 @@ impl Summary {
             Data::Moment(values) => Kept::Moment(values),
         };
         let ty = if operation == Operation::Count { Type::Int } else { ty };
-        Summary { name: name.to_owned(), ty, operation, kept, counts: Vec::new(), notation: None }
+        Summary { name: name.to_owned(), ty, operation, kept, counts: Vec::new(), notations: Notations::default() }
     }
 
     /// Whether saved summaries can go on as these.
@@ -143,7 +143,7 @@ impl Summary {
                 .zip(0..values.len())
                 .for_each(|(group, at)| self.counts[group] += i64::from(!values.is_null(at)));
         }
-        self.notation.clone_from(&values.texts().notation);
+
         let operation = self.operation;
         let replaces = |order: Option<Ordering>| match operation {
             Operation::Min => order == Some(Ordering::Less),
@@ -158,11 +158,13 @@ impl Summary {
             Kept::Float(kept) if sums => combine(kept, groups, values, |a, b| Some(a + b)),
             kept => each_kind!(kept,
                 kept => {
-                    for (group, text) in groups.zip(values.texts().iter()).filter_map(|(group, text)| Some((group, text?))) {
-                        if kept[group].as_deref().is_none_or(|old| replaces(text.partial_cmp(old))) {
-                            text.clone_into(kept[group].get_or_insert_default());
-                        }
+                    let texts = values.texts();
+                for (at, (group, text)) in groups.zip(texts.iter()).enumerate() {
+                    if text.is_some() && kept[group].as_deref().is_none_or(|old| replaces(text.partial_cmp(&Some(old)))) {
+                        kept[group] = text.map(CompactString::new);
+                        self.notations.set(group, texts.notations.get(at));
                     }
+                }
                     Some(())
                 },
                 kept => combine(kept, groups, values, |old, new| Some(if replaces(new.partial_cmp(&old)) { new } else { old }))),
@@ -172,7 +174,7 @@ impl Summary {
 
     /// The results of some groups.
     pub fn results(&self, groups: &[u32]) -> Column {
-        let groups = groups.iter().map(|&group| group as usize);
+        let (notations, groups) = (self.notations.take(groups), groups.iter().map(|&group| group as usize));
         match (self.operation, &self.kept) {
             (Operation::Count, _) => Column::new(self.ty, groups.map(|group| Some(self.counts[group])).collect()),
             (Operation::Avg, Kept::Float(sums)) => {
@@ -187,7 +189,7 @@ impl Summary {
             (_, kept) => each_kind!(kept,
                 texts => {
                     let texts = groups.map(|group| texts[group].as_deref()).collect();
-                    Column::of_texts(self.ty, Texts { notation: self.notation.clone(), ..texts })
+                    Column::of_texts(self.ty, Texts { notations, ..texts })
                 },
                 values => Column::new(self.ty, groups.map(|group| values[group]).collect())),
         }
@@ -200,6 +202,7 @@ impl Summary {
         }
         each_kind!(&mut self.kept, values => pick(values, groups));
         pick(&mut self.counts, groups);
+        self.notations = self.notations.take(groups);
     }
 
     /// Reads an `initial` value in the type of the results.

@@ -1,7 +1,7 @@
 //! Tumbling windows: which one a time falls in, and which ones it closes.
 
 use jiff::tz::TimeZone;
-use weir_expr::{Column, Formula, Moment, Records, Type, time};
+use weir_expr::{Column, Formula, Moment, Records, Type, convert, time};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 use weir_runtime::{Binder, Chunk};
 
@@ -17,13 +17,18 @@ pub(crate) const KEY: Key = Key::optional(
             Shape::Duration,
             "A window closes when a record comes this long after its end. Default: `0s`.",
         ),
-        Key::optional("zone", Shape::Text, "The time zone whose clocks windows go by. Default: UTC."),
+        Key::optional(
+            "zone",
+            Shape::Text,
+            "The time zone whose clocks windows, and times with no offset, go by. Default: UTC.",
+        ),
     ]),
     "Groups by time too. Its `do` can name `window_start` and `window_end`.",
 );
 
 pub(crate) struct Window {
     time: Formula,
+    ty: Type,
     every: i128,
     late: i128,
     zone: TimeZone,
@@ -45,7 +50,9 @@ impl Window {
         let zone = zone.map_err(|why| binder.note(Diagnostic::error(node.place_of("zone"), why))).ok()?;
         binder.screens();
         Some(Window {
-            time: time.converted(ty, None),
+            // Text may or may not say its offset, so it is converted as each record is placed.
+            time: if time.ty().is_time() { time.converted(ty, None) } else { time.converted(Type::Text, None) },
+            ty,
             every,
             late: node.duration("late").unwrap_or_default().as_nanos() as i128,
             // A timestamp is already on a wall clock.
@@ -54,7 +61,7 @@ impl Window {
     }
 
     pub fn ty(&self) -> Type {
-        self.time.ty()
+        self.ty
     }
 
     /// The start and end of the window that holds an instant.
@@ -64,19 +71,35 @@ impl Window {
         let passed = (clock + if self.every % (7 * DAY) == 0 { 3 * DAY } else { 0 }).rem_euclid(self.every);
         let edge = |after: i128| match self.every > DAY / 24 {
             // These stretch and shrink when the clocks change.
-            true => {
-                let civil = Moment::from_nanos(clock - passed + after)?.to_civil();
-                Moment::from_nanos(self.zone.to_timestamp(civil).ok()?.as_nanosecond())
-            }
+            true => self.instant_of(Moment::from_nanos(clock - passed + after)?),
             false => Moment::from_nanos(nanos - passed + after),
         };
         edge(0).zip(edge(self.every))
     }
 
+    /// Each live record's instant. A text with no offset is a time on the zone's clocks.
+    fn instants(&self, chunk: &mut Chunk) -> Vec<Option<Moment>> {
+        let (given, mut failures) = (chunk.eval(&self.time), Vec::new());
+        let mut times = convert::convert(&given, self.ty, &mut failures).values::<Moment>().to_vec();
+        failures
+            .into_iter()
+            .for_each(|(at, why)| chunk.fail(chunk.live[at as usize], format!("the window's time: {why}")));
+        if given.ty == Type::Text && self.zone != TimeZone::UTC {
+            for (_, time) in times.iter_mut().enumerate().filter(|(at, _)| !convert::has_offset(given.texts(), *at)) {
+                *time = time.and_then(|clock| self.instant_of(clock));
+            }
+        }
+        times
+    }
+
+    fn instant_of(&self, clock: Moment) -> Option<Moment> {
+        Moment::from_nanos(self.zone.to_timestamp(clock.to_civil()).ok()?.as_nanosecond())
+    }
+
     /// For each live record: its window's start and end, and the start of the oldest window that it leaves open.
     pub fn place(&self, chunk: &mut Chunk) -> [Column; 3] {
-        let (times, mut columns) = (chunk.eval(&self.time), [const { Vec::new() }; 3]);
-        for (at, time) in times.values::<Moment>().iter().enumerate() {
+        let (times, mut columns) = (self.instants(chunk), [const { Vec::new() }; 3]);
+        for (at, time) in times.iter().enumerate() {
             let placed =
                 time.map(Moment::to_nanos).and_then(|nanos| self.around(nanos).zip(self.around(nanos - self.late)));
             if placed.is_none() {

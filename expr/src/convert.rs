@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use crate::time::{self, Reading, Unread};
-use crate::{Column, Data, Decimal, Failures, Moment, Native, Notation, Span, Texts, Type, json, shown};
+use crate::{Column, Data, Decimal, Failures, Moment, Native, Notation, Notations, Span, Texts, Type, json, shown};
 
 /// Whether any value of one type can become the other.
 pub fn is_possible(from: Type, to: Type) -> bool {
@@ -120,12 +120,15 @@ fn parse_each<T: Native>(
     full: impl Fn(&str, &Notation) -> Result<T, String>,
 ) -> Column {
     let plain = Notation::default();
-    let notation = texts.notation.as_deref().unwrap_or(&plain);
-    let is_plain =
-        if to.is_time() { notation.date_format.is_none() } else { notation.decimal.or(notation.thousands).is_none() };
+    let notation_of = |at: usize| texts.notations.get(at).map_or(&plain, |notation| &**notation);
+    let is_plain = match (&texts.notations, notation_of(0)) {
+        (Notations::Each(_), _) => false,
+        (_, notation) if to.is_time() => notation.date_format.is_none(),
+        (_, notation) => notation.decimal.or(notation.thousands).is_none(),
+    };
     let mut slow = |at: usize| {
         let text = texts.get(at).filter(|text| !text.trim().is_empty())?;
-        full(text, notation).map_err(|why| failures.push((at as u32, format!("{} {why}", shown(text))))).ok()
+        full(text, notation_of(at)).map_err(|why| failures.push((at as u32, format!("{} {why}", shown(text))))).ok()
     };
     let mut values = Vec::with_capacity(texts.len());
     values.extend(texts.bytes().enumerate().map(|(at, text)| {
@@ -179,7 +182,7 @@ fn parse_exact<T: Native>(
         match value {
             Some(value) => fit(value).ok_or_else(|| misfit(Some(value), to)),
             None if parse_float(text, notation).is_ok_and(f64::is_finite) => Err(misfit(None, to)),
-            None => Err(not_a_number(text)),
+            None => Err(not_a_number(text, notation)),
         }
     };
     parse_each(texts, to, failures, |text| fit(Decimal::parse(text)?), full)
@@ -190,13 +193,16 @@ fn parse_float(text: &str, notation: &Notation) -> Result<f64, String> {
         Some(value) if value.is_infinite() && text.contains(|c: char| c.is_ascii_digit()) => {
             Err("is too large for float".into())
         }
-        value => value.ok_or_else(|| not_a_number(text)),
+        value => value.ok_or_else(|| not_a_number(text, notation)),
     }
 }
 
-fn not_a_number(text: &str) -> String {
+fn not_a_number(text: &str, notation: &Notation) -> String {
     let numeric = |c: char| c.is_ascii_digit() || c.is_whitespace() || "+-.,".contains(c);
     if text.contains([',', '.']) && text.contains(|c: char| c.is_ascii_digit()) && text.chars().all(numeric) {
+        if notation.decimal.or(notation.thousands).is_some() {
+            return "is not a number by the file's `decimal` and `thousands`; check that both are right".into();
+        }
         let advice = r#"say which with `decimal: ","` or `thousands: ","` beside the file"#;
         return format!("is ambiguous: its marks may be decimal or thousands separators; {advice}");
     }
@@ -227,7 +233,15 @@ fn read_time(text: &str, pattern: Option<&str>, or_iso: bool) -> Result<Reading,
         ["%H:%M:%S%.f", "%H:%M"].iter().find_map(with_time).or_else(|| time::parse(text).ok().filter(|_| is_iso))
     };
     let reading = time::parse_with(text, pattern).or_else(|| or_iso.then(other_form)?);
-    reading.ok_or_else(|| format!("does not match the pattern {}", shown(pattern)))
+    let has_short_year = || time::parse_with(text, &pattern.replace("%Y", "%y")).is_some();
+    let advice = || if has_short_year() { "; a year of two digits is `%y`" } else { "" };
+    reading.ok_or_else(|| format!("does not match the pattern {}{}", shown(pattern), advice()))
+}
+
+/// Whether a text is a time that says its own zone offset.
+pub fn has_offset(texts: &Texts, at: usize) -> bool {
+    let pattern = texts.notations.get(at).and_then(|notation| notation.date_format.as_deref());
+    texts.get(at).is_some_and(|text| read_time(text, pattern, true).is_ok_and(|reading| reading.offset.is_some()))
 }
 
 pub(crate) fn parse_date(text: &str, pattern: Option<&str>, or_iso: bool) -> Result<i64, String> {
@@ -298,7 +312,11 @@ fn unquote(texts: &Texts) -> Texts {
         _ => span,
     };
     let spans = texts.spans.iter().zip(texts.bytes()).map(inner).collect();
-    if escaped { texts.iter().map(|text| text.map(json::unquote)).collect() } else { texts.with_spans(spans) }
+    if escaped {
+        Texts { notations: texts.notations.clone(), ..texts.iter().map(|text| text.map(json::unquote)).collect() }
+    } else {
+        texts.with_spans(spans)
+    }
 }
 
 /// The values as JSON: numbers and truths as they are, all else as strings.
@@ -320,5 +338,5 @@ pub fn to_json(column: &Column) -> Column {
         }
         text.is_some()
     };
-    Column::of_texts(Type::Json, Texts::write_each(texts.iter(), each))
+    Column::of_texts(Type::Json, Texts { notations: texts.notations.clone(), ..Texts::write_each(texts.iter(), each) })
 }

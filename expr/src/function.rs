@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::tree::{Fact, Level};
-use crate::{Column, Data, Failures, Moment, Native, Texts, TextsBuilder, Type, Value};
+use crate::{Column, Data, Failures, Moment, Native, Notations, Texts, TextsBuilder, Type, Value};
 
 /// A function of the formula language. One declaration serves checking, evaluation, the reference and its tests.
 pub struct Function {
@@ -156,7 +156,11 @@ impl<'a> Call<'a> {
         let mut result = (function.run)(&mut Call { args, len, ty, failures });
         // Trim(price) is still spelled as its file spells numbers.
         if let (Data::Text(texts), Some(Data::Text(first))) = (&mut result.data, args.first().map(|arg| &arg.data)) {
-            texts.notation.clone_from(&first.notation);
+            if matches!(texts.notations, Notations::All(None))
+                && !matches!(function.params.first(), Some(Param::Ordered))
+            {
+                texts.notations.clone_from(&first.notations);
+            }
         }
         result
     }

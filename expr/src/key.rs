@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use crate::{Column, Data, Type, json};
+use crate::{Column, Data, Decimal, Type, json};
 
 /// Appends the key of one value. Keys of several values can be joined end to end.
 #[inline]
@@ -18,8 +18,13 @@ pub fn write(column: &Column, at: usize, out: &mut Vec<u8>) {
     match &column.data {
         Data::Text(texts) => {
             let text = texts.get(at).unwrap_or_default();
-            let text = if column.ty == Type::Json { json::unquote(text) } else { text.into() };
-            out.extend_from_slice(text.as_bytes());
+            match column.ty {
+                Type::Json => match Decimal::parse(text.as_bytes()) {
+                    Some(number) => number.write(out),
+                    None => out.extend_from_slice(json::unquote(text).as_bytes()),
+                },
+                _ => out.extend_from_slice(text.as_bytes()),
+            }
             // No UTF-8 holds this byte.
             out.push(0xff);
         }

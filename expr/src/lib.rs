@@ -31,7 +31,7 @@ pub use decimal::Decimal;
 pub use eval::Records;
 pub use function::{Args, Call, Function, Library, Param, Returns};
 pub use names::{did_you_mean, find_name, same_name, shown};
-pub use notation::Notation;
+pub use notation::{Notation, Notations};
 pub use operators::order;
 pub use selection::Selection;
 pub use syntax::Mistake;

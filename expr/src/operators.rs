@@ -27,10 +27,12 @@ fn compute_each<T: Native + std::fmt::Display>(
 
 #[cold]
 fn why_not(a: &dyn std::fmt::Display, b: &dyn std::fmt::Display, by_zero: bool, ty: Type) -> String {
+    let advice =
+        if ty == Type::Decimal { ": it needs more than 38 digits; Round a part of it first, or use Float" } else { "" };
     if by_zero {
         format!("{a} cannot be divided by zero")
     } else {
-        format!("the result for {a} and {b} overflows {ty}")
+        format!("the result for {a} and {b} overflows {ty}{advice}")
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{NO_ROW, Notation, bytes};
+use crate::{NO_ROW, Notation, Notations, bytes};
 
 /// Where one text lies in its buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +35,7 @@ impl Span {
 pub struct Texts {
     pub buffer: Arc<String>,
     pub spans: Vec<Span>,
-    pub notation: Option<Arc<Notation>>,
+    pub notations: Notations,
 }
 
 impl Texts {
@@ -50,7 +50,22 @@ impl Texts {
     }
 
     pub fn new(buffer: Arc<String>, spans: Vec<Span>) -> Texts {
-        Texts { buffer, spans, notation: None }
+        Texts { buffer, spans, notations: Notations::default() }
+    }
+
+    /// The texts as a source spells them.
+    pub fn in_notation(self, notation: &Option<Arc<Notation>>) -> Texts {
+        Texts { notations: Notations::All(notation.clone()), ..self }
+    }
+
+    /// JSON values as a source spells its strings. Its numbers are real ones, which have one spelling.
+    pub fn strings_in_notation(mut self, notation: &Option<Arc<Notation>>) -> Texts {
+        if notation.is_some() {
+            let of =
+                |value: Option<&str>| notation.clone().filter(|_| value.is_some_and(|value| value.starts_with('"')));
+            self.notations = Notations::Each(self.iter().map(of).collect());
+        }
+        self
     }
 
     /// Builds texts from a writer that appends each one's UTF-8, or returns `false` for null.
@@ -100,9 +115,9 @@ impl Texts {
         self.spans.iter().map(move |span| buffer.get(span.range()))
     }
 
-    /// Other spans into the same buffer.
+    /// Other spans into the same buffer, each for the text at its place.
     pub fn with_spans(&self, spans: Vec<Span>) -> Texts {
-        Texts { buffer: self.buffer.clone(), spans, notation: self.notation.clone() }
+        Texts { buffer: self.buffer.clone(), spans, notations: self.notations.clone() }
     }
 
     /// The same texts in a buffer of their own, end to end.
@@ -114,19 +129,20 @@ impl Texts {
             }
             !span.is_null()
         };
-        Texts { notation: self.notation.clone(), ..Texts::write_each(self.spans.iter(), copy) }
+        Texts { notations: self.notations.clone(), ..Texts::write_each(self.spans.iter(), copy) }
     }
 
     pub(crate) fn take(&self, places: &[u32]) -> Texts {
         let pick = |&at: &u32| if at == NO_ROW { Span::NULL } else { self.spans[at as usize] };
-        self.with_spans(places.iter().map(pick).collect())
+        Texts {
+            buffer: self.buffer.clone(),
+            spans: places.iter().map(pick).collect(),
+            notations: self.notations.take(places),
+        }
     }
 
     /// Copies `other`'s texts to the end of this buffer, and gives each one's new span to `place`.
     fn adopt(&mut self, other: &Texts, mut place: impl FnMut(&mut Vec<Span>, usize, Span)) {
-        if self.notation.is_none() {
-            self.notation.clone_from(&other.notation);
-        }
         if self.buffer.is_empty() {
             self.buffer = other.buffer.clone();
         }
@@ -148,10 +164,12 @@ impl Texts {
     }
 
     pub(crate) fn append(&mut self, other: &Texts) {
+        self.notations.put(self.len(), self.len()..self.len() + other.len(), &other.notations);
         self.adopt(other, |spans, _, span| spans.push(span));
     }
 
     pub(crate) fn scatter(&mut self, places: &[u32], other: &Texts) {
+        self.notations.put(self.len(), places.iter().map(|&at| at as usize), &other.notations);
         let room = self.buffer.capacity();
         self.adopt(other, |spans, at, span| spans[places[at] as usize] = span);
         // A loop overwrites the same places again and again; shed the old texts whenever the buffer has had to grow.

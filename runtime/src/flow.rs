@@ -114,6 +114,7 @@ impl FlowJob<'_> {
             if is_replay { (None, None) } else { Checkpoint::load(&shelf, &plan, self.settings.restart)? };
         checkpoint
             .as_ref()
+            .filter(|checkpoint| checkpoint.records > 0)
             .inspect(|checkpoint| self.say(Level::Info, &format!("going on after record {}", checkpoint.records)));
         let context = |stop| {
             let (slots, outlets, blocks) = (plan.slots.clone(), plan.outlets.len(), plan.blocks.len());
@@ -122,7 +123,9 @@ impl FlowJob<'_> {
         let stop = link.child();
         let (fields, used) = (plan.fields.clone(), plan.used.clone());
         let gauge = self.meters.source_lag.clone();
+        let (log, name) = (self.log.clone(), self.name.to_owned());
         let request = Request {
+            warn: Some(Arc::new(move |message: String| drop(log.say(Level::Warning, Some(&name), &message)))),
             lag: Some(Arc::new(move |records| gauge.set(records as f64))),
             fields,
             used,

@@ -1,7 +1,9 @@
 //! Keeps the environment's values and URLs' passwords out of everything that Weir shows or stores.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 
+use crate::config::Escape;
 use crate::locked;
 
 /// Shorter values would match ordinary words and numbers. Weir's own messages show the template whatever its length.
@@ -12,10 +14,20 @@ const SHORTEST: usize = 4;
 pub struct Secrets(Mutex<Vec<(String, String)>>);
 
 impl Secrets {
+    /// A server may echo a value as JSON or as a part of a URL, so those spellings are hidden too.
     pub fn add(&self, value: &str, shown: &str) {
         let mut all = locked(&self.0);
         if value.len() >= SHORTEST && !all.iter().any(|(known, _)| known == value) {
-            all.push((value.to_owned(), shown.to_owned()));
+            let (in_json, in_url) = (weir_expr::json::quoted(value), Escape::Url.apply(value));
+            let in_json = &in_json[1..in_json.len() - 1];
+            let spellings = BTreeSet::from([
+                value.to_owned(),
+                in_json.to_owned(),
+                in_json.replace('/', "\\/"),
+                in_url.replace("%20", "+"),
+                in_url,
+            ]);
+            all.extend(spellings.into_iter().map(|spelling| (spelling, shown.to_owned())));
             all.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
         }
     }
@@ -73,6 +85,8 @@ mod tests {
     fn values_and_passwords_are_hidden() {
         let secrets = Secrets::default();
         secrets.add("hunter2", "${env.KEY}");
+        secrets.add("a/b c", "***");
+        assert_eq!(secrets.scrub(r"a\/b c, a%2Fb+c"), "***, ***");
         assert_eq!(secrets.scrub("bad key hunter2"), "bad key ${env.KEY}");
         assert_eq!(secrets.scrub("at postgres://etl:p@ss/w@db/x failed"), "at postgres://etl:***@db/x failed");
         assert_eq!(secrets.scrub("postgres://db:5432/x?password=abc&a=1"), "postgres://db:5432/x?password=***&a=1");

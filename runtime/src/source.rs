@@ -123,6 +123,8 @@ pub struct Request {
     pub has_checkpoints: bool,
     /// For a stream to tell how many records wait in it.
     pub lag: Option<Arc<dyn Fn(u64) + Send + Sync>>,
+    /// Writes a warning to the batch log.
+    pub warn: Option<Arc<dyn Fn(String) + Send + Sync>>,
     /// The flow's targets.
     pub targets: Vec<Arc<dyn Target>>,
     /// The name of a block or output that has no meaning if other workers take a share of the records.
@@ -187,6 +189,8 @@ pub struct Origin {
     pub name: Arc<str>,
     /// The number of the piece's first line, unless it follows the previous piece.
     pub first_line: Option<u64>,
+    /// In a file's first piece: how many rows above its header were taken for titles.
+    pub titles: usize,
     pub ends_file: bool,
 }
 

@@ -56,6 +56,7 @@ pub(super) fn source(case: &Node, real: &Node) -> Result<Arc<dyn Source>, String
         name: file.rsplit('/').next().unwrap_or(file).into(),
         first_line: Some(0),
         ends_file: true,
+        titles: 0,
     });
     let is_open = fields.is_empty() || !(is_csv || is_typed);
     Ok(Arc::new(Given { schema: Schema { fields, is_open }, rows: rows.iter().zip(1..).map(row).collect(), origin }))

@@ -92,7 +92,7 @@ impl Reader for RowReader {
         }
         let origin = file.map(|file| {
             let name = file.rsplit('/').next().unwrap_or_default().into();
-            Origin { shown: file.into(), name, first_line: Some(0), ends_file: false }
+            Origin { shown: file.into(), name, first_line: Some(0), ..Origin::default() }
         });
         Ok(Some(Box::new(KeptRows { fields: self.fields.clone(), known: self.known, rows, origin })))
     }

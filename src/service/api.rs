@@ -67,7 +67,18 @@ pub(crate) fn router(service: Arc<Service>, token: Option<Arc<str>>) -> Router {
         .merge(console::router())
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such path; /openapi.json lists them".into()))
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
+        .layer(axum::middleware::map_response(as_refusal))
         .layer(axum::middleware::from_fn_with_state(token, guard::guard))
+}
+
+/// Gives the framework's own refusals the form of Weir's.
+async fn as_refusal(response: Response) -> Response {
+    let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+    if !status.is_client_error() || !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain")) {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), MOST_BODY_BYTES).await.unwrap_or_default();
+    Refusal(status, String::from_utf8_lossy(&text).into()).into_response()
 }
 
 /// Keeps work that reads the store off the thread that serves every socket.
@@ -137,7 +148,7 @@ fn summary(hosted: &Hosted) -> Result<Value, Fault> {
     let (state, root) = (locked(&hosted.state), loaded.as_ref().map(|loaded| &loaded.app.root));
     let trigger = [
         ("schedule", loaded.as_ref().is_some_and(|loaded| loaded.schedule.is_some())),
-        ("endless", loaded.as_ref().is_some_and(|loaded| loaded.is_endless)),
+        ("endless", loaded.as_ref().is_some_and(|loaded| loaded.is_endless())),
         ("watch", root.and_then(|root| root.get("watch")).is_some_and(|watch| watch.as_flag() != Some(false))),
     ];
     Ok(json!({

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use weir_runtime::{Cancel, Fault, OrFault, Reason, Settings, Status, locked};
+use weir_runtime::{Cancel, Fault, FlowReport, OrFault, Reason, Settings, Status, locked};
 
 use super::Setup;
 use super::loaded::Loaded;
@@ -39,13 +39,31 @@ pub(super) struct State {
     watch: Option<Watch>,
     /// The file when it was last read, and at the last look.
     file: [Option<Seen>; 2],
+    /// The name for which the file was refused, since another file had it.
+    wanted_name: Option<String>,
+    /// Whether the file has been gone since it was last loaded.
+    was_gone: bool,
 }
 
 pub(super) struct Running {
     cancel: Cancel,
-    is_endless: bool,
+    /// Its flows that never end by themselves.
+    endless_flows: Vec<String>,
+    /// Whether those are to be asked for a last checkpoint.
+    must_pause: bool,
     /// `None` while the app is being checked.
     pub progress: Option<Arc<Progress>>,
+}
+
+impl Running {
+    fn pause_if_due(&self) {
+        let is_endless = |flow: &FlowReport| flow.status == Status::Running && self.endless_flows.contains(&flow.name);
+        if self.must_pause
+            && self.progress.as_ref().is_some_and(|progress| locked(&progress.record).flows.iter().any(is_endless))
+        {
+            self.cancel.cancel(Reason::Signal(15));
+        }
+    }
 }
 
 /// The run's number, once it has one.
@@ -79,11 +97,12 @@ impl Hosted {
 
     /// Swaps in the file if it has changed and then held still. Returns false once it is gone and no run is left.
     pub fn reload(&self, at_once: bool, is_taken: &dyn Fn(&str) -> bool) -> bool {
-        let now = seen(self.path.clone());
+        let (now, wanted_name) = (seen(self.path.clone()), locked(&self.state).wanted_name.clone());
+        let is_freed = wanted_name.is_some_and(|name| !is_taken(&name));
         let earlier = {
             let state = &mut *locked(&self.state);
             let holds_still = std::mem::replace(&mut state.file[1], now.clone()) == now || at_once;
-            if !holds_still || (state.file[0] == now && now.is_some()) {
+            if !holds_still || (state.file[0] == now && now.is_some() && !is_freed) {
                 return true;
             }
             state.file[0].clone_from(&now);
@@ -92,11 +111,14 @@ impl Hosted {
         if now.is_none() {
             self.pause_if_endless();
             let state = &mut *locked(&self.state);
-            (state.due, state.watch) = Default::default();
+            (state.due, state.watch, state.was_gone) = (Default::default(), None, true);
             return state.running.is_some();
         }
+        locked(&self.state).wanted_name = None;
+        let is_taken =
+            |name: &str| is_taken(name).then(|| locked(&self.state).wanted_name = Some(name.to_owned())).is_some();
         let read =
-            Fault::catch("the check", || Ok(Loaded::read(&self.path, &self.setup, earlier.as_deref(), is_taken)));
+            Fault::catch("the check", || Ok(Loaded::read(&self.path, &self.setup, earlier.as_deref(), &is_taken)));
         match read.unwrap_or_else(|fault| Err(fault.into())) {
             Ok(loaded) => self.swap_in(loaded, earlier.as_deref()),
             Err(error) => {
@@ -118,7 +140,9 @@ impl Hosted {
         let last_success = real
             .find(|run| [Status::Succeeded, Status::Running].contains(&run.status))
             .map_or(0, |run| run.started.to_nanos());
-        let is_new = earlier.is_none_or(|earlier| earlier.app.text != loaded.app.text)
+        let was_gone = std::mem::take(&mut locked(&self.state).was_gone);
+        let is_new = was_gone
+            || earlier.is_none_or(|earlier| earlier.app.text != loaded.app.text)
             || locked(&self.state).watch.is_none() && !self.is_running();
         if is_new {
             (self.setup.say)(&format!("loaded {}", loaded.app.name));
@@ -128,19 +152,18 @@ impl Hosted {
         if is_new {
             let by_schedule = loaded.schedule.as_ref().and_then(|schedule| schedule.first(now, last_start));
             (state.due, state.failures) =
-                ([by_schedule, (loaded.is_endless && loaded.schedule.is_none()).then_some(now)], 0);
+                ([by_schedule, (loaded.is_endless() && loaded.schedule.is_none()).then_some(now)], 0);
             (state.watch, state.refusal) = (Watch::of(&loaded.app, last_success), None);
         }
         (state.loaded, state.mistakes) = (Some(Arc::new(loaded)), None);
     }
 
-    /// An endless run never ends by itself, so it is asked for a last checkpoint.
+    /// An endless flow is asked for a last checkpoint: now, or once the steps before it have ended.
     pub fn pause_if_endless(&self) {
-        locked(&self.state)
-            .running
-            .iter()
-            .filter(|running| running.is_endless)
-            .for_each(|running| running.cancel.cancel(Reason::Signal(15)));
+        if let Some(running) = &mut locked(&self.state).running {
+            running.must_pause = true;
+            running.pause_if_due();
+        }
     }
 
     /// Cancels the run, if it is the one of that number. Returns whether there was one.
@@ -157,7 +180,8 @@ impl Hosted {
         let (now, state) = (Timestamp::now(), &mut *locked(&self.state));
         let loaded = state.loaded.clone()?;
         loaded.metrics.upkeep();
-        if state.running.is_some() {
+        if let Some(running) = &state.running {
+            running.pause_if_due();
             return None;
         }
         if state.next_start().is_some_and(|due| due <= now) || state.watch.as_mut().is_some_and(Watch::has_news) {
@@ -209,7 +233,8 @@ impl Hosted {
         let (hosted, (tell, started)) = (self.clone(), sync_channel(1));
         let running = Running {
             cancel: options.cancel.clone(),
-            is_endless: loaded.is_endless && replay.is_none(),
+            endless_flows: loaded.endless_flows.clone().into_iter().filter(|_| replay.is_none()).collect(),
+            must_pause: false,
             progress: None,
         };
         // Only the app's own run is tried again.
@@ -250,16 +275,16 @@ impl Hosted {
                     run.error.as_ref().map_or(String::new(), |error| format!(": {error}"))
                 ),
                 [Status::Failed, Status::Aborted].contains(&run.status)
-                    && (loaded.is_endless || run.flows.last().is_some_and(|flow| flow.can_retry)),
+                    && (loaded.is_endless() || run.flows.last().is_some_and(|flow| flow.can_retry)),
             ),
-            Err(error) => (format!("did not start: {error}"), loaded.is_endless),
+            Err(error) => (format!("did not start: {error}"), loaded.is_endless()),
         };
         (self.setup.say)(&format!("{}: {said}", loaded.app.name));
         if is_plain {
             state.refusal = outcome.as_ref().err().map(Error::to_string);
             state.failures = if is_worth_retrying && lasted < LONGEST_BACKOFF { state.failures + 1 } else { 0 };
         }
-        if is_plain && is_worth_retrying && (loaded.is_endless || state.watch.is_some()) && state.file[0].is_some() {
+        if is_plain && is_worth_retrying && (loaded.is_endless() || state.watch.is_some()) && state.file[0].is_some() {
             let backoff = Duration::from_millis(500 << state.failures.min(8)).min(LONGEST_BACKOFF);
             state.due[1] = state.due[1].or(Timestamp::now().checked_add(backoff).ok());
         }

@@ -16,10 +16,14 @@ pub(super) struct Loaded {
     pub metrics: Arc<AppMetrics>,
     pub outline: Outline,
     pub schedule: Option<Schedule>,
-    pub is_endless: bool,
+    pub endless_flows: Vec<String>,
 }
 
 impl Loaded {
+    pub fn is_endless(&self) -> bool {
+        !self.endless_flows.is_empty()
+    }
+
     pub fn read(
         path: &Path,
         setup: &Setup,
@@ -41,7 +45,12 @@ impl Loaded {
             metrics: Arc::new(AppMetrics::new(&history, &checked.plans, earlier.map(|earlier| &*earlier.metrics))?),
             outline: Outline::of(&app, &checked.plans),
             schedule: app.root.get("schedule").and_then(|schedule| Schedule::of(schedule).ok()),
-            is_endless: checked.plans.iter().any(|(_, plan)| plan.nature.is_endless),
+            endless_flows: checked
+                .plans
+                .iter()
+                .filter(|(_, plan)| plan.nature.is_endless)
+                .map(|(name, _)| name.clone())
+                .collect(),
             history,
             app,
         })

@@ -101,6 +101,7 @@ impl Service {
             let deadline = Instant::now() + time;
             loop {
                 let busy: Vec<_> = self.apps().into_iter().filter(|app| app.is_running()).collect();
+                busy.iter().for_each(|app| app.pause_if_endless());
                 if busy.is_empty() || Instant::now() >= deadline {
                     return busy;
                 }
@@ -108,7 +109,7 @@ impl Service {
             }
         };
         (self.setup.say)("draining: no new run starts");
-        self.apps().iter().for_each(|app| app.pause_if_endless());
+
         let busy = busy_after(grace);
         for app in &busy {
             (self.setup.say)(&format!(

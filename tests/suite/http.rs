@@ -200,3 +200,22 @@ fn a_notification_is_posted_as_json() {
     sandbox.run().ends(0);
     assert_eq!(mock.seen()[0].json()["text"], "hello a \"b\"");
 }
+
+#[test]
+fn a_flag_that_promises_more_needs_a_next_page() {
+    let mock = Mock::start(|_, _| reply(200, "", json!({"items": [{"n": 1}], "more": true})));
+    let query = "query: {connection: api, get: /items, records: items, page: {cursor: next, more: more}}";
+    app(&mock, &format!("{query}, for_each: [write: {{file: out.csv}}]")).run().ends(1).says("more follows");
+}
+
+#[test]
+fn batches_with_equal_bodies_and_other_keys_are_told_apart() {
+    let mock = Mock::start(|request, _| {
+        if request.target() == "/v1/rows" { reply(303, "Location: /gone\r\n", "") } else { reply(404, "", "{}") }
+    });
+    let request = "request: {connection: api, post: /rows, fields: {same: 1}, batch: 3, idempotency_key: n}";
+    app(&mock, &format!("query: {{file: n.csv}}, for_each: [{request}]")).run().ends(0);
+    let posts = mock.seen().into_iter().filter(|request| request.target() == "/v1/rows");
+    let keys: std::collections::BTreeSet<_> = posts.map(|post| post.header("idempotency-key").to_owned()).collect();
+    assert_eq!((keys.len(), mock.seen()[0].json()), (3, json!([{"same": 1}, {"same": 1}, {"same": 1}])));
+}

@@ -174,3 +174,35 @@ fn the_alert_rules_pass_their_tests_and_the_dashboard_names_real_series() {
         assert!(!series.is_empty() && series.iter().all(|name| metrics.contains(name)), "{series:?}");
     }
 }
+
+#[test]
+fn an_app_outlives_the_renaming_of_its_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("z.yaml", "name: kept\nworkflow: []");
+    let served = Served::start(&sandbox, "");
+    served.run("kept", "");
+    sandbox.write("a.yaml", "name: kept\nvariables: {version: 2}\nworkflow: []");
+    eventually("the twin is refused", || sandbox.read("said").contains("another file"));
+    std::fs::remove_file(sandbox.path("z.yaml")).unwrap();
+    eventually("the twin takes over", || {
+        served.get("/api/apps").json()["apps"]
+            .as_array()
+            .is_some_and(|apps| apps.len() == 1 && apps[0]["loaded"] == true)
+    });
+    assert_eq!(served.run("kept", "")["variables"]["version"], 2);
+    assert!(served.get("/api/apps/kept/runs/x").json()["error"].is_string());
+}
+
+#[test]
+fn the_steps_before_an_endless_flow_get_the_grace_period() {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", numbers(1));
+    let wait = "command: [sh, -c, 'touch began; until test -e go; do sleep 0.02; done; touch ended']";
+    sandbox.write("app.yaml", format!("flows: {{tail: {{query: {{file: log.csv, follow: true}}, tolerance: {{errors: 0}}, for_each: [write: {{file: out.csv}}]}}}}\nworkflow: [{wait}, run: tail]"));
+    let mut served = Served::start(&sandbox, "");
+    eventually("the command runs", || sandbox.has("began"));
+    served.process.signal(Signal::TERM);
+    eventually("it is no longer ready", || served.get("/readyz").status() == 503);
+    sandbox.write("go", "");
+    assert_eq!((served.process.code(), sandbox.has("ended")), (Some(0), true));
+}

@@ -130,3 +130,19 @@ fn three_workers_lose_nothing_when_a_worker_and_then_a_broker_die() {
     nats.publish_numbers(6001..=9000);
     eventually("every message is in the table", || database.rows("select count(*) from t") == ["9000"]);
 }
+
+#[test]
+fn messages_that_a_failed_run_held_come_again_in_order() {
+    let nats = Nats::start(1);
+    nats.publish_numbers(1..=700);
+    let sandbox = app(&nats, "{if: n == 3, then: [log: {error: n}]}, write: {file: out.csv}");
+    (0..2).for_each(|_| drop(sandbox.weir("run app.yaml --chunk-bytes 300").ends(3)));
+    sandbox.write("app.yaml", sandbox.read("app.yaml").replace("n == 3", "n == 0"));
+    for (command, last) in [("run app.yaml", 700), ("run app.yaml --restart", 701)] {
+        nats.publish_numbers(last..=last);
+        let mut weir = sandbox.start(command);
+        eventually("every row is there, in order", || sandbox.read("out.csv") == numbers(last as usize));
+        weir.signal(Signal::TERM);
+        assert_eq!(weir.code(), Some(0));
+    }
+}

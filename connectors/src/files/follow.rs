@@ -45,6 +45,12 @@ pub(super) fn open(file: &SourceFile, opener: Arc<Opener>, position: Option<&[u8
         ..file.anew()
     });
     let earlier = candidates.find(|other| saved.read.is_start_of(other, &opener).unwrap_or(false));
+    if let Some(warn) = opener.request.warn.as_ref().filter(|_| earlier.is_none() && saved.read.records > 0) {
+        warn(format!(
+            "{} is a new file, and the one before is not beside it: whatever followed its record {} is not read",
+            file.shown, saved.read.records
+        ));
+    }
     let read = if earlier.is_some() { saved.read } else { Progress::default() };
     let (first, opening) = (earlier.unwrap_or_else(|| file.anew()), Opening::default());
     locked(&opening).push_back(first.clone());

@@ -17,6 +17,11 @@ fn filled(row: &[String]) -> usize {
     row.iter().filter(|cell| !is_blank(cell)).count()
 }
 
+/// The length of a row less its blank end; a title that stands alone has one cell, wherever that is.
+fn extent(row: &[String]) -> usize {
+    if filled(row) == 1 { 1 } else { row.iter().rposition(|cell| !is_blank(cell)).map_or(0, |last| last + 1) }
+}
+
 /// Whether a cell starts as a number or a date does.
 fn is_value(cell: &str) -> bool {
     cell.trim().trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
@@ -34,25 +39,20 @@ pub(super) fn find(rows: &[Vec<String>]) -> usize {
     let used = (0..width).filter(|&at| rows.iter().any(|row| row.len() == width && !is_blank(&row[at]))).count();
     let is_full = |row: &Vec<String>| row.len() == width && filled(row) + usize::from(is_blank(&row[0])) >= used;
     let Some(at) = rows.iter().position(is_full).filter(|&at| at > 0) else { return 0 };
-    let (titles, header, mut body) = (&rows[..at], &rows[at], rows[at + 1..].iter().filter(|row| row.len() == width));
+    let (titles, header, body) = (&rows[..at], &rows[at], rows[at + 1..].iter().filter(|row| row.len() == width));
     let is_names =
         header.iter().all(|cell| !is_value(cell) || is_year(cell)) && !header.iter().all(|cell| is_value(cell));
     let has_values =
         body.clone().any(|row| row.iter().zip(header).any(|(cell, name)| is_value(cell) && !is_value(name)));
     // A line of prose that commas have split has a space after each.
     let is_prose = header[1..].iter().all(|cell| cell.starts_with(' '));
-    let are_titles =
-        titles.iter().all(|title| filled(title) == 1) && !is_prose && !header.iter().any(|cell| is_value(cell));
-    if is_names
-        && body.next().is_some()
-        && (has_values
-            || are_titles
-            || titles.iter().all(|title| title.len() == width && filled(title) == 1 && width > 2))
-    {
-        at
-    } else {
-        0
-    }
+    let are_bare = titles.iter().all(|title| filled(title) == 1) && !is_prose;
+    let are_few = titles.len() <= body.clone().count() && !header.iter().any(|cell| is_value(cell));
+    // A table whose last column is seldom filled also starts with rows that are not full.
+    let widest_title = titles.iter().map(|title| extent(title)).max().unwrap_or(0);
+    let is_wider = 2 * body.clone().filter(|row| extent(row) > widest_title).count() > body.count();
+    let are_a_table = titles.iter().filter(|title| 2 * filled(title) > used).count() > 1;
+    if is_names && is_wider && !are_a_table && (has_values || (are_bare && (are_few || used > 2))) { at } else { 0 }
 }
 
 /// The columns' names, less unnamed ones at the end under which `body` has nothing.

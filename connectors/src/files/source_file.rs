@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -76,7 +76,7 @@ impl SourceFile {
     pub fn origin(&self) -> Origin {
         let name =
             self.path.as_ref().and_then(|path| path.file_name()).map_or("-".into(), |name| name.to_string_lossy());
-        Origin { shown: self.shown.as_str().into(), name: name.into(), first_line: None, ends_file: false }
+        Origin { shown: self.shown.as_str().into(), name: name.into(), ..Origin::default() }
     }
 
     pub fn open(&self) -> Result<File, Fault> {
@@ -109,7 +109,9 @@ impl SourceFile {
     pub fn bytes(&self) -> Result<Box<dyn Read + Send>, Fault> {
         let file = self.open()?;
         let bytes: Box<dyn Read + Send> = match self.size() {
-            Some(_) if self.follows => Box::new(Growing { file, source: self.clone(), is_replaced: false }),
+            Some(_) if self.follows => {
+                Box::new(Growing { file, source: self.clone(), is_replaced: false, last_read: Vec::new() })
+            }
             Some(size) => Box::new(Whole { file, left: size }),
             None => Box::new(Pipe { file, stop: self.stop.clone() }),
         };
@@ -125,16 +127,24 @@ struct Growing {
     file: File,
     source: SourceFile,
     is_replaced: bool,
+    /// The end of the last read. If the file no longer has it there, it has been emptied and has grown again.
+    last_read: Vec<u8>,
 }
 
 impl Read for Growing {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         locked(&self.source.stop).check().map_err(io::Error::other)?;
+        let (start, mut there) = (self.file.stream_position()? - self.last_read.len() as u64, self.last_read.clone());
         let read = self.file.read(buffer)?;
-        let own = Stamp::of(&self.file.metadata()?);
-        if read > 0 || self.is_replaced || own.size < self.file.stream_position()? {
+        if self.file.read_at(&mut there, start)? < there.len() || there != self.last_read {
+            return Ok(0);
+        }
+        if read > 0 || self.is_replaced {
+            self.last_read.extend(&buffer[read.saturating_sub(1024)..read]);
+            self.last_read.drain(..self.last_read.len().saturating_sub(1024));
             return Ok(read);
         }
+        let own = Stamp::of(&self.file.metadata()?);
         let now = self.source.path.as_ref().and_then(|path| path.metadata().ok());
         // Its writer may add a last line before it turns to the new file, so there is one more read.
         self.is_replaced = now.is_some_and(|now| now.ino() != own.inode && now.len() > 0);

@@ -69,6 +69,9 @@ pub(super) fn as_utf8(bytes: Bytes, named: Option<&'static Encoding>) -> io::Res
         Some(match start {
             [] | [_] | [0x80..=0xff, _] | [0x80..=0xff, _, _] if !has_ended => return None,
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => Err(io::Error::other("it is UTF-32; save it as UTF-8")),
+            [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+                Err(io::Error::other("it is a workbook in the old .xls format; save it as .xlsx or CSV"))
+            }
             // No text starts with a NUL, so these are UTF-16 with no mark.
             [1..=0xff, 0, ..] if named.is_none() => Ok((UTF_16LE, 0)),
             [0, 1..=0xff, ..] if named.is_none() => Ok((UTF_16BE, 0)),

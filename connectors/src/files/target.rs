@@ -35,6 +35,8 @@ pub(super) static KIND: TargetKind = TargetKind {
 struct FileTarget {
     file: SourceFile,
     appends: bool,
+    /// Whether the rows of earlier checkpoints must still be there. An endless flow's file may be taken away.
+    is_one_whole: bool,
     writing: Box<dyn Writing>,
 }
 
@@ -64,7 +66,12 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     }
     let follows = appends && file.size().is_some_and(|size| size > 0) && binder.environment.is_settled(&identity);
     let writing = (format.writing)(node, binder, layout.columns, follows.then_some(&file))?;
-    Some(Arc::new(FileTarget { file, appends, writing }))
+    Some(Arc::new(FileTarget {
+        file,
+        appends,
+        is_one_whole: !appends && !binder.is_endless() && !binder.environment.dry_run,
+        writing,
+    }))
 }
 
 impl Target for FileTarget {
@@ -104,6 +111,11 @@ impl Stager for FileTarget {
             let destination = packed(Destination::Spool(BufWriter::new(spool), self.file.path.clone()))?;
             return self.writing.start(Output { destination, shown, is_new: !continues, threads: staging.threads });
         };
+        if continues && self.is_one_whole && self.file.size().is_none() {
+            return Err(Fault(format!(
+                "{shown} is gone, and with it the rows of earlier checkpoints; put it back, or run with --restart"
+            )));
+        }
         let size = self.file.size().filter(|size| appends && *size > 0);
         let destination = packed(Destination::File(staging.file(path, &shown, appends)?))?;
         let mut output = Output { destination, shown, is_new: size.is_none(), threads: staging.threads };

@@ -51,6 +51,8 @@ pub(super) struct Api {
     /// The least time between two calls.
     spacing: Duration,
     next_call: Mutex<Instant>,
+    /// What the last `Retry-After` asked for.
+    held_until: Mutex<Instant>,
 }
 
 impl Connection for Api {}
@@ -105,6 +107,7 @@ impl Api {
             client: OnceLock::new(),
             spacing: Duration::ZERO,
             next_call: Mutex::new(Instant::now()),
+            held_until: Mutex::new(Instant::now()),
         })
     }
 
@@ -128,21 +131,26 @@ impl Api {
 
     /// Waits until the rate allows a call.
     pub async fn take_turn(&self) {
-        let (now, turn) = {
-            let (now, mut next) = (Instant::now(), locked(&self.next_call));
-            let turn = now.max(*next);
-            *next = turn + self.spacing;
-            (now, turn)
-        };
-        if turn > now {
-            tokio::time::sleep_until(turn).await;
+        loop {
+            let (now, turn) = {
+                let (now, mut next) = (Instant::now(), locked(&self.next_call));
+                let turn = now.max(*next).max(*locked(&self.held_until));
+                *next = turn + self.spacing;
+                (now, turn)
+            };
+            if turn > now {
+                tokio::time::sleep_until(turn).await;
+            }
+            if turn >= *locked(&self.held_until) {
+                return;
+            }
         }
     }
 
     /// Holds back every call that has not started, as a server's `Retry-After` asks.
     pub fn hold_back(&self, wait: Duration) {
-        let mut next = locked(&self.next_call);
-        *next = (Instant::now() + wait).max(*next);
+        let mut until = locked(&self.held_until);
+        *until = (Instant::now() + wait).max(*until);
     }
 }
 

@@ -59,7 +59,7 @@ impl Reply {
     }
 
     pub fn header(&self, name: reqwest::header::HeaderName) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
+        str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
     }
 
     fn excerpt(&self) -> String {
@@ -98,15 +98,16 @@ fn causes(error: reqwest::Error) -> String {
 impl Api {
     /// A reply that succeeded or is a refusal. Anything else is no record's doing, and is a fault.
     pub async fn call(&self, call: &Call) -> Result<Reply, Fault> {
-        let (mut call, mut refused_token) = (call.clone(), None);
+        let (mut call, mut refused_token, mut accepted) = (call.clone(), None, None);
         let (mut tries, mut redirects, mut sign_ins) = (0, 0, 0);
         loop {
             let is_own = call.url.origin() == self.base.origin() && !call.is_sign_in;
-            self.take_turn().await;
+
             let token = match self.oauth.as_ref().filter(|_| is_own) {
                 Some(oauth) => Some(oauth.token(self, refused_token.as_deref()).await?),
                 None => None,
             };
+            self.take_turn().await;
             let doing = format!("{} {}", call.method, self.show(&call.url));
             let (why, may_have_arrived, asked_wait) = match self.try_once(&call, is_own, token.as_deref(), &doing).await
             {
@@ -118,7 +119,9 @@ impl Api {
                     match reply.status.as_u16() {
                         200..=299 => return Ok(reply),
                         301..=303 | 307 | 308 if redirects < MOST_REDIRECTS => {
+                            let is_done = reply.status == StatusCode::SEE_OTHER && call.method != Method::GET;
                             (call, redirects) = (self.redirected(call, &reply)?, redirects + 1);
+                            accepted = accepted.or(is_done.then(|| Reply { body: Vec::new(), ..reply }));
                             continue;
                         }
                         401 if token.is_some() && sign_ins < 3 => {
@@ -127,7 +130,8 @@ impl Api {
                         }
                         status @ (408 | 429 | 500 | 502..) => (why(), status >= 500, reply.retry_after()),
                         401 | 403 | 405 | 407 if !call.is_sign_in => return Err(Fault(why())),
-                        400..500 => return Ok(Reply { refusal: Some(why()), ..reply }),
+                        // What was sent has been taken, even if the page that it led to is not there.
+                        400..500 => return Ok(accepted.unwrap_or(Reply { refusal: Some(why()), ..reply })),
                         _ => return Err(Fault(why())),
                     }
                 }
@@ -143,9 +147,9 @@ impl Api {
                 return Err(Fault(format!("{why}{}", if tries > 4 { "; every retry failed too" } else { "" })));
             }
             let backoff = self.first_wait.saturating_mul(1 << ((tries - 1) / 4).min(8)).min(Duration::from_secs(60));
-            match asked_wait {
-                Some(wait) => self.hold_back(wait),
-                None => tokio::time::sleep(backoff.mul_f64(0.75 + fastrand::f64() / 2.0)).await,
+            asked_wait.inspect(|wait| self.hold_back(*wait));
+            if asked_wait.is_none_or(|wait| wait.is_zero()) {
+                tokio::time::sleep(backoff.mul_f64(0.75 + fastrand::f64() / 2.0)).await;
             }
         }
     }

@@ -107,7 +107,8 @@ fn with_param(url: &Url, name: &str, value: &str) -> Url {
 }
 
 fn next_link(reply: &Reply) -> Option<&str> {
-    let links = reply.headers.get_all(reqwest::header::LINK).iter().filter_map(|value| value.to_str().ok());
+    let links =
+        reply.headers.get_all(reqwest::header::LINK).iter().filter_map(|value| str::from_utf8(value.as_bytes()).ok());
     links.flat_map(|links| links.split('<')).filter_map(|link| link.split_once('>')).find_map(|(url, settings)| {
         let relations = settings
             .split([';', ','])
@@ -184,7 +185,9 @@ impl Pager {
         let value = |path: &str| {
             json::path(text, path).filter(|value| !["null", "false", "\"\""].contains(value)).map(json::unquote)
         };
-        self.paging.more.as_deref().map_or(Some("".into()), value)?;
+        // A reply that lacks the flag says nothing by it.
+        let more = self.paging.more.as_deref().filter(|path| json::path(text, path).is_some());
+        more.map_or(Some("".into()), value).filter(|flag| !["0", "false"].contains(&&**flag))?;
         let linked = |link: &str| {
             reply.url.join(link).map_err(|why| Fault(format!("{}, but its next page is no URL: {why}", reply.shown)))
         };
@@ -192,13 +195,17 @@ impl Pager {
             *at += step;
             (count > 0).then(|| Ok(with_param(&self.first, param, &at.to_string())))
         };
-        match &mut self.paging.style {
+        let next = match &mut self.paging.style {
             Style::Single => None,
             Style::Cursor { path, param } => value(path).map(|cursor| Ok(with_param(&self.first, param, &cursor))),
             Style::Next(path) => value(path).map(|link| linked(&link)),
             Style::Link => next_link(reply).map(linked),
             Style::Number(param, number) => counted(param, number, 1),
             Style::Offset(param, offset) => counted(param, offset, count),
-        }
+        };
+        let unfound = |path| {
+            Fault(format!("{}, and `{path}` says that more follows, but `page` finds no next page", reply.shown))
+        };
+        next.or(more.map(|path| Err(unfound(path))))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use reqwest::Method;
-use sha2::Digest;
+use sha2::{Digest, Sha256};
 use url::Url;
 use weir_expr::{Column, Failures, Formula, Records, Type, Value, json};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
@@ -44,7 +44,7 @@ pub(super) static BLOCK: BlockKind = BlockKind {
             Key::optional(
                 "idempotency_key",
                 Shape::Formula,
-                "Sent as `Idempotency-Key`, which lets a POST or PATCH be tried again. A batch sends a hash of its body.",
+                "Sent as `Idempotency-Key`, which lets a POST or PATCH be tried again. A batch sends a hash of its rows and their keys.",
             ),
             Key::optional("batch", Shape::Count(1), "Sends arrays of this many rows; an exit drops those still held."),
             Key::optional(
@@ -107,12 +107,28 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
         .text("as")
         .map(|name| binder.define_row(name, Some(&[Field::new("status", Type::Int), Field::new("body", Type::Json)])));
     if is_batched || offline.is_some() {
-        writer.map(|writer| binder.push(writer));
+        match (writer, key.filter(|_| offline.is_none())) {
+            (Some(writer), Some(key)) => binder.push(KeyedRows(writer, key)),
+            (writer, _) => writer.and_then(|writer| binder.push(writer)),
+        };
         return binder.push(GivenReply(reply?, offline?.reply(settings.text("as")?)));
     }
     let is_left_out = binder.environment.dry_run && !is_get;
     let concurrency = concurrency.map(|calls| calls.min(MOST_CONCURRENCY) as u32);
-    binder.push(Request { api: api?, method, path: path?, key, writer, has_body, reply, concurrency, is_left_out })
+    // The reply of a call that a dry run has left out is null, which is no record's fault.
+    let lacks_reply = binder.environment.dry_run && place.as_text().is_some_and(|path| path.contains(".body"));
+    binder.push(Request {
+        lacks_reply,
+        api: api?,
+        method,
+        path: path?,
+        key,
+        writer,
+        has_body,
+        reply,
+        concurrency,
+        is_left_out,
+    })
 }
 
 /// Sets, for each live record: that there is a reply, its status and its body.
@@ -120,6 +136,21 @@ fn set_replies(chunk: &mut Chunk, (is_there, slots): &(usize, Vec<usize>), repli
     for (part, (slot, ty)) in [is_there].into_iter().chain(slots).zip([Type::Bool, Type::Int, Type::Json]).enumerate() {
         let values = replies.iter().map(|reply| reply.as_ref().map_or(&Value::Null, |reply| &reply[part]));
         chunk.set(*slot, Arc::new(Column::from_values(ty, values)));
+    }
+}
+
+/// The rows of a batch, each after a hash of its idempotency key.
+struct KeyedRows(Writer, Formula);
+
+impl Block for KeyedRows {
+    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
+        let (keys, bodies, mut data, mut ends) = (chunk.eval(&self.1), self.0.encode(chunk), Vec::new(), Vec::new());
+        for (at, key) in keys.texts().iter().enumerate() {
+            data.extend(Sha256::digest(key.unwrap_or_default()).iter().chain(bodies.bytes(at..at + 1)));
+            ends.push(data.len());
+        }
+        self.0.give(chunk, Payload::Bytes { data, ends });
+        Ok(())
     }
 }
 
@@ -148,6 +179,7 @@ struct Request {
     reply: Option<(usize, Vec<usize>)>,
     concurrency: Option<u32>,
     is_left_out: bool,
+    lacks_reply: bool,
 }
 
 impl Request {
@@ -174,8 +206,8 @@ impl Request {
                 });
             match call {
                 Ok(call) if !chunk.has_ended(row) => calls.push((at, call)),
-                Ok(_) => {}
-                Err(why) => chunk.fail(row, why),
+                Err(why) if !self.lacks_reply => chunk.fail(row, why),
+                _ => {}
             }
         }
         (calls, bodies)
@@ -283,11 +315,13 @@ impl Target for Endpoint {
 impl Courier for Endpoint {
     fn send(&self, rows: &Payload, stop: &Cancel) -> Result<Option<String>, Fault> {
         let Some((method, url)) = self.batch_call.clone() else { return Ok(None) };
-        let body = [b"[", &(0..rows.len()).map(|at| rows.bytes(at..at + 1)).collect::<Vec<_>>().join(&b',')[..], b"]"]
-            .concat();
+        let key_len = if self.is_keyed { Sha256::output_size() } else { 0 };
+        let bodies: Vec<_> = (0..rows.len()).map(|at| &rows.bytes(at..at + 1)[key_len..]).collect();
+        let body = [b"[", &bodies.join(&b',')[..], b"]"].concat();
         let mut call = Call::new(method, url);
         if self.is_keyed {
-            let hash: String = sha2::Sha256::digest(&body).iter().map(|byte| format!("{byte:02x}")).collect();
+            let hash: String =
+                Sha256::digest(rows.bytes(0..rows.len())).iter().map(|byte| format!("{byte:02x}")).collect();
             put(&mut call.headers, IDEMPOTENCY_KEY, &hash).map_err(Fault)?;
         }
         Ok(stop.wait(self.api.call(&Call { body: Some(body.into()), ..call }))??.refusal)

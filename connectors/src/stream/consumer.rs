@@ -4,10 +4,12 @@
 //! its acknowledgement, is then known and left out.
 
 use std::collections::VecDeque;
+use std::future::ready;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, Info, PullConsumer, pull};
+use async_nats::jetstream::Message;
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
 use async_nats::{Client, RequestErrorKind, Subject};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
@@ -32,6 +34,8 @@ pub(super) struct Subscription {
     pub stream: String,
     pub consumer: String,
     pub subject: Option<String>,
+    /// Whether the app names the consumer, which may then have a filter of its own.
+    pub is_named: bool,
     pub is_dry_run: bool,
 }
 
@@ -107,7 +111,7 @@ impl Subscription {
             self.broker.patiently(&doing, async || stream.get_or_create_consumer(&name, config.clone()).await).await?;
         let (info, client) = (consumer.cached_info().clone(), self.broker.context().await?.client());
         if info.config.ack_policy != AckPolicy::Explicit
-            || self.subject.as_ref().is_some_and(|subject| *subject != info.config.filter_subject)
+            || (config.filter_subject != info.config.filter_subject && (self.subject.is_some() || !self.is_named))
         {
             return Err(Fault(format!(
                 "{doing}: it must acknowledge explicitly and have the flow's `subject`; name another with `consumer`"
@@ -127,7 +131,7 @@ impl Subscription {
         if answer.is_err()
             || answer.is_ok_and(|answer| answer.is_err_and(|error| error.kind() == RequestErrorKind::NoResponders))
         {
-            take_back(&client, &info).await;
+            take_back(&client, &consumer).await;
         }
         let answering = client.clone();
         let answer = tokio::spawn(async move {
@@ -150,9 +154,22 @@ impl Subscription {
 }
 
 /// Asks for a dead worker's messages now, so that they come in order and before any new one.
-async fn take_back(client: &Client, info: &Info) {
+async fn take_back(client: &Client, consumer: &PullConsumer) {
+    if consumer.cached_info().num_ack_pending == 0 {
+        return;
+    }
+    // Those that already wait to be sent again would come first, whatever their numbers, so that queue is emptied.
+    while let Ok(batch) = consumer.fetch().max_messages(256).messages().await {
+        let is_repeat = |message: Result<Message, _>| {
+            ready(message.is_ok_and(|message| message.info().is_ok_and(|info| info.delivered > 1)))
+        };
+        if batch.then(is_repeat).filter(|is| ready(*is)).count().await < 256 {
+            break;
+        }
+    }
+    let Ok(info) = consumer.get_info().await else { return };
     let (floor, last) = (info.ack_floor.stream_sequence, info.delivered);
-    let numbers = (floor + 1..=last.stream_sequence).take(if info.num_ack_pending > 0 { 1 << 20 } else { 0 });
+    let numbers = (floor + 1..=last.stream_sequence).take(1 << 20);
     let subject =
         |number| format!("$JS.ACK.{}.{}.1.{number}.{}.0.0", info.stream_name, info.name, last.consumer_sequence).into();
     let mut subjects: Vec<Subject> = numbers.map(subject).collect();

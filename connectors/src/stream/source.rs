@@ -64,6 +64,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         stream,
         consumer,
         subject,
+        is_named: node.get("consumer").is_some(),
         is_dry_run: environment.dry_run,
     });
     let schema = match &subscription {

@@ -12,8 +12,8 @@ pub(crate) static MEMBER: Function = function!("", [], 2..=2 => GIVES_JSON, "", 
 pub(crate) static ELEMENT: Function = function!("", [], 2..=2 => GIVES_JSON, "", [], |call| call.slice(|args| Ok(present(json::element(args.text(0), args.get(1))))));
 
 pub(super) static ALL: [Function; 9] = [
-    function!("JsonPath(json, path)", [JSON, TEXT], 2..=2 => GIVES_JSON, "The value at a path of keys and places (from 0), or null.",
-        [r#"JsonPath('{"a": [{"b": 5}]}', "$.a[0].b")"# => "5"], |call| call.slice(|args| Ok(present(json::path(args.text(0), args.text(1)))))),
+    function!("JsonPath(json, path)", [JSON, Param::Checked(check_path)], 2..=2 => GIVES_JSON, "The value at a path of keys and places (from 0), or null.",
+        [r#"JsonPath('{"a": [{"b": 5}]}', "$.a[0].b")"# => "5"], |call| call.slice(|args| check_path(args.text(1)).map(|()| present(json::path(args.text(0), args.text(1)))))),
     function!("JsonLength(json)", [JSON], 1..=1 => Returns::Is(Type::Int), "The number of elements or members; null for any other value.",
     [r#"JsonLength("[1, 2, 3]")"# => "3"],
     |call| call.map(|args| {
@@ -67,6 +67,15 @@ pub(super) static ALL: [Function; 9] = [
         Ok(true)
     })),
 ];
+
+fn check_path(path: &str) -> Result<(), String> {
+    match ["[*", ".*", "..", "[?"].into_iter().find(|mark| path.contains(mark)) {
+        Some(mark) => {
+            Err(format!("a path leads to one value, so it cannot have `{mark}`; use `for_each_child` for many"))
+        }
+        None => Ok(()),
+    }
+}
 
 fn present(value: Option<&str>) -> Option<&str> {
     value.filter(|value| *value != "null")

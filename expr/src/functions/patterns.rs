@@ -38,19 +38,36 @@ pub(super) static ALL: [Function; 3] = [
         })
     }),
     function!("RegexReplace(text, pattern, new)", [TEXT, PATTERN, TEXT], 3..=3 => Returns::Is(Type::Text),
-    "With every match replaced. In `new`, `$1` or `${1}` is a group.", [r#"RegexReplace("3 of 4", "(\d)", "<$1>")"# => "<3> of <4>"],
+    "With every match replaced. In `new`, `$1` or `${1}` is a group.", [r#"RegexReplace("3 of 4", "(\d)", "$1x")"# => "3x of 4x"],
     |call| {
-        let mut last = Last(None);
-        call.write(|args, out| {
-            let regex = last.get(args.text(1), compile)?;
+        let (mut last, mut last_new) = (Last(None), Last(None));
+            call.write(|args, out| {
+                let regex = last.get(args.text(1), compile)?;
+                let (new, most) = last_new.get(args.text(2), braced)?;
+                if *most >= regex.captures_len() {
+                    return Err(format!("the pattern has no group {most}; `$$` is a dollar sign"));
+                }
             if Texts::check_size(args.text(0).len().saturating_mul(args.text(2).len()), 0).is_err() {
                 Texts::check_size(regex.find_iter(args.text(0)).count().saturating_mul(args.text(2).len()), 0)?;
             }
-            out.push_str(&regex.replace_all(args.text(0), args.text(2)));
+            out.push_str(&regex.replace_all(args.text(0), new.as_str()));
             Ok(true)
         })
     }),
 ];
+
+/// A replacement with `${1}x` for `$1x`, which the library would take for a name, and its highest group.
+fn braced(new: &str) -> Result<(String, usize), String> {
+    let mut most = 0;
+    let braced = compile(r"\$\$|\$(\d+)|\$\{(\d+)\}")?
+        .replace_all(new, |found: &regex::Captures| {
+            let Some(number) = found.get(1).or(found.get(2)) else { return "$$".to_owned() };
+            most = most.max(number.as_str().parse().unwrap_or(usize::MAX));
+            format!("${{{}}}", number.as_str())
+        })
+        .into_owned();
+    Ok((braced, most))
+}
 
 /// Each thread keeps its own, so that lanes do not contend for a pattern's scratch space.
 fn compile(pattern: &str) -> Result<Rc<Regex>, String> {

@@ -12,8 +12,10 @@ use crate::{Args, Call, Column, Decimal, Fact, Function, Moment, Param, Returns,
 const TIME: Param = Param::Time;
 const UNIT: Param = Param::Checked(|name| Unit::parse(name).map(drop));
 const ZONE: Param = Param::Checked(|name| zone(name).map(drop));
-const PATTERN: Param =
-    Param::Checked(|pattern| format(Moment::default(), Type::Timestamptz, pattern, &mut String::new()));
+const PATTERN: Param = Param::Checked(|pattern| match pattern.contains('%') {
+    true => format(Moment::default(), Type::Timestamptz, pattern, &mut String::new()),
+    false => Err(format!("the pattern {} has no part of a date; write one such as \"%Y-%m-%d\"", shown(pattern))),
+});
 const GIVES_INT: Returns = Returns::Is(Type::Int);
 const OUT_OF_RANGE: &str = "the result is outside the years 0 to 9999";
 

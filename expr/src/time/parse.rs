@@ -70,6 +70,10 @@ pub fn parse_with(text: &str, pattern: &str) -> Option<Reading> {
     if let Some(instant) = parts.timestamp() {
         return Some(Reading { clock: Moment::from_nanos(instant.as_nanosecond())?, offset: Some(0) });
     }
+    // The library takes `24` for the year 24.
+    if parts.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
+        return None;
+    }
     let offset = parts.offset().map(|offset| offset.seconds().into());
     Some(Reading { clock: Moment::from_civil(parts.to_datetime().ok()?)?, offset })
 }

@@ -55,7 +55,7 @@ impl CommitterActor {
             tokio::select! {
                 biased;
                 _ = self.cancel.canceled() => return Err(Halt::Canceled.into()),
-                Some(()) = timer => self.guarded(|committer| committer.checkpoint_if_due(false))?,
+                Some(()) = timer => self.guarded(Committer::checkpoint_if_due)?,
                 parcel = self.parcels.recv() => {
                     self.committer.heed_cancel()?;
                     let parcel = parcel.map_err(|_| Fault::new("an actor ended with no outcome"))?;

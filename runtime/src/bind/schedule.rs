@@ -70,6 +70,13 @@ impl Binder<'_> {
     pub fn exits(&mut self, at: &Range<usize>, writes_pending: bool) {
         self.plan.can_exit = true;
         self.facts.exits.extend((!writes_pending).then(|| (self.block, at.clone())));
+        if self.plan.nature.is_consumed && !self.plan.nature.is_endless {
+            let message =
+                "an exit leaves its file where it is, so the next run publishes the rows before the exit again";
+            self.note(
+                Diagnostic::warning(at, message).help("write with `upsert`, or use `filter` in place of the exit"),
+            );
+        }
         if self.facts.may_overshoot {
             let message = "this RECNUM() exit comes after blocks that can fail, and an error row never reaches it, so the flow may overshoot";
             self.note(Diagnostic::warning(at, message).help("put the test of RECNUM() first"));

@@ -94,6 +94,8 @@ pub(crate) struct Committer {
     before_exit: Option<saved::Snapshot>,
     /// Fields that formulas read and no record has had so far.
     unseen: Vec<usize>,
+    /// Whether a checkpoint is due, and waits to learn that another record follows.
+    holds_checkpoint: bool,
     is_half_published: bool,
     /// Whether a courier has sent rows since the last Write phase.
     has_sent: bool,
@@ -123,6 +125,7 @@ impl Committer {
             last_phase: (records, Instant::now()),
             before_exit: None,
             unseen: plan.guessed.clone(),
+            holds_checkpoint: false,
             is_half_published: false,
             has_sent: false,
             with,

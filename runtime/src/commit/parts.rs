@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use weir_expr::{Column, Type};
+use weir_expr::{Column, Level, Type};
 
 use super::ledger::Reach;
 use super::{Committer, Stopped};
 use crate::chunk::{InOrder, Numbering};
 use crate::effects::{Effect, Effects, Halt};
 use crate::plan::{Every, OutletKind, Stretch};
-use crate::source::{Input, Table};
+use crate::source::{Input, Origin, Table};
 use crate::{Chunk, ErrorRow, Fault, KeptRows, Order};
 
 /// What a chunk's rows are.
@@ -26,12 +26,28 @@ impl Committer {
     /// Applies the next chunk of the source, and then the fault that follows it, if any.
     pub fn take(&mut self, chunk: &mut Chunk, fault: Option<(Option<u64>, Fault)>) -> Result<(), Stopped> {
         let plan = self.with.plan.clone();
+        if self.holds_checkpoint && (chunk.input.rows() > 0 || fault.is_some()) {
+            self.checkpoint()?;
+        }
+        if let Some(Origin { shown, titles: titles @ 1.., .. }) = chunk.input.origin() {
+            let message = format!(
+                "{shown}: {titles} row(s) above the header were skipped as titles; `skip_lines` says where it is"
+            );
+            self.with.journal.entry(Level::Info, None, None, &self.with.journal.scrub(&message))?;
+        }
         chunk.numbering = self.numbering.pass(&*chunk.input);
         let walked = self.walk(chunk, &plan.ordered, Rank::Records);
         self.with.ledger.show_progress();
         walked.and(self.with.journal.flush().map_err(Stopped::from))?;
         match (fault, chunk.input.origin()) {
-            (None, _) => self.checkpoint_if_due(chunk.input.origin().is_some_and(|origin| origin.ends_file)),
+            (None, origin) => {
+                let is_due = self.is_checkpoint_due(origin.is_some_and(|origin| origin.ends_file));
+                // These may be the last records, which must not be published before the last rules are judged.
+                let has_last_rules =
+                    !plan.nature.is_endless && (plan.tolerance.min_rows > 0 || !plan.requirements.is_empty());
+                self.holds_checkpoint |= is_due && has_last_rules;
+                if is_due && !has_last_rules { self.checkpoint() } else { Ok(()) }
+            }
             (Some((Some(line), fault)), Some(origin)) => {
                 Err(Fault(format!("{} line {}: {fault}", origin.shown, chunk.numbering.line + line)).into())
             }
@@ -89,7 +105,7 @@ impl Committer {
                 }
             }
             if rank == Rank::Records && at < all.end {
-                self.checkpoint_if_due(false)?;
+                self.checkpoint_if_due()?;
             }
         }
         Ok(())
@@ -212,12 +228,18 @@ impl Committer {
     /// When the next timed checkpoint is due, if there is anything to publish.
     pub fn next_checkpoint(&self) -> Option<Instant> {
         match self.with.plan.commit {
-            Some(Every::Interval(interval)) if self.records > self.last_phase.0 => Some(self.last_phase.1 + interval),
+            Some(Every::Interval(interval)) if self.records > self.last_phase.0 && !self.holds_checkpoint => {
+                Some(self.last_phase.1 + interval)
+            }
             _ => None,
         }
     }
 
-    pub fn checkpoint_if_due(&mut self, at_end_of_file: bool) -> Result<(), Stopped> {
+    pub fn checkpoint_if_due(&mut self) -> Result<(), Stopped> {
+        if self.is_checkpoint_due(false) { self.checkpoint() } else { Ok(()) }
+    }
+
+    fn is_checkpoint_due(&self, at_end_of_file: bool) -> bool {
         let is_due = match self.with.plan.commit {
             Some(Every::Records(every)) => self.records > self.last_phase.0 && self.records.is_multiple_of(every),
             Some(Every::File) => at_end_of_file,
@@ -225,6 +247,6 @@ impl Committer {
         };
         let is_full =
             self.records > self.last_phase.0 && self.with.cursor.as_ref().is_some_and(|cursor| cursor.is_full());
-        if is_due || is_full { self.checkpoint() } else { Ok(()) }
+        is_due || is_full
     }
 }

@@ -32,6 +32,7 @@ impl Phase<'_> {
 
 impl Committer {
     pub(super) fn checkpoint(&mut self) -> Result<(), Stopped> {
+        self.holds_checkpoint = false;
         self.write_phase(Phase::Checkpoint)?;
         if !self.with.staging.is_dry_run {
             self.with.staging.sweep()?;

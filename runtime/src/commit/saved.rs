@@ -28,6 +28,12 @@ impl Checkpoint {
     ) -> Result<(Option<Checkpoint>, Option<Vec<u8>>), Fault> {
         let checkpoint: Option<Checkpoint> = if restart { None } else { shelf.get(Kind::Checkpoint, "")? };
         match (&plan.nature.positioning, checkpoint) {
+            // Acknowledged messages do not come again, so the files that hold them are kept.
+            (Positioning::Lasting(name), _) if restart && plan.nature.is_endless && plan.nature.is_consumed => {
+                let position = shelf.frame(Kind::Mark, name)?;
+                Ok((position.as_ref().map(|_| Checkpoint::default()), position))
+            }
+            (_, _) if restart && plan.nature.is_endless => Ok((None, None)),
             (Positioning::Lasting(name), checkpoint) => Ok((
                 checkpoint.filter(|checkpoint| checkpoint.mark.as_ref() == Some(name)),
                 shelf.frame(Kind::Mark, name)?,

@@ -64,9 +64,7 @@ impl Resolved {
             match (name.strip_prefix("env.").map(std::env::var), variables.get(name.trim())) {
                 (Some(Ok(value)), _) => {
                     secrets.add(&value, &written);
-                    let value = encode(value);
-                    secrets.add(&value, &written);
-                    filled.push(&value, Some(&written));
+                    filled.push(&encode(value), Some(&written));
                 }
                 (Some(Err(_)), _) => missing = Some(format!("the environment variable {} is not set", &name[4..])),
                 (None, Some(variable)) if variable.is_missing => missing = Some(format!("`{name}` has no value yet")),

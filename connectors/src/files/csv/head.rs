@@ -25,6 +25,7 @@ pub(super) struct Head {
     pub names: Vec<String>,
     /// The empty fields that end the header.
     pub padding: usize,
+    pub titles: usize,
     /// The number of the line on which `rest` starts.
     pub line: u64,
     /// The records, in UTF-8.
@@ -161,6 +162,7 @@ impl Head {
         let padding = sample.rows[..above].last().map_or(0, |header| header.len() - names.len());
         Ok(Head {
             padding,
+            titles: above.saturating_sub(1),
             encoding,
             dialect: sample.dialect,
             names,

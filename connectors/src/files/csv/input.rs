@@ -180,7 +180,7 @@ impl Input for CsvInput {
 
     fn column(&self, field: usize, rows: &Selection) -> Column {
         let Some(column) = self.layout.columns[field] else { return Column::nulls(Type::Untyped, rows.len()) };
-        Column::of_texts(Type::Untyped, Texts { notation: self.layout.notation.clone(), ..self.texts(column, rows) })
+        Column::of_texts(Type::Untyped, self.texts(column, rows).in_notation(&self.layout.notation))
     }
 
     fn record(&self, row: u32) -> String {

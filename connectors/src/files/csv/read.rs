@@ -24,7 +24,7 @@ pub(in crate::files) fn plain(delimiter: u8) -> Arc<dyn Reading> {
 
 impl Reading for Options {
     fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        let Head { dialect, names, padding, line, rest, .. } = Head::read(file, self)?;
+        let Head { dialect, names, padding, titles, line, rest, .. } = Head::read(file, self)?;
         let layout = Arc::new(Layout {
             dialect,
             names,
@@ -36,7 +36,7 @@ impl Reading for Options {
         Ok(Box::new(CsvReader {
             splitter: Splitter::new(rest, dialect),
             layout,
-            origin: Origin { first_line: Some(line), ..file.origin() },
+            origin: Origin { first_line: Some(line), titles, ..file.origin() },
         }))
     }
 }
@@ -70,8 +70,12 @@ impl FileReader for CsvReader {
         let Some(cut) = self.splitter.next(bytes).or_fault(format_args!("cannot read {}", self.origin.shown))? else {
             return Ok(None);
         };
-        let origin =
-            Origin { first_line: self.origin.first_line.take(), ends_file: cut.is_last, ..self.origin.clone() };
+        let origin = Origin {
+            first_line: self.origin.first_line.take(),
+            titles: std::mem::take(&mut self.origin.titles),
+            ends_file: cut.is_last,
+            ..self.origin.clone()
+        };
         Ok(Some(Box::new(CsvPiece { cut, layout: self.layout.clone(), origin })))
     }
 }

@@ -183,8 +183,8 @@ impl Input for JsonInput {
             Some(member) if text[member.value.start as usize] != b'n' => member.value,
             _ => Span::NULL,
         };
-        let (buffer, notation) = (self.text.clone(), self.layout.notation.clone());
-        Column::of_texts(Type::Json, Texts { buffer, spans: rows.iter().map(span).collect(), notation })
+        let texts = Texts::new(self.text.clone(), rows.iter().map(span).collect());
+        Column::of_texts(Type::Json, texts.strings_in_notation(&self.layout.notation))
     }
 
     fn record(&self, row: u32) -> String {

@@ -96,7 +96,12 @@ impl Reading for Options {
             notation: self.notation.clone(),
             nulls: self.nulls.clone(),
         });
-        Ok(Box::new(SheetReader { coming, ready, layout, origin: Origin { first_line: Some(0), ..file.origin() } }))
+        Ok(Box::new(SheetReader {
+            coming,
+            ready,
+            layout,
+            origin: Origin { first_line: Some(0), titles: titles + above.saturating_sub(1), ..file.origin() },
+        }))
     }
 }
 
@@ -124,7 +129,8 @@ impl FileReader for SheetReader {
         }
         let rows = self.ready.drain(..self.ready.len().min(bytes.div_ceil(64))).collect();
         self.origin.ends_file = self.ready.is_empty() && self.coming.is_none();
-        Ok(Some(Box::new(SheetRows { rows, layout: self.layout.clone(), origin: self.origin.clone() })))
+        let origin = Origin { titles: std::mem::take(&mut self.origin.titles), ..self.origin.clone() };
+        Ok(Some(Box::new(SheetRows { rows, layout: self.layout.clone(), origin })))
     }
 }
 
@@ -173,8 +179,8 @@ impl Input for SheetRows {
     }
 
     fn column(&self, field: usize, rows: &Selection) -> Column {
-        let texts = rows.iter().map(|&row| self.cell(row, self.layout.columns[field]?)).collect();
-        Column::of_texts(Type::Json, Texts { notation: self.layout.notation.clone(), ..texts })
+        let texts: Texts = rows.iter().map(|&row| self.cell(row, self.layout.columns[field]?)).collect();
+        Column::of_texts(Type::Json, texts.strings_in_notation(&self.layout.notation))
     }
 
     fn record(&self, row: u32) -> String {
