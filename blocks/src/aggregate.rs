@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_expr::key::{self, Keys};
+use weir_expr::key::Keys;
 use weir_expr::{Column, Formula, Moment, same_name};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::source::Field;
@@ -89,7 +89,9 @@ struct Gather {
 
 impl Block for Gather {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let mut columns: Vec<Column> = chunk.eval_all(&self.formulas).into_iter().map(Arc::unwrap_or_clone).collect();
+        // Texts in a buffer of their own spare the committer from fetching the whole piece from another core.
+        let mut columns: Vec<Column> =
+            chunk.eval_all(&self.formulas).into_iter().map(|column| Arc::unwrap_or_clone(column).compacted()).collect();
         columns.extend(self.window.iter().flat_map(|window| window.place(chunk)));
         chunk.give(self.outlet, Payload::Columns(columns));
         Ok(())
@@ -131,12 +133,8 @@ impl Groups {
         let all: Vec<u32> = (0..self.saved.count).collect();
         let columns: Vec<Column> =
             self.saved.by.iter().chain(self.saved.edges.first()).map(|by| by.results(&all)).collect();
-        let mut key = Vec::new();
         self.keys = Keys::default();
-        for at in 0..all.len() {
-            key::of_row(&columns, at, &mut key);
-            self.keys.insert(&key);
-        }
+        self.keys.insert_rows(&columns, all.len());
     }
 
     /// The groups that are ready, and the others.

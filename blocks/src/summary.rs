@@ -138,10 +138,11 @@ impl Summary {
     /// Adds each value to its group.
     pub fn add(&mut self, groups: impl Iterator<Item = usize> + Clone, values: &Column) -> Result<(), Fault> {
         if !self.counts.is_empty() {
+            let (counts, has_null) = (&mut self.counts[..], values.has_null());
             groups
                 .clone()
                 .zip(0..values.len())
-                .for_each(|(group, at)| self.counts[group] += i64::from(!values.is_null(at)));
+                .for_each(|(group, at)| counts[group] += i64::from(!(has_null && values.is_null(at))));
         }
 
         let operation = self.operation;
@@ -154,7 +155,7 @@ impl Summary {
         let fits = match &mut self.kept {
             _ if operation == Operation::Count => Some(()),
             Kept::Int(kept) if sums => combine(kept, groups, values, i64::checked_add),
-            Kept::Decimal(kept) if sums => combine(kept, groups, values, Decimal::checked_add),
+            Kept::Decimal(kept) if sums => add_decimals(kept, groups, values.values()),
             Kept::Float(kept) if sums => combine(kept, groups, values, |a, b| Some(a + b)),
             kept => each_kind!(kept,
                 kept => {
@@ -214,6 +215,26 @@ impl Summary {
             Err(format!("{value} is not of type {}", self.ty))
         }
     }
+}
+
+/// `None` if a sum overflows.
+fn add_decimals(
+    kept: &mut [Option<Decimal>],
+    groups: impl Iterator<Item = usize>,
+    values: &[Option<Decimal>],
+) -> Option<()> {
+    #[cold]
+    fn add_any(sum: &mut Option<Decimal>, new: &Decimal) -> Option<()> {
+        sum.map_or(Some(*new), |old| old.checked_add(*new)).map(|all| *sum = Some(all))
+    }
+    for (group, value) in groups.zip(values) {
+        let (sum, Some(new)) = (&mut kept[group], value) else { continue };
+        match sum.and_then(|old| old.quick_add(*new)) {
+            Some(all) => *sum = Some(all),
+            None => add_any(sum, new)?,
+        }
+    }
+    Some(())
 }
 
 /// `None` if `join` overflows.

@@ -176,7 +176,12 @@ impl Column {
     /// The first value, `len` times.
     pub fn repeat(&self, len: usize) -> Column {
         let data = by_storage!(&self.data,
-            texts => Data::Text(texts.with_spans(vec![texts.spans[0]; len])),
+            texts => {
+            // Room after the text lets it be read in whole blocks.
+            let buffer = Arc::new(format!("{}{}", texts.get(0).unwrap_or_default(), " ".repeat(64)));
+            let span = if texts.spans[0].is_null() { Span::NULL } else { Span { start: 0, ..texts.spans[0] } };
+            Data::Text(Texts::new(buffer, vec![span; len]))
+        },
             values => Native::store(vec![values[0]; len]));
         Column { ty: self.ty, data }
     }

@@ -110,12 +110,14 @@ fn date_of(at: Moment) -> Result<i64, String> {
     if at.is_midnight() { Ok(at.days()) } else { Err(why.into()) }
 }
 
-/// Parses every text, first by `quick` for the common spelling and then by `full`. Blank text is null.
+/// Parses every text: by `short`, given its first bytes and its length, or else by `quick` for the common spelling, or
+/// else by `full`. Blank text is null.
 #[inline]
 fn parse_each<T: Native>(
     texts: &Texts,
     to: Type,
     failures: &mut Failures,
+    short: impl Fn([u8; 8], u32) -> Option<T>,
     quick: impl Fn(&[u8]) -> Option<T>,
     full: impl Fn(&str, &Notation) -> Result<T, String>,
 ) -> Column {
@@ -130,14 +132,16 @@ fn parse_each<T: Native>(
         let text = texts.get(at).filter(|text| !text.trim().is_empty())?;
         full(text, notation_of(at)).map_err(|why| failures.push((at as u32, format!("{} {why}", shown(text))))).ok()
     };
-    let mut values = Vec::with_capacity(texts.len());
-    values.extend(texts.bytes().enumerate().map(|(at, text)| {
-        let text = text?;
-        if is_plain && let Some(value) = quick(text) {
-            return Some(value);
+    let (buffer, spans) = (if is_plain { texts.buffer.as_bytes() } else { &[] }, &texts.spans);
+    let mut values: Vec<_> = spans.iter().map(|&span| short(Texts::start_of(buffer, span)?, span.len)).collect();
+    for (at, (value, span)) in values.iter_mut().zip(spans).enumerate() {
+        if value.is_none() && !span.is_null() {
+            *value = buffer.get(span.range()).and_then(&quick);
+            if value.is_none() {
+                *value = slow(at);
+            }
         }
-        slow(at)
-    }));
+    }
     Column::new(to, values)
 }
 
@@ -149,22 +153,27 @@ fn parse(texts: &Texts, to: Type, failures: &mut Failures) -> Column {
             texts,
             to,
             failures,
+            |_, _| None,
             |text| Decimal::parse(text).filter(|d| !d.is_zero()).map(Decimal::to_float),
             parse_float,
         ),
-        Type::Bool => parse_each(texts, to, failures, |_| None, |text, _| parse_bool(text)),
+        Type::Bool => parse_each(texts, to, failures, |_, _| None, |_| None, |text, _| parse_bool(text)),
         Type::Date => parse_each(
             texts,
             to,
             failures,
+            |_, _| None,
             |text| date_of(time::parse_plain_iso(text)?).ok(),
             |text, notation| parse_date(text, notation.date_format.as_deref(), true),
         ),
-        Type::Timestamp | Type::Timestamptz => {
-            parse_each(texts, to, failures, time::parse_plain_iso, |text, notation| {
-                parse_moment(text, notation.date_format.as_deref(), true, to)
-            })
-        }
+        Type::Timestamp | Type::Timestamptz => parse_each(
+            texts,
+            to,
+            failures,
+            |_, _| None,
+            time::parse_plain_iso,
+            |text, notation| parse_moment(text, notation.date_format.as_deref(), true, to),
+        ),
         Type::Json => parse_json(texts, failures),
         _ => parse_exact(texts, to, failures, Some),
     }
@@ -185,7 +194,14 @@ fn parse_exact<T: Native>(
             None => Err(not_a_number(text, notation)),
         }
     };
-    parse_each(texts, to, failures, |text| fit(Decimal::parse(text)?), full)
+    parse_each(
+        texts,
+        to,
+        failures,
+        |word, len| fit(Decimal::parse_word(word, len)?),
+        |text| fit(Decimal::parse(text)?),
+        full,
+    )
 }
 
 fn parse_float(text: &str, notation: &Notation) -> Result<f64, String> {

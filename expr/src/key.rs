@@ -2,11 +2,9 @@
 
 use std::borrow::Borrow;
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-
-use crate::{Column, Data, Decimal, Type, json};
+use crate::{Column, Data, Decimal, Strand, Type, json, weave};
 
 /// Appends the key of one value. Keys of several values can be joined end to end.
 #[inline]
@@ -48,83 +46,181 @@ pub fn of_row(columns: &[impl Borrow<Column>], at: usize, out: &mut Vec<u8>) {
     columns.iter().for_each(|column| write(column.borrow(), at, out));
 }
 
+/// Keys, end to end.
+#[derive(Clone, Default)]
+struct List {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl List {
+    /// The key of each row, as [`of_row`] gives it.
+    fn of_rows(columns: &[impl Borrow<Column>], len: usize) -> List {
+        let columns = || columns.iter().map(Borrow::<Column>::borrow);
+        if columns().all(|column| matches!(column.ty, Type::Text | Type::Untyped)) {
+            let strand = |column: &Column| Strand::new(column.texts().clone()).between(1, 0xff).or_null(&[0]);
+            let (bytes, ends) = weave(&columns().map(strand).collect::<Vec<_>>(), len, b"");
+            return List { bytes, ends };
+        }
+        let mut list = List::default();
+        for at in 0..len {
+            columns().for_each(|column| write(column, at, &mut list.bytes));
+            list.ends.push(list.bytes.len());
+        }
+        list
+    }
+
+    #[inline(always)]
+    fn get(&self, at: usize) -> &[u8] {
+        &self.bytes[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]]
+    }
+}
+
+/// A key's number plus one, or 0 if the slot is free; and its hash, so that the table can grow without reading keys.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    next_number: u32,
+    hash: u32,
+}
+
 /// A set of keys, numbered from 0 in the order in which they came.
 #[derive(Clone, Default)]
 pub struct Keys {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    /// Each key's number, and half of its hash so that the table can grow without reading the keys.
-    table: HashTable<(u32, u32)>,
+    list: List,
+    /// At most half full. A library's table would not let [`Keys::warm`] fetch its memory ahead.
+    slots: Vec<Slot>,
     hasher: foldhash::fast::RandomState,
 }
 
-fn spread(half: u32) -> u64 {
-    u64::from(half) << 32 | u64::from(half)
-}
-
-fn nth<'a>(bytes: &'a [u8], ends: &[usize], number: u32) -> &'a [u8] {
-    &bytes[number.checked_sub(1).map_or(0, |before| ends[before as usize])..ends[number as usize]]
-}
+/// How many keys are looked for together.
+const BATCH: usize = 256;
 
 impl Keys {
     pub fn len(&self) -> usize {
-        self.ends.len()
+        self.list.ends.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
+        self.list.ends.is_empty()
     }
 
     pub fn get(&self, number: u32) -> &[u8] {
-        nth(&self.bytes, &self.ends, number)
+        self.list.get(number as usize)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn hash(&self, key: &[u8]) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    #[inline(always)]
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    /// The number of the first key of this hash that `is_it`, or else the free slot at which the search ends.
+    #[inline(always)]
+    fn search(&self, hash: u32, is_it: impl Fn(u32) -> bool) -> Result<u32, usize> {
+        let mut at = self.home(hash);
+        while let Some(slot) = self.slots.get(at).filter(|slot| slot.next_number > 0) {
+            if slot.hash == hash && is_it(slot.next_number - 1) {
+                return Ok(slot.next_number - 1);
+            }
+            at = (at + 1) & (self.slots.len() - 1);
+        }
+        Err(at)
+    }
+
+    /// Hashes some keys, and brings what their searches will read into the cache. The loads of each step here do not
+    /// wait for one another, as those of a search must.
+    fn warm(&self, keys: &List, rows: std::ops::Range<usize>) -> Vec<u32> {
+        let hashes: Vec<u32> = rows.map(|at| self.hash(keys.get(at))).collect();
+        if self.len() > 4096 {
+            black_box(hashes.iter().fold(0, |all, &hash| all ^ self.slots[self.home(hash)].hash));
+            let numbers: Vec<u32> = hashes.iter().map(|&hash| self.search(hash, |_| true).unwrap_or(0)).collect();
+            let ends: Vec<usize> = numbers.iter().map(|&number| self.list.ends[number as usize]).collect();
+            black_box(ends.iter().fold(0, |all, &end| all ^ self.list.bytes[end.saturating_sub(1)]));
+        }
+        hashes
+    }
+
     pub fn find(&self, key: &[u8]) -> Option<u32> {
-        let half = self.hasher.hash_one(key) as u32;
-        self.table
-            .find(spread(half), |&(number, its)| its == half && self.get(number) == key)
-            .map(|(number, _)| *number)
+        self.search(self.hash(key), |number| self.get(number) == key).ok()
     }
 
     /// The number of each row's key, if it has one.
     pub fn find_rows(&self, columns: &[impl Borrow<Column>], len: usize) -> Vec<Option<u32>> {
-        let mut key = Vec::new();
-        let find = |at| {
-            of_row(columns, at, &mut key);
-            self.find(&key)
-        };
-        (0..len).map(find).collect()
+        let (keys, mut numbers) = (List::of_rows(columns, len), Vec::with_capacity(len));
+        for first in (0..len).step_by(BATCH) {
+            let hashes = self.warm(&keys, first..len.min(first + BATCH)).into_iter().enumerate();
+            numbers.extend(
+                hashes.map(|(at, hash)| self.search(hash, |number| self.get(number) == keys.get(first + at)).ok()),
+            );
+        }
+        numbers
     }
 
     /// Adds each row's key. Returns their numbers, and the places of the rows whose keys were new.
     pub fn insert_rows(&mut self, columns: &[impl Borrow<Column>], len: usize) -> (Vec<u32>, Vec<u32>) {
-        let (mut key, mut new_places) = (Vec::new(), Vec::new());
-        let insert = |at| {
-            of_row(columns, at, &mut key);
-            let (number, is_new) = self.insert(&key);
-            new_places.extend(is_new.then_some(at as u32));
-            number
-        };
-        ((0..len).map(insert).collect(), new_places)
+        let (keys, mut numbers, mut new_places) = (List::of_rows(columns, len), Vec::with_capacity(len), Vec::new());
+        for first in (0..len).step_by(BATCH) {
+            for (hash, at) in self.warm(&keys, first..len.min(first + BATCH)).into_iter().zip(first..) {
+                let (number, is_new) = self.insert_hashed(keys.get(at), hash);
+                numbers.push(number);
+                if is_new {
+                    new_places.push(at as u32);
+                }
+            }
+        }
+        (numbers, new_places)
     }
 
     /// The key's number, and whether it is new.
-    #[inline]
     pub fn insert(&mut self, key: &[u8]) -> (u32, bool) {
-        let (half, Keys { bytes, ends, table, .. }) = (self.hasher.hash_one(key) as u32, self);
-        match table.entry(
-            spread(half),
-            |&(number, its)| its == half && nth(bytes, ends, number) == key,
-            |(_, its)| spread(*its),
-        ) {
-            Entry::Occupied(known) => (known.get().0, false),
-            Entry::Vacant(room) => {
-                room.insert((ends.len() as u32, half));
-                bytes.extend_from_slice(key);
-                ends.push(bytes.len());
-                (ends.len() as u32 - 1, true)
+        self.insert_hashed(key, self.hash(key))
+    }
+
+    #[inline(always)]
+    fn insert_hashed(&mut self, key: &[u8], hash: u32) -> (u32, bool) {
+        if 2 * self.len() >= self.slots.len() {
+            self.grow();
+        }
+        match self.search(hash, |number| self.get(number) == key) {
+            Ok(number) => (number, false),
+            Err(free) => {
+                self.list.bytes.extend_from_slice(key);
+                self.list.ends.push(self.list.bytes.len());
+                self.slots[free] = Slot { next_number: self.len() as u32, hash };
+                (self.len() as u32 - 1, true)
             }
         }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let larger = vec![Slot::default(); (2 * self.slots.len()).max(64)];
+        for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|slot| slot.next_number > 0) {
+            if let Err(free) = self.search(slot.hash, |_| false) {
+                self.slots[free] = slot;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_numbered_as_they_come_whether_alone_or_by_rows() {
+        let texts = (0..30_000).map(|n| (n % 9000 > 0).then(|| (n % 9000).to_string())).collect();
+        let (columns, mut keys, mut key) = ([Column::of_texts(Type::Text, texts)], Keys::default(), Vec::new());
+        let (numbers, new_places) = keys.insert_rows(&columns, 30_000);
+        assert!(numbers.iter().copied().eq((0..30_000).map(|n| n % 9000)) && new_places.into_iter().eq(0..9000));
+        for (at, found) in keys.find_rows(&columns, 30_000).into_iter().enumerate() {
+            of_row(&columns, at, &mut key);
+            assert_eq!([found, keys.find(&key)], [Some(numbers[at]); 2]);
+        }
+        assert_eq!(keys.find(b"other"), None);
     }
 }

@@ -24,6 +24,7 @@ pub mod time;
 mod tree;
 mod types;
 mod value;
+mod weave;
 
 pub use check::{Formula, Meaning, Scope};
 pub use column::{Column, Data, NO_ROW, Native};
@@ -40,6 +41,7 @@ pub use time::Moment;
 pub use tree::{Fact, Level};
 pub use types::Type;
 pub use value::Value;
+pub use weave::{Strand, weave};
 
 /// The places in a column that could not be computed, each with its reason, in rising order.
 pub type Failures = Vec<(u32, String)>;

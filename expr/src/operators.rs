@@ -5,24 +5,36 @@ use std::sync::Arc;
 
 use crate::column::by_storage;
 use crate::syntax::{Arithmetic, Comparison};
-use crate::{Column, Data, Decimal, Failures, Native, Texts, Type, bytes, json, shown};
+use crate::{Column, Data, Decimal, Failures, Native, Span, Strand, Texts, Type, json, shown, weave};
+
+/// Computes each value by `quick`, and then by `operation` those for which that gave nothing.
+#[inline]
+fn compute_twice<T: Native + std::fmt::Display>(
+    (a, b): (&Column, &Column),
+    ty: Type,
+    failures: &mut Failures,
+    quick: impl Fn(T, T) -> Option<T>,
+    operation: impl Fn(T, T) -> Option<T>,
+) -> Column {
+    let pairs = a.values::<T>().iter().zip(b.values::<T>());
+    let mut results: Vec<_> = pairs.clone().map(|(a, b)| quick((*a)?, (*b)?)).collect();
+    for (at, (result, pair)) in results.iter_mut().zip(pairs).enumerate() {
+        if let (None, (Some(a), Some(b))) = (&*result, pair) {
+            *result = operation(*a, *b);
+            failures.extend(result.is_none().then(|| (at as u32, why_not(a, b, *b == T::default(), ty))));
+        }
+    }
+    Column::new(ty, results)
+}
 
 #[inline]
 fn compute_each<T: Native + std::fmt::Display>(
-    (a, b): (&Column, &Column),
+    both: (&Column, &Column),
     ty: Type,
     failures: &mut Failures,
     operation: impl Fn(T, T) -> Option<T>,
 ) -> Column {
-    let each = |(at, (a, b)): (usize, (&Option<T>, &Option<T>))| {
-        let (a, b) = ((*a)?, (*b)?);
-        let result = operation(a, b);
-        if result.is_none() {
-            failures.push((at as u32, why_not(&a, &b, b == T::default(), ty)));
-        }
-        result
-    };
-    Column::new(ty, a.values().iter().zip(b.values()).enumerate().map(each).collect())
+    compute_twice(both, ty, failures, &operation, &operation)
 }
 
 #[cold]
@@ -55,9 +67,9 @@ pub(crate) fn compute(operator: Arithmetic, a: &Column, b: &Column, ty: Type, fa
             };
             (result.is_finite() || !a.is_finite() || !b.is_finite()).then_some(result)
         }),
-        (_, Add) => compute_each(both, ty, failures, Decimal::checked_add),
-        (_, Subtract) => compute_each(both, ty, failures, |a: Decimal, b| a.checked_add(-b)),
-        (_, Multiply) => compute_each(both, ty, failures, Decimal::checked_mul),
+        (_, Add) => compute_twice(both, ty, failures, Decimal::quick_add, Decimal::checked_add),
+        (_, Subtract) => compute_twice(both, ty, failures, |a: Decimal, b| a.quick_add(-b), |a, b| a.checked_add(-b)),
+        (_, Multiply) => compute_twice(both, ty, failures, Decimal::quick_mul, Decimal::checked_mul),
         (_, Divide) => compute_each(both, ty, failures, Decimal::checked_div),
         (_, Remainder) => compute_each(both, ty, failures, Decimal::checked_rem),
     }
@@ -86,11 +98,24 @@ fn compare_each<T: PartialOrd>(
 pub(crate) fn compare(operator: Comparison, a: &Column, b: &Column, failures: &mut Failures) -> Column {
     let truths = match a.ty {
         Type::Json => compare_json(operator, a.texts(), b.texts(), failures),
+        Type::Decimal | Type::Fixed(..) => compare_decimals(operator, a.values(), b.values()),
+        Type::Text | Type::Untyped if matches!(operator, Comparison::Equal | Comparison::NotEqual) => {
+            a.texts().equals(b.texts()).map(|same| Some(same == (operator == Comparison::Equal))).collect()
+        }
         _ => by_storage!(&a.data,
             texts => compare_each(operator, texts.bytes(), b.texts().bytes()),
             values => compare_each(operator, values.iter().copied(), b.values().iter().copied())),
     };
     Column::new(Type::Bool, truths)
+}
+
+fn compare_decimals(operator: Comparison, a: &[Option<Decimal>], b: &[Option<Decimal>]) -> Vec<Option<bool>> {
+    let by_sign = compare_each(operator, [-1, 0, 1].into_iter().map(Some), std::iter::repeat(Some(0)));
+    let mut truths: Vec<_> = a.iter().zip(b).map(|(a, b)| by_sign[((*a)?.quick_cmp((*b)?)? + 1) as usize]).collect();
+    let rest = || a.iter().zip(b).zip(&truths).filter(|(_, truth)| truth.is_none()).map(|(pair, _)| pair);
+    let rest = compare_each(operator, rest().map(|(a, _)| *a), rest().map(|(_, b)| *b));
+    truths.iter_mut().filter(|truth| truth.is_none()).zip(rest).for_each(|(truth, found)| *truth = found);
+    truths
 }
 
 /// JSON numbers compare as numbers. Other JSON values compare like untyped text, which has no order.
@@ -134,17 +159,18 @@ pub fn order(a: &Column, a_at: usize, b: &Column, b_at: usize) -> Ordering {
 
 /// Joins text columns row by row, with null as empty.
 pub(crate) fn join(parts: &[Arc<Column>], len: usize, failures: &mut Failures) -> Column {
-    let parts: Vec<&Texts> = parts.iter().map(|part| part.texts()).collect();
-    let each = |at: usize, out: &mut Vec<u8>| {
+    let mut parts: Vec<Texts> = parts.iter().map(|part| part.texts().clone()).collect();
+    let (mut spans, mut end) = (vec![Span::NULL; len], 0);
+    for (at, span) in spans.iter_mut().enumerate() {
         let size: usize = parts.iter().map(|part| part.spans[at].len as usize).sum();
-        if let Err(why) = Texts::check_size(size, out.len()) {
-            failures.push((at as u32, why));
-            return false;
+        match Texts::check_size(size, end) {
+            Ok(()) => (*span, end) = (Span::between(end, end + size), end + size),
+            Err(why) => {
+                failures.push((at as u32, why));
+                parts.iter_mut().for_each(|part| part.spans[at] = Span::NULL);
+            }
         }
-        for part in parts.iter().filter(|part| !part.spans[at].is_null()) {
-            bytes::append(out, part.buffer.as_bytes(), part.spans[at].start as usize, part.spans[at].len as usize);
-        }
-        true
-    };
-    Column::of_texts(Type::Text, Texts::write_each(0..len, each))
+    }
+    let strands: Vec<Strand> = parts.into_iter().map(Strand::new).collect();
+    Column::of_texts(Type::Text, Texts::of_bytes(weave(&strands, len, b"").0, spans))
 }

@@ -79,7 +79,12 @@ impl Texts {
             let start = buffer.len();
             if write(item, &mut buffer) { Span::between(start, buffer.len()) } else { Span::NULL }
         };
-        let spans: Vec<Span> = items.map(each).collect();
+        let spans = items.map(each).collect();
+        Texts::of_bytes(buffer, spans)
+    }
+
+    /// Texts whose bytes should be UTF-8.
+    pub fn of_bytes(buffer: Vec<u8>, spans: Vec<Span>) -> Texts {
         match bytes::into_string(buffer) {
             Ok(buffer) => Texts::new(Arc::new(buffer), spans),
             Err((buffer, _)) => {
@@ -115,6 +120,26 @@ impl Texts {
         self.spans.iter().map(move |span| buffer.get(span.range()))
     }
 
+    /// The first `N` bytes of a text and of what follows it, unless it is null or too near the buffer's end.
+    #[inline(always)]
+    pub(crate) fn start_of<const N: usize>(buffer: &[u8], span: Span) -> Option<[u8; N]> {
+        buffer.get(span.start as usize..span.start as usize + N)?.try_into().ok()
+    }
+
+    /// Whether each text equals the one at its place in `other`. Short ones need no branch on their bytes.
+    pub(crate) fn equals(&self, other: &Texts) -> impl Iterator<Item = bool> {
+        let (ours, theirs) = (self.buffer.as_bytes(), other.buffer.as_bytes());
+        self.spans.iter().zip(&other.spans).map(move |(&a, &b)| {
+            match (Texts::start_of(ours, a), Texts::start_of(theirs, b)) {
+                (Some(our), Some(their)) if a.len.min(b.len) <= 16 => {
+                    (a.len == b.len)
+                        & ((u128::from_le_bytes(our) ^ u128::from_le_bytes(their)).trailing_zeros() / 8 >= a.len)
+                }
+                _ => ours.get(a.range()) == theirs.get(b.range()),
+            }
+        })
+    }
+
     /// Other spans into the same buffer, each for the text at its place.
     pub fn with_spans(&self, spans: Vec<Span>) -> Texts {
         Texts { buffer: self.buffer.clone(), spans, notations: self.notations.clone() }
@@ -122,14 +147,23 @@ impl Texts {
 
     /// The same texts in a buffer of their own, end to end.
     pub fn compacted(&self) -> Texts {
-        let source = self.buffer.as_bytes();
-        let copy = |span: &Span, out: &mut Vec<u8>| {
-            if !span.is_null() {
-                bytes::append(out, source, span.start as usize, span.len as usize);
+        let (from, size) = (self.buffer.as_bytes(), self.text_bytes());
+        let (mut buffer, mut spans, mut end) = (vec![0; size + 32], self.spans.clone(), 0);
+        let out = &mut buffer[..];
+        for span in &mut spans {
+            let (start, len) = (if span.is_null() { 0 } else { span.start as usize }, span.len as usize);
+            // A block of a fixed size is quicker to copy than the exact length, and the next text overwrites the rest.
+            if let Some(block) = from.get(start..start + 32) {
+                out[end..end + 32].copy_from_slice(block);
             }
-            !span.is_null()
-        };
-        Texts { notations: self.notations.clone(), ..Texts::write_each(self.spans.iter(), copy) }
+            if len > 32 || start + 32 > from.len() {
+                out[end..end + len].copy_from_slice(&from[start..start + len]);
+            }
+            span.start = if span.is_null() { span.start } else { end as u32 };
+            end += len;
+        }
+        buffer.truncate(size);
+        Texts { notations: self.notations.clone(), ..Texts::of_bytes(buffer, spans) }
     }
 
     pub(crate) fn take(&self, places: &[u32]) -> Texts {

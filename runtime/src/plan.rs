@@ -169,6 +169,12 @@ impl Plan {
         self.outlets.iter().filter_map(Outlet::target).cloned().collect()
     }
 
+    /// Whether applying a chunk only fills files and folds, and so waits for no server, clock or checkpoint.
+    pub(crate) fn commits_without_waiting(&self) -> bool {
+        let is_local = |outlet: &Outlet| outlet.transaction().is_none() && outlet.courier().is_none();
+        self.commit.is_none() && self.ordered.steps.is_empty() && self.outlets.iter().all(is_local)
+    }
+
     /// The label of a block whose result needs every record of the source: groups, unique keys or a persisted output.
     pub(crate) fn needs_all_records(&self) -> Option<String> {
         let has_groups =

@@ -262,6 +262,11 @@ pub(super) trait Engine: Send + Sync {
     /// What goes between an `INSERT`'s columns and its rows so that it may give any column.
     fn overriding(&self) -> &'static str;
 
+    /// A column as an expression that is equal just for equal keys. `table` is empty, or ends with its dot.
+    fn as_key(&self, table: &str, column: &DbColumn) -> String {
+        format!("{table}{}", column.quoted())
+    }
+
     /// A value by which rows sort as their `column` does, and the column that it comes as.
     fn sortable(&self, column: &DbColumn) -> (String, DbColumn);
 

@@ -226,13 +226,16 @@ impl Session {
         }
         for (_, note) in work.noted.iter().filter(|(noted, _)| Arc::ptr_eq(noted, write)) {
             let (keys, table) = (&note.table.sql_name, &write.table.sql_name);
-            let same = write.list(&write.key, " AND ", |_, column| format!("{table}.{0} = k.{0}", column.quoted()));
+            let key = |table: &str, column: &_| self.database.engine.as_key(table, column);
+            let same = write.list(&write.key, " AND ", |_, column| {
+                format!("{} = {}", key(&format!("{table}."), column), key("k.", column))
+            });
             if self.database.engine.file().is_some() {
                 let name = keys.rsplit('.').next().unwrap_or_default();
                 link.run(&format!(
                     "CREATE INDEX temp.{} ON {name} ({})",
                     quoted(&format!("{name} index")),
-                    write.names(&write.key)
+                    write.list(&write.key, ", ", |_, column| key("", column))
                 ))?;
             }
             link.run(&format!(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{INT, MANY, TEXT, function};
-use crate::{Args, Call, Column, Function, Returns, Texts, Type, operators};
+use crate::{Args, Call, Column, Function, Returns, Texts, TextsBuilder, Type, operators};
 
 const GIVES_TEXT: Returns = Returns::Is(Type::Text);
 const TRUTH: Returns = Returns::Is(Type::Bool);
@@ -11,7 +11,7 @@ const TRUTH: Returns = Returns::Is(Type::Bool);
 pub(super) static ALL: [Function; 22] = [
     function!("Upper(text)", [TEXT], 1..=1 => GIVES_TEXT, "In capitals.", [r#"Upper("straße")"# => "STRASSE"],
         |call| change_case(call, str::make_ascii_uppercase, str::to_uppercase)),
-    function!("Lower(text)", [TEXT], 1..=1 => GIVES_TEXT, "In small letters.", [r#"Lower("ÉCOLE")"# => "école"],
+    function!("Lower(text)", [TEXT], 1..=1 => GIVES_TEXT, "In small letters.", [r#"Lower("ÉCOLE")"# => "école", r#"Lower("ΟΔΟΣ")"# => "οδος"],
         |call| change_case(call, str::make_ascii_lowercase, str::to_lowercase)),
     function!("Proper(text)", [TEXT], 1..=1 => GIVES_TEXT, "A capital after anything that is not a letter; the rest small.",
     [r#"Proper("ana o'NEIL")"# => "Ana O'Neil"],
@@ -94,14 +94,32 @@ fn change_case(call: &mut Call, of_ascii: fn(&mut str), of_any: fn(&str) -> Stri
     let mut texts = call.args[0].texts().compacted();
     of_ascii(Arc::make_mut(&mut texts.buffer).as_mut_str());
     if !texts.buffer.is_ascii() {
-        texts = Texts::write_each(texts.iter(), |text, out| {
-            match text {
-                Some(text) if text.is_ascii() => out.extend_from_slice(text.as_bytes()),
-                Some(text) => out.extend_from_slice(of_any(text).as_bytes()),
-                None => {}
+        // The library searches a table for each character, so its answers are remembered, if they are one character.
+        let mut known = [('\0', None); 2048];
+        let mut changed = |c: char| {
+            let entry = &mut known[c as usize % 2048];
+            if entry.0 != c {
+                // A capital sigma's small form depends on its place in the word.
+                *entry = (
+                    c,
+                    of_any(c.encode_utf8(&mut [0; 4])).parse::<char>().ok().filter(|small| (c, *small) != ('Σ', 'σ')),
+                );
             }
-            text.is_some()
-        });
+            entry.1
+        };
+        let mut builder = TextsBuilder::default();
+        for text in texts.iter() {
+            builder.write(|out| {
+                let (Some(text), start) = (text, out.len()) else { return false };
+                if text.is_ascii() {
+                    out.push_str(text);
+                } else if !text.chars().all(|c| changed(c).map(|c| out.push(c)).is_some()) {
+                    out.replace_range(start.., &of_any(text));
+                }
+                true
+            });
+        }
+        texts = builder.finish();
     }
     Column::of_texts(Type::Text, texts)
 }

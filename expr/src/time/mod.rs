@@ -14,6 +14,8 @@ pub(crate) use parse::{parse_plain_iso, parse_with};
 pub use unit::Unit;
 
 const DAY: i64 = 86_400;
+/// The days from 1 March of the year -400 to 1970.
+const SHIFT: i64 = 719_468 + 146_097;
 /// The days from 0000-01-01 to 9999-12-31.
 pub const DAYS: std::ops::RangeInclusive<i64> = -719_528..=2_932_896;
 
@@ -27,8 +29,21 @@ pub struct Moment {
 /// The days since 1970 of a calendar date, if there is such a date.
 #[inline]
 pub fn days_of(year: i64, month: i64, day: i64) -> Option<i64> {
-    let date = civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok()?;
-    Some(date.duration_since(civil::date(1970, 1, 1)).as_secs() / DAY).filter(|days| DAYS.contains(days))
+    civil::Date::new(year.try_into().ok().filter(|year| *year >= 0)?, month.try_into().ok()?, day.try_into().ok()?)
+        .ok()?;
+    let (year, month) = ((year + 400 - i64::from(month < 3)) as u32, (month as u32 + 9) % 12);
+    Some(i64::from(365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5) + day - 1 - SHIFT)
+}
+
+/// The reverse of [`days_of`]. Both count years from March, so that a leap day comes last, and are several times
+/// quicker than the library's arithmetic, which allows for far more.
+#[inline]
+fn calendar_date(days: i64) -> (u32, u32, u32) {
+    let quarters = 4 * (days.clamp(*DAYS.start(), *DAYS.end()) + SHIFT) as u32 + 3;
+    let in_century = (quarters % 146_097) | 3;
+    let (year, day) = (100 * (quarters / 146_097) + in_century / 1461, in_century % 1461 / 4);
+    let month = (5 * day + 2) / 153;
+    (year + u32::from(month >= 10) - 400, (month + 2) % 12 + 1, day - (153 * month + 2) / 5 + 1)
 }
 
 impl Moment {
@@ -89,7 +104,8 @@ impl Moment {
 
     #[inline]
     pub fn to_civil(self) -> civil::DateTime {
-        let date = civil::date(1970, 1, 1).saturating_add(jiff::SignedDuration::from_secs(self.days() * DAY));
+        let (year, month, day) = calendar_date(self.days());
+        let date = civil::date(year as i16, month as i8, day as i8);
         let second = self.seconds.rem_euclid(DAY);
         date.at((second / 3600) as i8, (second / 60 % 60) as i8, (second % 60) as i8, self.nanos as i32)
     }
@@ -97,9 +113,8 @@ impl Moment {
     /// Appends `2024-04-03`.
     #[inline]
     pub fn write_date(self, out: &mut Vec<u8>) {
-        let at = self.to_civil();
-        let ([a, b], [c, d]) = (pair(i64::from(at.year()) / 100), pair(i64::from(at.year()) % 100));
-        let ([e, f], [g, h]) = (pair(at.month().into()), pair(at.day().into()));
+        let (year, month, day) = calendar_date(self.days());
+        let ([a, b], [c, d], [e, f], [g, h]) = (pair(year / 100), pair(year % 100), pair(month), pair(day));
         out.extend_from_slice(&[a, b, c, d, b'-', e, f, b'-', g, h]);
     }
 
@@ -107,7 +122,7 @@ impl Moment {
     #[inline]
     pub fn write(self, separator: u8, out: &mut Vec<u8>) {
         self.write_date(out);
-        let second = self.seconds.rem_euclid(DAY);
+        let second = self.seconds.rem_euclid(DAY) as u32;
         let ([a, b], [c, d], [e, f]) = (pair(second / 3600), pair(second / 60 % 60), pair(second % 60));
         out.extend_from_slice(&[separator, a, b, b':', c, d, b':', e, f]);
         if self.nanos != 0 {
@@ -125,7 +140,7 @@ impl fmt::Display for Moment {
 }
 
 #[inline]
-fn pair(number: i64) -> [u8; 2] {
+fn pair(number: u32) -> [u8; 2] {
     [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]
 }
 
@@ -133,4 +148,18 @@ fn pair(number: i64) -> [u8; 2] {
 pub fn zone(name: &str) -> Result<TimeZone, String> {
     TimeZone::get(name)
         .map_err(|_| format!("{} is not a time zone; use a name such as Europe/Berlin or UTC", crate::shown(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_day_has_the_date_that_the_library_gives_it() {
+        for (days, date) in DAYS.zip(std::iter::successors(Some(civil::date(0, 1, 1)), |date| date.tomorrow().ok())) {
+            let (year, month, day) = (date.year(), date.month(), date.day());
+            assert!(calendar_date(days) == (year as u32, month as u32, day as u32));
+            assert!(days_of(year.into(), month.into(), day.into()) == Some(days));
+        }
+    }
 }

@@ -1,26 +1,24 @@
-//! The committer's actor: it puts the lanes' chunks back in source order.
+//! The committer's actor: it works at the desk when it is called or a checkpoint is due, and it ends the flow.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 
 use actix::Addr;
 use async_channel::Receiver;
 
 use super::Work;
-use super::intake::Parcel;
+use super::desk::Desk;
 use super::supervisor::{Outcome, Stopping, Supervisor};
 use crate::commit::{Committer, Stopped};
 use crate::effects::Halt;
-use crate::{Cancel, Fault, Live};
+use crate::{Cancel, Fault};
 
 pub(super) struct CommitterActor {
-    pub committer: Committer,
-    pub parcels: Receiver<Box<Parcel>>,
+    pub desk: Arc<Desk>,
+    pub bell: Receiver<()>,
     pub supervisor: Addr<Supervisor>,
     pub cancel: Cancel,
     /// The flag that busy lanes poll.
     pub stop: Cancel,
-    pub live: std::sync::Arc<Live>,
 }
 
 /// Tells the supervisor, even if the actor ends by a panic, that there will be no other outcome.
@@ -33,49 +31,38 @@ impl Drop for LastWord {
 }
 
 impl Work for CommitterActor {
-    async fn work(mut self) {
+    async fn work(self) {
         let mut last_word = LastWord(self.supervisor.clone(), Outcome(None));
-        let stopped = self.take_all().await.err();
+        let attended = self.attend().await;
         self.stop.cancel(crate::Reason::Requested);
+        let Some((committer, ending)) = self.desk.close() else { return };
+        let stopped = ending.unwrap_or(attended).err();
         self.supervisor.do_send(Stopping { is_early: stopped.is_some() });
-        last_word.1 = Outcome(Some(self.committer.end(stopped)));
+        last_word.1 = Outcome(Some(committer.end(stopped)));
     }
 }
 
 impl CommitterActor {
-    async fn take_all(&mut self) -> Result<(), Stopped> {
-        // Credits bound this buffer.
-        let (mut early, mut next) = (BTreeMap::new(), 0);
+    async fn attend(&self) -> Result<(), Stopped> {
+        let mut due = None;
         loop {
-            let due = self.committer.next_checkpoint();
             let timer = async {
-                tokio::time::sleep_until(due?.into()).await;
+                tokio::time::sleep_until(tokio::time::Instant::from_std(due?)).await;
                 Some(())
             };
             tokio::select! {
                 biased;
                 _ = self.cancel.canceled() => return Err(Halt::Canceled.into()),
-                Some(()) = timer => self.guarded(Committer::checkpoint_if_due)?,
-                parcel = self.parcels.recv() => {
-                    self.committer.heed_cancel()?;
-                    let parcel = parcel.map_err(|_| Fault::new("an actor ended with no outcome"))?;
-                    early.insert(parcel.ticket.number, parcel);
+                Some(()) = timer => self.desk.with(Committer::checkpoint_if_due)?,
+                rung = self.bell.recv() => {
+                    self.desk.with(|committer| committer.heed_cancel())?;
+                    rung.map_err(|_| Fault::new("an actor ended with no outcome"))?;
+                    if self.desk.work_through() {
+                        return Ok(());
+                    }
                 }
             }
-            while let Some(mut parcel) = early.remove(&next) {
-                self.live.done.fetch_add(parcel.ticket.progress, Ordering::Relaxed);
-                let taken = self.guarded(|committer| committer.take(&mut parcel.chunk, parcel.fault.take()));
-                // Before its credit goes back, so that nothing more is read.
-                taken.inspect_err(|_| self.stop.cancel(crate::Reason::Requested))?;
-                if parcel.ticket.is_last {
-                    return Ok(());
-                }
-                next += 1;
-            }
+            due = self.desk.with(|committer| Ok(committer.next_checkpoint()))?;
         }
-    }
-
-    fn guarded(&mut self, work: impl FnOnce(&mut Committer) -> Result<(), Stopped>) -> Result<(), Stopped> {
-        Fault::catch("a target", || Ok(work(&mut self.committer)))?
     }
 }

@@ -11,6 +11,7 @@ use crate::{Cancel, Chunk, Fault, Plan};
 
 /// A chunk whose records fan out is sized so that its effects come to about this many pieces' worth.
 const FAN_OUT: usize = 16;
+const CACHED_ROWS: usize = 4096;
 
 /// A chunk with what the committer needs to place it.
 pub(super) struct Parcel {
@@ -89,6 +90,12 @@ impl Intake {
         let (tell, told) = oneshot::channel();
         let relay = Some((std::mem::replace(&mut turn.numbering, told), tell));
         Some((Ticket { number: turn.next - 1, is_last, bytes, progress, relay, _credit: credit }, piece))
+    }
+
+    /// Keeps pieces of short records to as many as leave their columns in the processor's cache.
+    pub fn learn_width(&self, read: usize, rows: usize) {
+        let fitting = (read.saturating_mul(CACHED_ROWS) / rows.max(1)).max(self.chunk_bytes / 8);
+        self.next_bytes.store(fitting.clamp(1, self.chunk_bytes), Ordering::Relaxed);
     }
 
     /// Sizes the next pieces by how much the last one gave, growing by steps in case later records give more.

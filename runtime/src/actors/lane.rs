@@ -7,6 +7,7 @@ use actix::{ArbiterHandle, Recipient};
 use async_channel::{Receiver, Sender, bounded};
 use weir_expr::Records;
 
+use super::desk::Desk;
 use super::intake::{Intake, Parcel};
 use super::{Stop, Work, hire};
 use crate::chunk::Context;
@@ -19,7 +20,9 @@ pub(super) struct Shared {
     pub plan: Arc<Plan>,
     pub context: Arc<Context>,
     pub intake: Intake,
-    pub committer: Sender<Box<Parcel>>,
+    pub desk: Arc<Desk>,
+    /// Calls the committer's actor.
+    pub bell: Sender<()>,
     pub clock: Clock,
     pub meters: Meters,
 }
@@ -33,7 +36,7 @@ struct Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.shared.committer.close();
+        self.shared.bell.close();
     }
 }
 
@@ -57,6 +60,8 @@ struct Decoder(Link);
 impl Work for Decoder {
     async fn work(self) {
         let Link { shared, from, to } = &self.0;
+        // That spares a thread switch for each chunk, and its rows are written while they are still cached.
+        let lends_its_thread = shared.plan.commits_without_waiting();
         while let Some((ticket, piece)) = shared.intake.next().await {
             let started = Instant::now();
             let decoded = piece.and_then(|piece| Fault::catch("the source", || Ok(piece.map(|piece| piece.decode()))));
@@ -79,9 +84,12 @@ impl Work for Decoder {
             }
             if shared.plan.fans_out && parcel.ticket.bytes > 0 {
                 shared.intake.learn(parcel.ticket.bytes, parcel.chunk.effects.size());
+            } else if parcel.ticket.bytes > 0 {
+                shared.intake.learn_width(parcel.ticket.bytes, parcel.chunk.input.rows() as usize);
             }
-            if shared.committer.send(parcel).await.is_err() {
-                return;
+            shared.desk.put(parcel);
+            if !lends_its_thread || shared.desk.work_through() {
+                let _ = shared.bell.try_send(());
             }
         }
         std::future::pending().await

@@ -4,6 +4,7 @@
 //! never means the end of the data: the last chunk says that it is the last.
 
 mod committer;
+mod desk;
 mod gateway;
 mod intake;
 mod lane;

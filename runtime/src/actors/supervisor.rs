@@ -8,6 +8,7 @@ use async_channel::Receiver;
 use tokio::sync::oneshot;
 
 use super::committer::CommitterActor;
+use super::desk::Desk;
 use super::intake::Intake;
 use super::log::LogActor;
 use super::{Stop, hire, lane, runtime, system};
@@ -115,16 +116,17 @@ pub(crate) fn supervise(crew: Crew) -> Result<FlowReport, Fault> {
 fn start(crew: Crew, threads: &[Arbiter]) -> oneshot::Receiver<(Option<FlowReport>, Option<Instant>)> {
     let Crew { plan, context, reader, committer, log: (log, work), lanes, chunk_bytes, cancel, clock, meters, live } =
         crew;
-    let (to_committer, parcels) = async_channel::bounded(4 * lanes + 4);
+    let (ring, bell) = async_channel::bounded(1);
     let stop = context.stop.clone();
     let intake = Intake::new(reader, committer.first_numbering(), &plan, lanes, chunk_bytes, stop.clone());
-    let shared = Arc::new(lane::Shared { plan, context, intake, committer: to_committer, clock, meters });
+    let desk = Arc::new(Desk::new(committer, stop.clone(), live));
+    let shared = Arc::new(lane::Shared { plan, context, intake, desk: desk.clone(), bell: ring, clock, meters });
     let lanes: Vec<ArbiterHandle> = threads[1..].iter().map(Arbiter::handle).collect();
     let lane_actors = lanes.iter().flat_map(|thread| lane::start(thread, &shared)).collect();
     let (outcome, told) = oneshot::channel();
     let supervisor =
         Supervisor { lane_actors, lanes, stop: stop.clone(), stopped_early: None, outcome: Some(outcome) }.start();
     hire(&Arbiter::current(), LogActor { log, work });
-    hire(&threads[0].handle(), CommitterActor { committer, parcels, supervisor, cancel, stop, live });
+    hire(&threads[0].handle(), CommitterActor { desk, bell, supervisor, cancel, stop });
     told
 }

@@ -87,6 +87,11 @@ impl Engine for Sqlite {
         ""
     }
 
+    fn as_key(&self, table: &str, column: &DbColumn) -> String {
+        let function = if values::is_time(column) { values::SORTABLE } else { "" };
+        format!("{function}({table}{})", column.quoted())
+    }
+
     /// Times are text here, in any spelling, so they sort by [`values::SORTABLE`].
     fn sortable(&self, column: &DbColumn) -> (String, DbColumn) {
         match column.ty {

@@ -3,31 +3,22 @@
 use std::any::Any;
 use std::ops::Range;
 
-use weir_expr::{Texts, bytes};
+use weir_expr::{Span, Strand, Texts, weave};
 use weir_runtime::Payload;
 use weir_runtime::target::{Cell, Rows};
 
 use super::Dialect;
 use super::input::{CsvInput, Row};
 
-/// One or more neighbouring columns of the output.
-enum Part<'a> {
-    /// Columns of the source's file.
-    Raw(&'a CsvInput, Range<usize>),
-    /// With whether none of them needs quotes.
-    Texts(Texts, bool),
-}
-
-fn needs_quotes(text: &[u8], dialect: Dialect) -> bool {
-    let is_special =
-        |byte: u8| (byte == dialect.delimiter) | (byte == dialect.quote_byte()) | (byte == b'\n') | (byte == b'\r');
-    // With no early exit inside a block, this compiles to vector compares.
-    text.chunks(256).any(|block| block.iter().fold(false, |found, &byte| found | is_special(byte)))
+#[inline(always)]
+fn is_special(byte: u8, delimiter: u8, quote: u8) -> bool {
+    (byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r')
 }
 
 /// Appends a field, quoted if it holds a delimiter, quote, CR or LF.
 pub(super) fn write_field(text: &[u8], dialect: Dialect, out: &mut Vec<u8>) {
-    let Some(quote) = dialect.quote.filter(|_| needs_quotes(text, dialect)) else { return out.extend_from_slice(text) };
+    let needs = |quote: &u8| text.iter().any(|&byte| is_special(byte, dialect.delimiter, *quote));
+    let Some(quote) = dialect.quote.filter(needs) else { return out.extend_from_slice(text) };
     out.push(quote);
     let mut copied = 0;
     for at in memchr::memchr_iter(quote, text) {
@@ -40,83 +31,78 @@ pub(super) fn write_field(text: &[u8], dialect: Dialect, out: &mut Vec<u8>) {
 
 /// Encodes `rows`. `print` gives the text of a column; with `may_copy`, that of an untouched CSV field is its own.
 pub(super) fn encode(rows: &Rows, dialect: Dialect, may_copy: bool, mut print: impl FnMut(usize) -> Texts) -> Payload {
+    let (delimiter, quote) = (dialect.delimiter, dialect.quote_byte());
     let source = (rows.input as &dyn Any).downcast_ref::<CsvInput>();
     let source = source.filter(|source| may_copy && source.layout.dialect == dialect && source.layout.nulls.is_empty());
-    let (mut parts, mut size) = (Vec::new(), rows.cells.len() * rows.rows.len() + 64);
-    for (at, cell) in rows.cells.iter().enumerate() {
-        let raw = if let Cell::Source(field) = cell {
-            source.and_then(|source| Some((source, source.layout.columns[*field]?)))
-        } else {
-            None
-        };
-        match (raw, parts.last_mut()) {
-            (Some((_, column)), Some(Part::Raw(_, columns))) if columns.end == column => columns.end += 1,
-            (Some((source, column)), _) => parts.push(Part::Raw(source, column..column + 1)),
-            (None, _) => {
+    // An empty line would be no record, so a field that stands alone is quoted when it is empty.
+    let is_alone = rows.cells.len() == 1;
+    let own_column = |at: usize| match rows.cells.get(at) {
+        Some(Cell::Source(field)) if !is_alone => source?.layout.columns[*field],
+        _ => None,
+    };
+    let quoted_rows = source.map_or(Vec::new(), |source| source.quoted_places(rows.rows));
+    // Quotes that are not needed must go, which is quickest a field at a time.
+    let may_join = quoted_rows.len() * 2 < rows.rows.len();
+    let (mut strands, mut at) = (Vec::new(), 0);
+    while at < rows.cells.len() {
+        let (strand, width) = match source.zip(own_column(at)) {
+            Some((source, first)) => {
+                let more = (1..).take_while(|more| may_join && own_column(at + more) == Some(first + more)).count();
+                (copied(source, rows.rows, &quoted_rows, first..first + more + 1), more + 1)
+            }
+            None => {
                 let mut texts = print(at);
-                let text_bytes = texts.text_bytes();
-                if texts.buffer.len() > 2 * text_bytes {
-                    texts = texts.compacted();
-                }
-                size += text_bytes;
-                let is_bare = !needs_quotes(texts.buffer.as_bytes(), dialect);
-                parts.push(Part::Texts(texts, is_bare));
+                texts.spans.iter_mut().filter(|span| is_alone && span.len == 0).for_each(|span| *span = Span::NULL);
+                let escape = |text: &str, out: &mut Vec<u8>| write_field(text.as_bytes(), dialect, out);
+                let strand = Strand::escaped(texts, |byte| is_special(byte, delimiter, quote), escape);
+                (strand.or_null(&[quote; 2][..2 * usize::from(is_alone)]), 1)
             }
-        }
+        };
+        strands.push(strand.after(&[delimiter][..at.min(1)]));
+        at += width;
     }
-    size += source.map_or(0, |source| source.text.len() / source.rows.len().max(1) * rows.rows.len());
-    let (mut data, mut ends) = (Vec::with_capacity(size), Vec::with_capacity(rows.rows.len()));
-    for (at, &row) in rows.rows.iter().enumerate() {
-        let start = data.len();
-        for part in &parts {
-            match part {
-                Part::Raw(source, columns) => {
-                    copy_fields(source, source.rows[row as usize], columns.clone(), &mut data)
-                }
-                Part::Texts(texts, _) if texts.spans[at].len == 0 => {}
-                Part::Texts(texts, true) => bytes::append(
-                    &mut data,
-                    texts.buffer.as_bytes(),
-                    texts.spans[at].start as usize,
-                    texts.spans[at].len as usize,
-                ),
-                Part::Texts(texts, false) => {
-                    write_field(&texts.buffer.as_bytes()[texts.spans[at].range()], dialect, &mut data)
-                }
-            }
-            data.push(dialect.delimiter);
-        }
-        data.truncate(start.max(data.len().saturating_sub(1)));
-        // An empty line would be no record.
-        if data.len() == start {
-            data.extend(dialect.quote.into_iter().chain(dialect.quote));
-        }
-        data.push(b'\n');
-        ends.push(data.len());
-    }
+    let (data, ends) = weave(&strands, rows.rows.len(), &[quote, quote, b'\n'][2 * at.min(1)..]);
     Payload::Bytes { data, ends }
 }
 
-#[inline(always)]
-fn copy_fields(source: &CsvInput, row: Row, columns: Range<usize>, out: &mut Vec<u8>) {
-    let raw = source.raw(row, columns.clone());
-    if row.has_quotes {
-        return requote_fields(source, row, columns, out);
+/// Neighbouring columns of the source's file. `quoted` are the places of the rows that have a quote.
+fn copied(source: &CsvInput, rows: &[u32], quoted: &[u32], columns: Range<usize>) -> Strand {
+    let mut spans = source.raw_spans(rows, columns.clone());
+    let is_simple = columns.len() == 1 && !source.scan.has_stray_quotes;
+    if is_simple && !quoted.is_empty() {
+        source.drop_needless_quotes(&mut spans);
     }
-    bytes::append(out, source.text.as_bytes(), raw.start, raw.len());
+    let mut strand = Strand::new(Texts::new(source.text.clone(), spans));
+    for &place in quoted.iter().filter(|_| !is_simple) {
+        let (place, row) = (place as usize, source.rows[rows[place as usize] as usize]);
+        let is_same = |column| as_written(source, row, column) == Some(source.raw(row, column..column + 1));
+        if !columns.clone().all(is_same) {
+            strand.replace(place, |out| rewrite(source, row, columns.clone(), out));
+        }
+    }
+    strand
 }
 
-fn requote_fields(source: &CsvInput, row: Row, columns: Range<usize>, out: &mut Vec<u8>) {
-    let (text, dialect) = (source.text.as_bytes(), source.layout.dialect);
+/// The bytes of the source that spell a field as the output must, if any do.
+#[inline(always)]
+fn as_written(source: &CsvInput, row: Row, column: usize) -> Option<Range<usize>> {
+    let raw = source.raw(row, column..column + 1);
+    let quotes = usize::from(source.text.as_bytes()[raw.start] == source.layout.dialect.quote_byte());
+    if quotes == 0 && !source.scan.has_stray_quotes {
+        Some(raw)
+    } else if !source.scan.is_awkward(raw.clone()) {
+        Some(raw.start + quotes..raw.end - quotes)
+    } else {
+        (!source.scan.has_stray_quotes).then_some(raw)
+    }
+}
+
+fn rewrite(source: &CsvInput, row: Row, columns: Range<usize>, out: &mut Vec<u8>) {
+    let dialect = source.layout.dialect;
     for column in columns {
-        let raw = source.raw(row, column..column + 1);
-        let quoted = usize::from(text[raw.start] == dialect.quote_byte());
-        if !source.scan.is_awkward(raw.clone()) {
-            bytes::append(out, text, raw.start + quoted, raw.len() - 2 * quoted);
-        } else if quoted == 1 && source.inner(raw.clone()).is_some() {
-            bytes::append(out, text, raw.start, raw.len());
-        } else {
-            write_field(source.field(raw).as_bytes(), dialect, out);
+        match as_written(source, row, column) {
+            Some(written) => out.extend_from_slice(&source.text.as_bytes()[written]),
+            None => write_field(source.field(source.raw(row, column..column + 1)).as_bytes(), dialect, out),
         }
         out.push(dialect.delimiter);
     }

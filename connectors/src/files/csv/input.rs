@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use weir_expr::{Column, Notation, Selection, Span, Texts, Type, bytes, json};
+use weir_expr::{Column, Notation, Selection, Span, Texts, TextsBuilder, Type, bytes, json};
 use weir_runtime::Fault;
 use weir_runtime::source::{Decoded, Input, Origin, Piece};
 
@@ -93,6 +93,7 @@ fn rows_of(scan: &Scan, text: &str, width: usize, padding: usize) -> (Vec<Row>, 
     for &(entry, quotes) in &scan.line_ends {
         let mut row = Row { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1 };
         before = (entry, quotes);
+
         if row.fields == 1 {
             let line = scan.starts[row.first as usize] as usize..scan.starts[entry as usize] as usize - 1;
             if line.is_empty() || (width > 1 && text[line].trim().is_empty()) {
@@ -105,11 +106,16 @@ fn rows_of(scan: &Scan, text: &str, width: usize, padding: usize) -> (Vec<Row>, 
         {
             row.fields = width as u32;
         } else if row.fields as usize != width {
-            broken.push((rows.len() as u32, format!("the row has {} fields, and the header has {width}", row.fields)));
+            broken.push((rows.len() as u32, misfit(row.fields, width)));
         }
         rows.push(row);
     }
     (rows, broken)
+}
+
+#[cold]
+fn misfit(fields: u32, width: usize) -> String {
+    format!("the row has {fields} fields, and the header has {width}")
 }
 
 impl CsvInput {
@@ -118,6 +124,43 @@ impl CsvInput {
     pub fn raw(&self, row: Row, columns: Range<usize>) -> Range<usize> {
         let starts = &self.scan.starts[row.first as usize..];
         starts[columns.start] as usize..starts[columns.end] as usize - 1
+    }
+
+    /// As [`CsvInput::raw`] for each of `rows`; empty for one that is too short.
+    pub fn raw_spans(&self, rows: &[u32], columns: Range<usize>) -> Vec<Span> {
+        let (all, starts) = (&self.rows[..], &self.scan.starts[..]);
+        let span = move |&row: &u32| match all[row as usize] {
+            row if (row.fields as usize) < columns.end => Span::between(0, 0),
+            Row { first, .. } => Span::between(
+                starts[first as usize + columns.start] as usize,
+                starts[first as usize + columns.end] as usize - 1,
+            ),
+        };
+        rows.iter().map(span).collect()
+    }
+
+    /// Takes the quotes off each field that could do without. Returns whether any other is quoted.
+    pub fn drop_needless_quotes(&self, spans: &mut [Span]) -> bool {
+        let (bytes, quote, mut is_any_left) = (self.text.as_bytes(), self.layout.dialect.quote_byte(), false);
+        for span in spans.iter_mut().filter(|span| (bytes.get(span.start as usize) == Some(&quote)) & (span.len > 0)) {
+            if self.scan.is_awkward(span.range()) {
+                is_any_left = true;
+            } else {
+                *span = Span { start: span.start + 1, len: span.len - 2 };
+            }
+        }
+        is_any_left
+    }
+
+    /// The places in `rows` of those that have a quote.
+    pub fn quoted_places(&self, rows: &[u32]) -> Vec<u32> {
+        let (mut places, mut count) = (vec![0; rows.len()], 0);
+        for (&row, place) in rows.iter().zip(0..) {
+            places[count] = place;
+            count += usize::from(self.rows[row as usize].has_quotes);
+        }
+        places.truncate(count);
+        places
     }
 
     /// Where a field's text stands unchanged, if it does: not if it has doubled quotes, or more after the closing one.
@@ -139,7 +182,8 @@ impl CsvInput {
         }
         let quote = char::from(self.layout.dialect.quote_byte());
         let (mut text, mut rest) = (String::with_capacity(raw.len()), &self.text[raw.start + 1..raw.end]);
-        while let Some((part, after)) = rest.split_once(quote) {
+        while let Some(at) = memchr::memchr(quote as u8, rest.as_bytes()) {
+            let (part, after) = (&rest[..at], &rest[at + 1..]);
             text.push_str(part);
             rest = after.strip_prefix(quote).unwrap_or(after);
             if rest.len() == after.len() {
@@ -152,24 +196,38 @@ impl CsvInput {
 
     fn value(&self, row: Row, column: usize) -> Option<Cow<'_, str>> {
         let text = (column < row.fields as usize).then(|| self.field(self.raw(row, column..column + 1)))?;
-        (!text.is_empty() && !self.layout.nulls.iter().any(|null| null == text.trim())).then_some(text)
+        self.is_value(&text).then_some(text)
+    }
+
+    fn is_value(&self, text: &str) -> bool {
+        !text.is_empty() && !self.layout.nulls.iter().any(|null| null == text.trim())
     }
 
     fn texts(&self, column: usize, rows: &Selection) -> Texts {
-        let mut needs_copy = !self.layout.nulls.is_empty();
-        let span = |&row: &u32| {
-            let row = self.rows[row as usize];
-            let inner =
-                if column < row.fields as usize { self.inner(self.raw(row, column..column + 1)) } else { Some(0..0) };
-            needs_copy |= inner.is_none();
-            inner.filter(|inner| !inner.is_empty()).map_or(Span::NULL, |inner| Span::between(inner.start, inner.end))
-        };
-        let spans = rows.iter().map(span).collect();
-        if needs_copy {
-            rows.iter().map(|&row| self.value(self.rows[row as usize], column)).collect()
-        } else {
-            Texts::new(self.text.clone(), spans)
+        let (mut spans, mut needs_copy) = (self.raw_spans(rows, column..column + 1), !self.layout.nulls.is_empty());
+        let quote = self.layout.dialect.quote_byte();
+        if self.drop_needless_quotes(&mut spans) {
+            for span in spans.iter_mut().filter(|span| span.len > 0) {
+                match self.inner(span.range()) {
+                    Some(inner) => *span = Span::between(inner.start, inner.end),
+                    None => needs_copy = true,
+                }
+            }
         }
+        spans.iter_mut().for_each(|span| span.start |= if span.len == 0 { Span::NULL.start } else { 0 });
+        if !needs_copy {
+            return Texts::new(self.text.clone(), spans);
+        }
+        let mut texts = TextsBuilder::default();
+        for span in spans {
+            // A span that still has its quotes is one whose text is not in the file as it is.
+            let text = self
+                .text
+                .get(span.range())
+                .map(|text| if text.as_bytes()[0] == quote { self.field(span.range()) } else { text.into() });
+            texts.push(text.as_deref().filter(|text| self.is_value(text)));
+        }
+        texts.finish()
     }
 }
 
@@ -267,8 +325,9 @@ mod tests {
     #[test]
     fn any_text_at_any_piece_size_reads_as_the_csv_crate_reads_it() {
         let mut random = fastrand::Rng::with_seed(7);
-        let rounds = std::env::var("WEIR_FUZZ_ROUNDS").map_or(4000, |rounds| rounds.parse().unwrap());
-        for _ in 0..rounds {
+        let seconds = std::env::var("WEIR_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
+        let started = std::time::Instant::now();
+        for _ in (0u64..).take_while(|round| *round < 4000 || started.elapsed().as_secs() < seconds) {
             let parts =
                 ["a", "bc", "é", ",", ",", "\"", "\"\"", "\n", "\r\n", "\r", ",\"", "\",", "long plain stretch "];
             let text =

@@ -16,6 +16,8 @@ pub(super) struct Scan {
     /// Line ends, quoted or not.
     pub lines: u64,
     pub ends_in_quotes: bool,
+    /// Whether a quote stands inside an unquoted field, or text follows a closing one.
+    pub has_stray_quotes: bool,
 }
 
 /// Which of 64 bytes are delimiters, quotes, CRs and LFs.
@@ -55,7 +57,7 @@ impl Scan {
         let mut awkward = vec![0; blocks.len() + 2];
         // Carried from block to block. `inside` is all ones or none; the others are the bit for the block's first byte.
         let (mut inside, mut after_separator, mut after_closing, mut after_cr) = (0u64, 1, 0, 0);
-        let (mut lines, mut quotes_before) = (0, 0);
+        let (mut lines, mut quotes_before, mut strays) = (0, 0, 0);
         for (number, awkward) in awkward[..=blocks.len()].iter_mut().enumerate() {
             let [delimiters, all_quotes, crs, lfs] = classify(blocks.get(number).unwrap_or(&last));
             lines += u64::from((crs | (lfs & !(crs << 1 | after_cr))).count_ones());
@@ -73,8 +75,9 @@ impl Scan {
                     }
                     quotes ^= 1 << strays.trailing_zeros();
                 };
-                *awkward =
-                    (separators & quoted) | (all_quotes ^ quotes) | ((closing << 1 | after_closing) & !separators);
+                let goes_on = (closing << 1 | after_closing) & !separators;
+                *awkward = (separators & quoted) | (all_quotes ^ quotes) | goes_on;
+                strays |= (all_quotes ^ quotes) | (goes_on & !all_quotes);
                 (separators, newlines) = (separators & !quoted, newlines & !quoted);
                 (inside, after_closing) = (((quoted as i64) >> 63) as u64, closing >> 63);
             }
@@ -87,17 +90,20 @@ impl Scan {
             push_each::<_, 10>(&mut starts, separators, |bits| number as u32 * 64 + bits.trailing_zeros() + 1);
             quotes_before += all_quotes.count_ones();
         }
-        Scan { starts, line_ends, awkward, lines, ends_in_quotes: inside != 0 }
+        Scan { starts, line_ends, awkward, lines, ends_in_quotes: inside != 0, has_stray_quotes: strays != 0 }
     }
 
     /// Whether a field has a byte that keeps it from being written bare.
     #[inline]
     pub fn is_awkward(&self, field: Range<usize>) -> bool {
         let (first, last) = (field.start / 64, field.end / 64);
-        let (from, until) = (u64::MAX << (field.start % 64), !(u64::MAX << (field.end % 64)));
-        if first == last {
-            return self.awkward[first] & from & until != 0;
+        if field.len() < 64 {
+            let bits =
+                (u128::from(self.awkward[first + 1]) << 64 | u128::from(self.awkward[first])) >> (field.start % 64);
+            return bits as u64 & !(u64::MAX << field.len()) != 0;
         }
+        let (from, until) = (u64::MAX << (field.start % 64), !(u64::MAX << (field.end % 64)));
+
         (self.awkward[first] & from) | (self.awkward[last] & until) != 0
             || self.awkward[first + 1..last].iter().any(|&bits| bits != 0)
     }

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use weir_expr::{Column, Texts, Type, bytes, convert, json};
+use weir_expr::{Column, Strand, Texts, Type, bytes, convert, json, weave};
 use weir_runtime::Payload;
 use weir_runtime::source::Field;
 use weir_runtime::target::{Cell, Rows};
@@ -34,9 +34,31 @@ impl Values {
         let mut lead = format!(",{}:", json::quoted(name)).into_bytes();
         let len = lead.len();
         lead.resize(len.max(64), 0);
-        let is_text = matches!(values.ty, Type::Text | Type::Untyped);
-        let texts = if is_text { values.texts().clone() } else { convert::to_json(values).texts().clone() };
+        let is_text = matches!(values.ty, Type::Text | Type::Untyped) || values.ty.is_time();
+        let texts =
+            if is_text { convert::to_text(values).into_owned() } else { convert::to_json(values).texts().clone() };
         Values { column, lead: (lead, len), texts, is_text, is_optional }
+    }
+
+    /// Each member, with `before` in place of its comma.
+    fn strand(self, before: &[u8]) -> Strand {
+        let strand = if self.is_text {
+            let escape = |text: &str, out: &mut Vec<u8>| {
+                let start = out.len();
+                json::quote(text, out);
+                out.remove(start);
+                out.pop();
+            };
+            Strand::escaped(self.texts, |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\'), escape)
+                .between(b'"', b'"')
+        } else {
+            Strand::escaped(
+                self.texts,
+                |byte| (byte == b'\n') | (byte == b'\r'),
+                |value, out| json::minify(value.as_bytes(), out),
+            )
+        };
+        strand.or_null(b"null").after(&[before, &self.lead.0[1..self.lead.1]].concat())
     }
 
     #[inline(always)]
@@ -108,9 +130,14 @@ impl Encoder {
                 let all: Vec<u32> = (0..spans.len() as u32).collect();
                 self.whole(&JsonInput::parse(buffer, spans, Arc::default()).0, &all, &given)
             }
-            None => self.objects(rows.rows.len(), 0, &given, |at, out| {
-                given.iter().for_each(|values| values.write_member(at, out));
-            }),
+            None => {
+                let opening = [self.wrapping[0], b"{"].concat();
+                let ending = [if given.is_empty() { &opening[..] } else { b"" }, b"}", self.wrapping[1]].concat();
+                let strand = |(at, values): (usize, Values)| values.strand(if at == 0 { &opening } else { b"," });
+                let (data, ends) =
+                    weave(&given.into_iter().enumerate().map(strand).collect::<Vec<_>>(), rows.rows.len(), &ending);
+                Payload::Bytes { data, ends }
+            }
         }
     }
 

@@ -44,14 +44,16 @@ fn each<A: ArrowPrimitiveType, T: Native>(
     failures: &mut Failures,
     exact: impl Fn(A::Native) -> Option<T>,
 ) -> Column {
-    let each = |(at, value): (usize, Option<A::Native>)| {
-        let value = value?;
-        exact(value).or_else(|| {
-            failures.push((at as u32, format!("the stored value {value:?} is out of range for {ty}")));
-            None
-        })
-    };
-    Column::new(ty, array.as_primitive::<A>().iter().enumerate().map(each).collect())
+    let (stored, nulls) = (array.as_primitive::<A>().values(), array.nulls());
+    let mut values: Vec<_> = stored.iter().map(|value| exact(*value)).collect();
+    for (at, value) in values.iter_mut().enumerate() {
+        if nulls.is_some_and(|nulls| nulls.is_null(at)) {
+            *value = None;
+        } else if value.is_none() {
+            failures.push((at as u32, format!("the stored value {:?} is out of range for {ty}", stored[at])));
+        }
+    }
+    Column::new(ty, values)
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -118,9 +120,13 @@ pub(super) fn column_of(array: &dyn Array, is_uuid: bool, failures: &mut Failure
             texts(convert::to_text(&moments).iter().map(|text| text?.get(11..)).collect())
         }
         Utf8 => {
-            let strings = array.as_string::<i32>();
+            let (strings, nulls) = (array.as_string::<i32>(), array.nulls());
             let span = |(at, ends): (usize, &[i32])| {
-                if strings.is_null(at) { Span::NULL } else { Span::between(ends[0] as usize, ends[1] as usize) }
+                if nulls.is_some_and(|nulls| nulls.is_null(at)) {
+                    Span::NULL
+                } else {
+                    Span::between(ends[0] as usize, ends[1] as usize)
+                }
             };
             match bytes::into_string(strings.value_data().to_vec()) {
                 Ok(buffer) => {

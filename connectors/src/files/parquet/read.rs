@@ -1,16 +1,17 @@
 //! Reads just the columns of a Parquet file that the flow uses.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock};
 
-use arrow_array::RecordBatch;
+use arrow_array::ArrayRef;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::LogicalType;
 use parquet::file::reader::{ChunkReader, Length};
-use std::os::unix::fs::FileExt;
 use weir_expr::{Column, Failures, Selection, Type, convert, find_name};
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema, Table};
 use weir_runtime::{Fault, OrFault};
@@ -62,6 +63,9 @@ struct Shared {
     wanted: Vec<(Field, Option<usize>)>,
     /// The places in `own` that are read, in rising order.
     read: Vec<usize>,
+    rows: usize,
+    /// Roughly the memory that a row needs.
+    row_bytes: usize,
     origin: Origin,
 }
 
@@ -113,7 +117,12 @@ impl Reading for Parquet {
             return Err(Fault(format!("{doing}: it has more columns than the limit of {MOST_COLUMNS}")));
         }
         let uuids = logical.iter().map(|logical| *logical == Some(LogicalType::Uuid)).collect();
+        let groups = metadata.metadata().row_groups().iter();
+        let rows = groups.clone().fold(0, |rows: usize, group| rows.saturating_add(group.num_rows().max(0) as usize));
+        let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
         let shared = Arc::new(Shared {
+            rows,
+            row_bytes: widest.max(0) as usize + 8 * own.len() + 8,
             file,
             metadata,
             own,
@@ -122,31 +131,33 @@ impl Reading for Parquet {
             read: Vec::new(),
             origin: source.origin(),
         });
-        Ok(Box::new(ParquetReader { shared, batches: None, next_row: Some(0) }))
+        Ok(Box::new(ParquetReader { shared, stripes: None, next_row: Some(0) }))
     }
 }
 
+/// The columns are read in up to this many stripes. A lane decodes one while another lane decodes the next.
+const MOST_STRIPES: usize = 16;
+
+/// The reader of some columns, which passes from each batch to the next.
+type Stripe = Receiver<ParquetRecordBatchReader>;
+
 struct ParquetReader {
     shared: Arc<Shared>,
-    batches: Option<ParquetRecordBatchReader>,
+    /// With the rows in a batch.
+    stripes: Option<(Vec<Stripe>, usize)>,
     /// `None` after the end.
     next_row: Option<usize>,
 }
 
-impl ParquetReader {
-    fn next_batch(&mut self, bytes: usize) -> Result<Option<RecordBatch>, Box<dyn std::error::Error>> {
-        let shared = &self.shared;
-        let batches = match &mut self.batches {
-            Some(batches) => batches,
-            none => {
-                let groups = shared.metadata.metadata().row_groups().iter();
-                let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
-                let rows = (bytes / (widest.max(0) as usize + 8 * shared.read.len() + 8)).clamp(1, 8192);
-                let columns = ProjectionMask::roots(shared.metadata.parquet_schema(), shared.read.iter().copied());
-                none.insert(shared.builder().with_projection(columns).with_batch_size(rows).build()?)
-            }
+impl Shared {
+    fn stripes(&self, rows: usize) -> parquet::errors::Result<Vec<Stripe>> {
+        let stripe = |places: &[usize]| {
+            let (columns, (pass, stripe)) =
+                (ProjectionMask::roots(self.metadata.parquet_schema(), places.iter().copied()), sync_channel(1));
+            let _ = pass.send(self.builder().with_projection(columns).with_batch_size(rows).build()?);
+            Ok(stripe)
         };
-        Ok(batches.next().transpose()?)
+        self.read.chunks(self.read.len().div_ceil(MOST_STRIPES).max(1)).map(stripe).collect()
     }
 }
 
@@ -171,36 +182,66 @@ impl FileReader for ParquetReader {
         let (Some(first), doing) = (self.next_row, format!("cannot read {}", self.shared.origin.shown)) else {
             return Ok(None);
         };
-        let batch = Fault::catch(&doing, || self.next_batch(bytes).or_fault(&doing))?;
-        self.next_row = batch.as_ref().map(|batch| first + batch.num_rows());
-        Ok(Some(match batch {
-            Some(batch) => Box::new(Batch { shared: self.shared.clone(), batch, first }),
-            None => Box::new(Table {
-                origin: Some(Origin { ends_file: true, ..self.shared.origin.clone() }),
+        let (shared, row_bytes) = (self.shared.clone(), self.shared.row_bytes);
+        let (stripes, rows) = match &mut self.stripes {
+            Some(stripes) => stripes,
+            none => {
+                let rows = (bytes / row_bytes).clamp(1, 8192);
+                none.insert((Fault::catch(&doing, || shared.stripes(rows).or_fault(&doing))?, rows))
+            }
+        };
+        let len = (*rows).min(shared.rows - first);
+        self.next_row = (len > 0).then_some(first + len);
+        if len == 0 {
+            return Ok(Some(Box::new(Table {
+                origin: Some(Origin { ends_file: true, ..shared.origin.clone() }),
                 ..Table::default()
-            }),
-        }))
+            })));
+        }
+        let turn = |stripe: &mut Stripe| {
+            let (pass, next) = sync_channel(1);
+            (std::mem::replace(stripe, next), pass)
+        };
+        Ok(Some(Box::new(Batch { turns: stripes.iter_mut().map(turn).collect(), shared, first, len })))
     }
 }
 
 struct Batch {
     shared: Arc<Shared>,
-    batch: RecordBatch,
+    turns: Vec<(Stripe, SyncSender<ParquetRecordBatchReader>)>,
     first: usize,
+    len: usize,
+}
+
+impl Batch {
+    fn arrays(&mut self) -> Result<Vec<ArrayRef>, Box<dyn std::error::Error>> {
+        let mut arrays = Vec::new();
+        for (stripe, pass) in self.turns.drain(..) {
+            let mut reader = stripe.recv()?;
+            let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == self.len);
+            arrays.extend_from_slice(batch.ok_or("a column does not have the rows that the file says")?.columns());
+            let _ = pass.send(reader);
+        }
+        Ok(arrays)
+    }
 }
 
 impl Piece for Batch {
     fn size(&self) -> usize {
-        self.batch.get_array_memory_size()
+        self.len * self.shared.row_bytes
     }
 
-    fn decode(self: Box<Self>) -> Decoded {
-        let (Batch { shared, batch, first }, mut broken) = (*self, Vec::new());
-        let len = batch.num_rows();
+    fn decode(mut self: Box<Self>) -> Decoded {
+        let doing = format!("cannot read {}", self.shared.origin.shown);
+        let arrays = match Fault::catch(&doing, || self.arrays().or_fault(&doing)) {
+            Ok(arrays) => arrays,
+            Err(fault) => return Decoded { fault: Some((None, fault)), ..Decoded::of(Table::default()) },
+        };
+        let (Batch { shared, first, len, .. }, mut broken) = (*self, Vec::new());
         let column = |(field, place): &(Field, Option<usize>)| {
             let (place, mut failures) = ((*place)?, Vec::new());
             let stored =
-                column_of(batch.column(shared.read.binary_search(&place).ok()?), shared.uuids[place], &mut failures);
+                column_of(&arrays[shared.read.binary_search(&place).ok()?], shared.uuids[place], &mut failures);
             let column =
                 if stored.ty == field.ty { stored } else { convert::convert(&stored, field.ty, &mut failures) };
             broken.extend(failures.into_iter().map(|(row, why)| (row, format!("{}: {why}", field.name))));

@@ -1,14 +1,14 @@
-//! Writes Parquet with Snappy. Row groups are encoded on threads of their own, and joined in order.
+//! Writes Parquet with Snappy. The columns of a row group are shared among threads of their own.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow_array::{
     ArrayRef, BooleanArray, Date32Array, Decimal64Array, Decimal128Array, Float64Array, Int64Array, StringArray,
     TimestampMicrosecondArray,
 };
-use arrow_schema::{DataType, Schema, TimeUnit};
+use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -17,15 +17,15 @@ use parquet::basic::Compression;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
-use weir_expr::{Column, Decimal, Failures, Moment, Type};
+use weir_expr::{Column, Decimal, Failures, Moment, Texts, Type};
 use weir_runtime::source::Field;
 use weir_runtime::target::{Publication, Rows, Sink};
-use weir_runtime::{Fault, Payload};
+use weir_runtime::{Fault, OrFault, Payload};
 
 use crate::files::format::Writing;
 use crate::files::output::Output;
 
-const GROUP_BYTES: usize = 16 << 20;
+const GROUP_BYTES: usize = 64 << 20;
 
 pub(super) struct ParquetWriting(Vec<Field>);
 
@@ -55,9 +55,21 @@ fn data_type(ty: Type) -> DataType {
     }
 }
 
-fn array_of(column: &Column) -> ArrayRef {
+fn strings(texts: &Texts) -> Result<StringArray> {
+    let texts = texts.compacted();
+    let offsets = OffsetBuffer::try_from_lengths(texts.spans.iter().map(|span| span.len as usize))
+        .map_err(|_| ParquetError::General("a column of one chunk has more than 2 GiB of text".into()))?;
+    let valid = NullBuffer::new(BooleanBuffer::collect_bool(texts.len(), |at| !texts.spans[at].is_null()));
+    Ok(StringArray::try_new(
+        offsets,
+        Arc::unwrap_or_clone(texts.buffer).into_bytes().into(),
+        Some(valid).filter(|valid| valid.null_count() > 0),
+    )?)
+}
+
+fn array_of(column: &Column) -> Result<ArrayRef> {
     let (data, decimals) = (data_type(column.ty), column.values::<Decimal>().iter());
-    match data {
+    Ok(match data {
         DataType::Int64 => Arc::new(Int64Array::from_iter(column.values::<i64>())),
         DataType::Decimal64(_, places) => Arc::new(
             Decimal64Array::from_iter(decimals.map(|value| Some((*value)?.units_at(places as u32)? as i64)))
@@ -75,8 +87,8 @@ fn array_of(column: &Column) -> ArrayRef {
             TimestampMicrosecondArray::from_iter(column.values::<Moment>().iter().map(|at| (*at)?.to_micros()))
                 .with_data_type(data),
         ),
-        _ => Arc::new(StringArray::from_iter(column.texts().iter())),
-    }
+        _ => Arc::new(strings(column.texts())?),
+    })
 }
 
 impl Writing for ParquetWriting {
@@ -111,17 +123,58 @@ impl Writing for ParquetWriting {
         let writer = ArrowWriter::try_new_with_options(output, schema.clone(), options)
             .and_then(ArrowWriter::into_serialized_writer);
         let (file, factory) = writer.map_err(|error| Fault(format!("cannot write {shown}: {error}")))?;
-        Ok(Box::new(ParquetSink {
-            file,
-            factory,
-            schema,
-            shown,
-            threads,
-            gathered: Vec::new(),
-            bytes: 0,
-            encoding: VecDeque::new(),
-        }))
+        let encoders = (0..threads.min(self.0.len())).map(|_| Encoder::start()).collect::<std::io::Result<_>>();
+        let encoders = encoders.or_fault("cannot start a thread")?;
+        Ok(Box::new(ParquetSink { file, factory, schema, shown, encoders, bytes: None }))
     }
+}
+
+/// Some of a row group's columns, each with its place.
+type Writers = Vec<(usize, FieldRef, ArrowColumnWriter)>;
+
+enum Job {
+    Begin(Writers),
+    Add(Arc<Payload>),
+    Close,
+}
+
+/// A thread that encodes its share of the columns as their rows come.
+struct Encoder {
+    jobs: SyncSender<Job>,
+    closed: Receiver<Result<Vec<(usize, ArrowColumnChunk)>>>,
+}
+
+impl Encoder {
+    fn start() -> std::io::Result<Encoder> {
+        let ((jobs, waiting), (close, closed)) = (sync_channel(8), sync_channel(1));
+        let work = move || {
+            let mut group = Ok(Writers::new());
+            for job in waiting {
+                match job {
+                    Job::Begin(writers) => group = Ok(writers),
+                    Job::Add(rows) => group = group.and_then(|writers| add(writers, &rows)),
+                    Job::Close => {
+                        let chunks = |writers: Writers| {
+                            writers.into_iter().map(|(at, _, writer)| Ok((at, writer.close()?))).collect()
+                        };
+                        let _ = close.send(std::mem::replace(&mut group, Ok(Writers::new())).and_then(chunks));
+                    }
+                }
+            }
+        };
+        std::thread::Builder::new().name("weir-parquet".into()).spawn(work).map(|_| Encoder { jobs, closed })
+    }
+}
+
+fn add(mut writers: Writers, rows: &Payload) -> Result<Writers> {
+    for (at, field, writer) in &mut writers {
+        compute_leaves(field, &array_of(&rows.columns()[*at])?)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+    }
+    Ok(writers)
+}
+
+fn has_ended<E>(_: E) -> ParquetError {
+    ParquetError::General("an encoder has ended".into())
 }
 
 struct ParquetSink {
@@ -129,62 +182,54 @@ struct ParquetSink {
     factory: ArrowRowGroupWriterFactory,
     schema: Arc<Schema>,
     shown: String,
-    threads: usize,
-    gathered: Vec<Payload>,
-    bytes: usize,
-    encoding: VecDeque<JoinHandle<Result<Vec<ArrowColumnChunk>>>>,
-}
-
-fn encode_group(
-    schema: &Schema,
-    mut writers: Vec<ArrowColumnWriter>,
-    parts: Vec<Payload>,
-) -> Result<Vec<ArrowColumnChunk>> {
-    for part in parts {
-        for ((writer, field), column) in writers.iter_mut().zip(schema.fields()).zip(part.columns()) {
-            compute_leaves(field, &array_of(column))?.iter().try_for_each(|leaf| writer.write(leaf))?;
-        }
-    }
-    writers.into_iter().map(ArrowColumnWriter::close).collect()
+    encoders: Vec<Encoder>,
+    /// The size of the rows in the row group, if one is begun.
+    bytes: Option<usize>,
 }
 
 impl ParquetSink {
-    /// Starts on the rows gathered, and writes groups until at most `busy` are being encoded.
-    fn advance(&mut self, busy: usize) -> Result<()> {
-        if !self.gathered.is_empty() {
-            let (schema, writers, parts) =
-                (self.schema.clone(), self.factory.create_column_writers(0)?, std::mem::take(&mut self.gathered));
-            self.encoding.push_back(std::thread::Builder::new().spawn(move || encode_group(&schema, writers, parts))?);
-            self.bytes = 0;
+    fn add(&mut self, rows: Payload) -> Result<()> {
+        if self.bytes.is_none() {
+            let mut shares: Vec<Writers> = self.encoders.iter().map(|_| Vec::new()).collect();
+            for (at, writer) in self.factory.create_column_writers(0)?.into_iter().enumerate() {
+                shares[at % self.encoders.len()].push((at, self.schema.fields()[at].clone(), writer));
+            }
+            self.encoders
+                .iter()
+                .zip(shares)
+                .try_for_each(|(encoder, share)| encoder.jobs.send(Job::Begin(share)))
+                .map_err(has_ended)?;
         }
-        while self.encoding.len() > busy
-            && let Some(thread) = self.encoding.pop_front()
-        {
-            let chunks = thread.join().map_err(|_| ParquetError::General("an encoder panicked".into()))??;
-            let mut group = self.file.next_row_group()?;
-            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
-            group.close()?;
-        }
-        Ok(())
+        let (bytes, rows) = (self.bytes.unwrap_or(0) + rows.size(), Arc::new(rows));
+        self.bytes = Some(bytes);
+        self.encoders.iter().try_for_each(|encoder| encoder.jobs.send(Job::Add(rows.clone()))).map_err(has_ended)?;
+        if bytes < GROUP_BYTES { Ok(()) } else { self.close_group() }
     }
 
-    fn fault(&self, error: ParquetError) -> Fault {
-        Fault(format!("cannot write {}: {error}", self.shown))
+    fn close_group(&mut self) -> Result<()> {
+        if self.bytes.take().is_none() {
+            return Ok(());
+        }
+        self.encoders.iter().try_for_each(|encoder| encoder.jobs.send(Job::Close)).map_err(has_ended)?;
+        let mut chunks = Vec::new();
+        for encoder in &self.encoders {
+            chunks.extend(encoder.closed.recv().map_err(has_ended)??);
+        }
+        chunks.sort_by_key(|(at, _)| *at);
+        let mut group = self.file.next_row_group()?;
+        chunks.into_iter().try_for_each(|(_, chunk)| chunk.append_to_row_group(&mut group))?;
+        group.close().map(drop)
     }
 }
 
 impl Sink for ParquetSink {
     fn write(&mut self, rows: Payload) -> Result<(), Fault> {
-        // Texts keep the whole of their source's piece alive.
-        let columns = rows.columns().iter();
-        self.bytes += rows.size().max(columns.map(|column| column.texts().buffer.len()).max().unwrap_or(0));
-        self.gathered.push(rows);
-        if self.bytes < GROUP_BYTES { Ok(()) } else { self.advance(self.threads).map_err(|error| self.fault(error)) }
+        self.add(rows).or_fault(format_args!("cannot write {}", self.shown))
     }
 
     fn finish(mut self: Box<Self>) -> Result<Publication, Fault> {
-        self.advance(0).map_err(|error| self.fault(error))?;
         let doing = format!("cannot write {}", self.shown);
-        weir_runtime::OrFault::or_fault(self.file.into_inner(), doing)?.finish()
+        self.close_group().or_fault(&doing)?;
+        self.file.into_inner().or_fault(doing)?.finish()
     }
 }

@@ -1,7 +1,8 @@
 //! Exact decimals of up to 38 digits. Each value has its own scale, so no value depends on its neighbours.
 
+mod text;
+
 use std::cmp::Ordering;
-use std::fmt;
 
 use ethnum::I256;
 use serde::{Deserialize, Serialize};
@@ -68,55 +69,6 @@ impl Decimal {
         self.scale.into()
     }
 
-    /// Reads `-12.5`, `+3`, `.5` or `1e-3`.
-    #[inline]
-    pub fn parse(text: &[u8]) -> Option<Decimal> {
-        if text.len() > 18 {
-            return Decimal::parse_any(text);
-        }
-        let (mut units, mut point) = (0u64, None);
-        for (at, &byte) in text.iter().enumerate() {
-            match byte {
-                b'0'..=b'9' => units = units * 10 + u64::from(byte - b'0'),
-                b'.' if point.is_none() => point = Some(at),
-                _ => return Decimal::parse_any(text),
-            }
-        }
-        let scale = point.map_or(0, |at| text.len() - at - 1) as u8;
-        (text.len() > usize::from(point.is_some())).then_some(Decimal { units: units.into(), scale, padded: false })
-    }
-
-    fn parse_any(text: &[u8]) -> Option<Decimal> {
-        let text = std::str::from_utf8(text).ok()?;
-        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-        let (digits, exponent) = match unsigned.split_once(['e', 'E']) {
-            Some((digits, exponent)) => (digits, i64::from(exponent.parse::<i32>().ok()?)),
-            None => (unsigned, 0),
-        };
-        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        if whole.is_empty() && fraction.is_empty() {
-            return None;
-        }
-        // Zeros are held back, so that any number of them may lead or trail.
-        let (mut units, mut zeros) = (0i128, 0usize);
-        for byte in whole.bytes().chain(fraction.bytes()) {
-            match byte {
-                b'0' => zeros += usize::from(units != 0),
-                b'1'..=b'9' => {
-                    units = units.checked_mul(*POWERS.get(zeros + 1)?)?.checked_add((byte - b'0').into())?;
-                    zeros = 0;
-                }
-                _ => return None,
-            }
-        }
-        let units = if text.starts_with('-') { -units } else { units };
-        match fraction.len() as i64 - zeros as i64 - exponent {
-            _ if units == 0 => Some(Decimal::default()),
-            scale @ 0.. => Decimal::new(units, scale.try_into().ok()?),
-            scale => Decimal::new(units.checked_mul(*POWERS.get(scale.unsigned_abs() as usize)?)?, 0),
-        }
-    }
-
     /// A float by its shortest text, so 1.98 is 1.98.
     pub fn from_float(value: f64) -> Option<Decimal> {
         Decimal::parse(format!("{value:e}").as_bytes())
@@ -138,8 +90,12 @@ impl Decimal {
     }
 
     /// The value in units of `10^-scale`, if that is exact.
-    #[inline]
+    #[inline(always)]
     pub fn units_at(self, scale: u32) -> Option<i128> {
+        if scale == self.scale() { Some(self.units) } else { self.rescaled(scale) }
+    }
+
+    fn rescaled(self, scale: u32) -> Option<i128> {
         let units = self.units;
         match scale.cmp(&self.scale()) {
             Ordering::Equal => Some(units),
@@ -152,7 +108,7 @@ impl Decimal {
     }
 
     /// The value as a `decimal(digits, places)`, if it fits exactly.
-    #[inline]
+    #[inline(always)]
     pub fn fit(self, digits: u8, places: u8) -> Option<Decimal> {
         let units = self.units_at(places.into())?;
         let limit = *POWERS.get(usize::from(digits))? as u128;
@@ -182,19 +138,37 @@ impl Decimal {
         Decimal { units, scale, padded: false }
     }
 
-    #[inline]
-    fn small(self) -> Option<i128> {
-        i64::try_from(self.units).ok().map(i128::from)
+    #[inline(always)]
+    fn small(self) -> Option<i64> {
+        self.units.try_into().ok()
     }
 
-    /// Both values at one scale, when that cannot overflow.
-    #[inline]
+    /// Both values at one scale, if they are small enough that adding them cannot overflow.
+    #[inline(always)]
     fn aligned_small(self, other: Decimal) -> Option<(i128, i128, u32)> {
         let scale = self.scale.max(other.scale);
         let at_scale = |value: Decimal| {
-            Some(value.small()? * i128::from(*POWERS[..=18].get(usize::from(scale - value.scale))? as i64))
+            Some(i128::from(value.small()?) * i128::from(*POWERS[..=18].get(usize::from(scale - value.scale))? as i64))
         };
         Some((at_scale(self)?, at_scale(other)?, scale.into()))
+    }
+
+    /// The sum, if both values are small. This and the next two have no call in them, so a loop keeps all in registers.
+    #[inline(always)]
+    pub fn quick_add(self, other: Decimal) -> Option<Decimal> {
+        self.aligned_small(other).map(|(a, b, scale)| Decimal { units: a + b, scale: scale as u8, padded: false })
+    }
+
+    #[inline(always)]
+    pub(crate) fn quick_mul(self, other: Decimal) -> Option<Decimal> {
+        let (units, scale) = (i128::from(self.small()?) * i128::from(other.small()?), self.scale + other.scale);
+        (u32::from(scale) <= MAX_DIGITS).then_some(Decimal { units, scale, padded: false })
+    }
+
+    /// The sign of `self - other`.
+    #[inline(always)]
+    pub(crate) fn quick_cmp(self, other: Decimal) -> Option<i8> {
+        self.aligned_small(other).map(|(a, b, _)| i8::from(a > b) - i8::from(a < b))
     }
 
     fn aligned(self, other: Decimal) -> (I256, I256, u32) {
@@ -205,20 +179,16 @@ impl Decimal {
 
     #[inline]
     pub fn checked_add(self, other: Decimal) -> Option<Decimal> {
-        if let Some((a, b, scale)) = self.aligned_small(other) {
-            return Decimal::new(a + b, scale);
-        }
-        let (a, b, scale) = self.aligned(other);
-        Decimal::narrow(a + b, scale)
+        self.quick_add(other).or_else(|| {
+            let (a, b, scale) = self.aligned(other);
+            Decimal::narrow(a + b, scale)
+        })
     }
 
     #[inline]
     pub fn checked_mul(self, other: Decimal) -> Option<Decimal> {
-        let scale = self.scale() + other.scale();
-        match (self.small(), other.small()) {
-            (Some(a), Some(b)) => Decimal::new(a * b, scale),
-            _ => Decimal::narrow(I256::new(self.units) * other.units, scale),
-        }
+        self.quick_mul(other)
+            .or_else(|| Decimal::narrow(I256::new(self.units) * other.units, self.scale() + other.scale()))
     }
 
     /// The quotient at 12 places, rounded half away from zero.
@@ -279,28 +249,6 @@ impl Decimal {
     pub fn abs(self) -> Decimal {
         Decimal { units: self.units().abs(), ..self }
     }
-
-    /// Appends the value's text.
-    #[inline]
-    pub fn write(self, out: &mut Vec<u8>) {
-        let value = if self.padded { self } else { self.shortest() };
-        let mut buffer = itoa::Buffer::new();
-        let digits = match u64::try_from(value.units().unsigned_abs()) {
-            Ok(small) => buffer.format(small),
-            Err(_) => buffer.format(value.units().unsigned_abs()),
-        };
-        if value.units() < 0 {
-            out.push(b'-');
-        }
-        let scale = usize::from(value.scale);
-        let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
-        out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
-        if scale > 0 {
-            out.push(b'.');
-            out.resize(out.len() + scale - fraction.len(), b'0');
-            out.extend_from_slice(fraction);
-        }
-    }
 }
 
 impl From<i64> for Decimal {
@@ -341,14 +289,6 @@ impl PartialEq for Decimal {
 }
 
 impl Eq for Decimal {}
-
-impl fmt::Display for Decimal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = Vec::new();
-        self.write(&mut text);
-        f.write_str(&String::from_utf8_lossy(&text))
-    }
-}
 
 #[cfg(test)]
 mod tests {
