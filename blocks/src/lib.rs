@@ -14,6 +14,7 @@ mod log;
 mod lookup;
 mod matcher;
 mod output;
+mod patches;
 mod reject;
 mod repeat;
 mod set;

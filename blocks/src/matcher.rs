@@ -10,6 +10,7 @@ use weir_runtime::target::Target;
 use weir_runtime::{Binder, Chunk, Fault, Order, locked};
 
 use crate::index::{self, Index};
+use crate::patches::Patches;
 
 pub(crate) const AS: Key = Key::required("as", Shape::Text, "The name of the match, whose columns are `name.column`.");
 pub(crate) const MATCH: Key =
@@ -21,6 +22,8 @@ pub(crate) const REFRESH: Key = Key::optional("refresh", Shape::Duration, "Reads
 /// A database is asked this many times before its table is loaded, so that a short flow loads nothing.
 const ASKS_BEFORE_LOADING: u64 = 8;
 const MOST_LOADED_BYTES: usize = 64 << 20;
+/// About as much can be loaded in the time that it takes to ask for one record.
+const BYTES_AN_ASK: usize = 4 << 10;
 
 pub(crate) struct Matcher {
     source: Arc<dyn Source>,
@@ -38,6 +41,8 @@ struct Memory {
     asks: u64,
     /// Whether a copy of the database's rows would go stale, or is too large.
     always_asks: bool,
+    /// For a table that the flow writes.
+    patches: Option<Patches>,
 }
 
 impl Matcher {
@@ -97,28 +102,49 @@ impl Matcher {
 
     pub fn order(&self, targets: &[Arc<dyn Target>]) -> Order {
         let sees_writes = self.finder.as_ref().is_some_and(|finder| finder.sees(targets));
-        locked(&self.memory).always_asks |= sees_writes;
+        if sees_writes {
+            locked(&self.memory).patches.get_or_insert_default();
+        }
         if sees_writes { Order::Records } else { Order::Any }
     }
 
     /// The matches of each live record, and the values that they were found by.
     pub fn find(&self, chunk: &mut Chunk) -> Result<(Matches, Vec<Arc<Column>>), Fault> {
         let (keys, len) = (chunk.eval_all(&self.keys), chunk.live.len());
-        let matches = match (self.index(chunk)?, &self.finder) {
-            (Some(index), _) => index.find(&keys, len),
-            (None, finder) => {
-                let found = finder.as_ref().ok_or_else(|| Fault::new("the lookup has no source"))?.find(&keys, len)?;
-                Matches {
-                    columns: self
-                        .declared(found.columns.iter().map(|column| &**column))?
-                        .into_iter()
-                        .map(Arc::new)
-                        .collect(),
-                    ..found
-                }
-            }
+        let mut memory = locked(&self.memory);
+        self.catch_up(&mut memory);
+        let index = self.index(&mut memory, chunk)?.filter(|_| memory.patches.is_none() || len == 1);
+        let patches = memory.patches.as_mut().filter(|_| index.is_some());
+        let patched =
+            patches.map(|patches| patches.find(&keys, |keys, len| self.ask(keys, len))).transpose()?.flatten();
+        drop(memory);
+        let matches = match (patched, index) {
+            (Some(matches), _) => matches,
+            (None, Some(index)) => index.find(&keys, len),
+            (None, None) => self.ask(&keys, len)?,
         };
         Ok((matches, keys))
+    }
+
+    fn ask(&self, keys: &[Arc<Column>], len: usize) -> Result<Matches, Fault> {
+        let found = self.finder.as_ref().ok_or_else(|| Fault::new("the lookup has no source"))?.find(keys, len)?;
+        let columns = self.declared(found.columns.iter().map(|column| &**column))?;
+        Ok(Matches { columns: columns.into_iter().map(Arc::new).collect(), ..found })
+    }
+
+    /// Notes what the flow has written since the last lookup, or gives up the copy if that cannot be told.
+    fn catch_up(&self, memory: &mut Memory) {
+        let (Some(patches), Some(finder)) = (&mut memory.patches, &self.finder) else { return };
+        match finder.changed_keys().filter(|_| patches.bytes < MOST_LOADED_BYTES) {
+            Some(changed) => {
+                for keys in changed.into_iter().filter(|_| memory.index.is_some()) {
+                    let in_its_type =
+                        |(key, (_, ty)): (&Column, &(usize, Type))| convert::convert(key, *ty, &mut Vec::new());
+                    patches.note(keys.iter().zip(&self.search.equal).map(in_its_type).collect());
+                }
+            }
+            None => (memory.always_asks, memory.index, *patches) = (true, None, Patches::default()),
+        }
     }
 
     fn declared<'a>(&self, columns: impl Iterator<Item = &'a Column>) -> Result<Vec<Column>, Fault> {
@@ -129,26 +155,35 @@ impl Matcher {
             .collect()
     }
 
-    fn index(&self, chunk: &Chunk) -> Result<Option<Arc<Index>>, Fault> {
-        let mut memory = locked(&self.memory);
+    fn index(&self, memory: &mut Memory, chunk: &Chunk) -> Result<Option<Arc<Index>>, Fault> {
         if let Some((index, _)) =
             memory.index.as_ref().filter(|(_, at)| self.refresh.is_none_or(|age| at.elapsed() < age))
         {
             return Ok(Some(index.clone()));
         }
         (memory.asks, memory.index) = (memory.asks + 1, None);
+        // A table that is asked for one record at a time is tried at 8, 64, 512… asks, each time at a larger size.
+        let asks = memory.asks.max(1);
+        let room = match memory.patches.as_mut().map(std::mem::take) {
+            Some(_) if asks.is_power_of_two() && asks.ilog2().is_multiple_of(3) && asks > 1 => {
+                (asks as usize).saturating_mul(BYTES_AN_ASK)
+            }
+            None if asks > ASKS_BEFORE_LOADING => MOST_LOADED_BYTES,
+            _ => 0,
+        };
         let columns = match &self.finder {
             None => Some(index::load(&*self.source, &self.fields, chunk.stop())?),
-            Some(_) if memory.always_asks || memory.asks <= ASKS_BEFORE_LOADING => return Ok(None),
+            Some(_) if memory.always_asks || room == 0 => return Ok(None),
             Some(finder) => {
-                finder.whole(MOST_LOADED_BYTES)?.map(|columns| self.declared(columns.iter())).transpose()?
+                finder.whole(room.min(MOST_LOADED_BYTES))?.map(|columns| self.declared(columns.iter())).transpose()?
             }
         };
         // A database has sorted its rows, by its own rules.
         let order_by = if self.finder.is_some() { Vec::new() } else { self.search.order_by.clone() };
         let search = Search { order_by, ..self.search.clone() };
         let index = columns.map(|columns| Index::new(columns, &self.fields, &search)).transpose()?.map(Arc::new);
-        (memory.always_asks, memory.index) = (index.is_none(), index.clone().map(|index| (index, Instant::now())));
+        (memory.always_asks, memory.index) =
+            (index.is_none() && room >= MOST_LOADED_BYTES, index.clone().map(|index| (index, Instant::now())));
         Ok(index)
     }
 

@@ -220,12 +220,22 @@ impl Summary {
 /// `None` if a sum overflows.
 fn add_decimals(
     kept: &mut [Option<Decimal>],
-    groups: impl Iterator<Item = usize>,
+    groups: impl Iterator<Item = usize> + Clone,
     values: &[Option<Decimal>],
 ) -> Option<()> {
     #[cold]
     fn add_any(sum: &mut Option<Decimal>, new: &Decimal) -> Option<()> {
         sum.map_or(Some(*new), |old| old.checked_add(*new)).map(|all| *sum = Some(all))
+    }
+    if kept.len() > 4096 {
+        // These loads do not wait for one another, so the sums reach the cache sooner than the loop would bring them.
+        std::hint::black_box(
+            groups
+                .clone()
+                .take(values.len())
+                .map(|group| kept[group].map_or(0, |sum| sum.units() as u8))
+                .fold(0, |all, bits| all ^ bits),
+        );
     }
     for (group, value) in groups.zip(values) {
         let (sum, Some(new)) = (&mut kept[group], value) else { continue };

@@ -133,7 +133,7 @@ impl Column {
     }
 
     pub fn has_null(&self) -> bool {
-        by_storage!(&self.data, texts => texts.spans.iter().any(|s| s.is_null()), values => values.contains(&None))
+        by_storage!(&self.data, texts => texts.spans.iter().any(|s| s.is_null()), values => values.iter().any(Option::is_none))
     }
 
     /// The values, or none if they are stored as another type.

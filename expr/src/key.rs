@@ -57,7 +57,7 @@ impl List {
     /// The key of each row, as [`of_row`] gives it.
     fn of_rows(columns: &[impl Borrow<Column>], len: usize) -> List {
         let columns = || columns.iter().map(Borrow::<Column>::borrow);
-        if columns().all(|column| matches!(column.ty, Type::Text | Type::Untyped)) {
+        if len > 4 && columns().all(|column| matches!(column.ty, Type::Text | Type::Untyped)) {
             let strand = |column: &Column| Strand::new(column.texts().clone()).between(1, 0xff).or_null(&[0]);
             let (bytes, ends) = weave(&columns().map(strand).collect::<Vec<_>>(), len, b"");
             return List { bytes, ends };
@@ -135,7 +135,7 @@ impl Keys {
     /// wait for one another, as those of a search must.
     fn warm(&self, keys: &List, rows: std::ops::Range<usize>) -> Vec<u32> {
         let hashes: Vec<u32> = rows.map(|at| self.hash(keys.get(at))).collect();
-        if self.len() > 4096 {
+        if self.len() > 4096 && hashes.len() > 1 {
             black_box(hashes.iter().fold(0, |all, &hash| all ^ self.slots[self.home(hash)].hash));
             let numbers: Vec<u32> = hashes.iter().map(|&hash| self.search(hash, |_| true).unwrap_or(0)).collect();
             let ends: Vec<usize> = numbers.iter().map(|&number| self.list.ends[number as usize]).collect();
@@ -148,8 +148,17 @@ impl Keys {
         self.search(self.hash(key), |number| self.get(number) == key).ok()
     }
 
+    pub fn find_row(&self, columns: &[impl Borrow<Column>], at: usize) -> Option<u32> {
+        let mut key = Vec::with_capacity(64);
+        of_row(columns, at, &mut key);
+        self.find(&key)
+    }
+
     /// The number of each row's key, if it has one.
     pub fn find_rows(&self, columns: &[impl Borrow<Column>], len: usize) -> Vec<Option<u32>> {
+        if len == 1 {
+            return vec![self.find_row(columns, 0)];
+        }
         let (keys, mut numbers) = (List::of_rows(columns, len), Vec::with_capacity(len));
         for first in (0..len).step_by(BATCH) {
             let hashes = self.warm(&keys, first..len.min(first + BATCH)).into_iter().enumerate();

@@ -148,6 +148,10 @@ impl Texts {
     /// The same texts in a buffer of their own, end to end.
     pub fn compacted(&self) -> Texts {
         let (from, size) = (self.buffer.as_bytes(), self.text_bytes());
+        let follows = |end: u32, span: &Span| (span.start == end || span.is_null()).then_some(end + span.len);
+        if size == from.len() && self.spans.iter().try_fold(0, follows).is_some() {
+            return self.clone();
+        }
         let (mut buffer, mut spans, mut end) = (vec![0; size + 32], self.spans.clone(), 0);
         let out = &mut buffer[..];
         for span in &mut spans {

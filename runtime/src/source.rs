@@ -301,9 +301,14 @@ pub trait Finder: Send + Sync {
         Ok(None)
     }
 
-    /// Whether writes to these targets can change its answers.
+    /// Whether writes to these targets, which are the flow's, can change its answers.
     fn sees(&self, _targets: &[Arc<dyn Target>]) -> bool {
         false
+    }
+
+    /// For one that sees writes: the keys whose answers may have changed since the last call, if it can tell.
+    fn changed_keys(&self) -> Option<Vec<Vec<Column>>> {
+        None
     }
 }
 

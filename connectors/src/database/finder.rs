@@ -1,15 +1,16 @@
 //! Asks a database for the matches of a whole chunk at once.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use weir_expr::{Column, Type, Value, convert};
-use weir_runtime::Fault;
 use weir_runtime::source::{Finder, Matches, Search};
 use weir_runtime::target::Target;
+use weir_runtime::{Fault, locked};
 
 use super::engine::{Action, DbColumn, Form, Query, decoded_whole};
 use super::source::Relation;
 use super::transaction::table_target;
+use super::watch::Watch;
 
 pub(super) struct Asker {
     relation: Relation,
@@ -19,6 +20,8 @@ pub(super) struct Asker {
     order: Vec<String>,
     /// Whether comparing keys in memory would give the same matches.
     is_plain: bool,
+    /// Its place among the session's watches.
+    watch: OnceLock<Option<usize>>,
 }
 
 impl Asker {
@@ -43,7 +46,7 @@ impl Asker {
             .zip(&search.equal)
             .all(|(key, (_, ty))| key.is_plain && (key.ty == *ty || (key.ty.is_number() && *ty == Type::Decimal)));
         let nulls = search.null.iter().map(|&at| format!("t.{} IS NULL", relation.columns[at].quoted())).collect();
-        Asker { relation, from, keys, nulls, order, is_plain }
+        Asker { relation, from, keys, nulls, order, is_plain, watch: OnceLock::new() }
     }
 
     fn ask(&self, query: Query, columns: &[DbColumn], most_bytes: usize) -> Result<Option<Vec<Column>>, Fault> {
@@ -119,12 +122,23 @@ impl Finder for Asker {
             .iter()
             .filter_map(|target| table_target(&**target))
             .filter(|target| Arc::ptr_eq(&target.session, &self.relation.session));
-        ours.map(|target| &target.write).any(|write| {
+        let mut seen = ours.map(|target| &target.write).filter(|write| {
             let is_apart =
                 |table: &Arc<super::engine::TableInfo>| table.sql_name != write.table.sql_name && !table.shares_rows;
             matches!(write.action, Action::Execute(_))
                 || write.table.has_side_effects
                 || !self.relation.table.as_ref().is_some_and(is_apart)
-        })
+        });
+        self.watch.get_or_init(|| {
+            let watch = Watch::new(self.relation.table.as_ref().filter(|_| self.is_plain)?, &self.keys, seen.clone())?;
+            let watches = &mut *locked(&self.relation.session.watches);
+            watches.push(watch);
+            Some(watches.len() - 1)
+        });
+        seen.next().is_some()
+    }
+
+    fn changed_keys(&self) -> Option<Vec<Vec<Column>>> {
+        locked(&self.relation.session.watches)[(*self.watch.get()?)?].take_news()
     }
 }

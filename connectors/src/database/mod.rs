@@ -14,6 +14,7 @@ mod sqlite;
 mod statement;
 mod table;
 mod transaction;
+mod watch;
 
 pub use net_change::{describe_mark, mark_at};
 pub use statement::{check_statement, file_of, run_statement};

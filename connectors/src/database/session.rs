@@ -10,6 +10,7 @@ use super::connection::Database;
 use super::engine::{Link, Outcome, TableInfo};
 use super::sql::name_parts;
 use super::transaction::Work;
+use super::watch::Watch;
 
 pub(super) struct Session {
     pub database: Arc<Database>,
@@ -18,6 +19,7 @@ pub(super) struct Session {
     pub is_dry_run: bool,
     cancel: Cancel,
     pub state: Mutex<State>,
+    pub watches: Mutex<Vec<Watch>>,
     /// Tables by the names that the app gives them; a missing one as the first block that makes it would.
     tables: Mutex<HashMap<String, (Arc<TableInfo>, bool)>>,
 }
@@ -47,6 +49,7 @@ impl Session {
             is_dry_run: environment.dry_run,
             cancel: environment.cancel.clone(),
             state: Mutex::default(),
+            watches: Mutex::default(),
             tables: Mutex::default(),
         }))
     }

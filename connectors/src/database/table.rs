@@ -7,7 +7,7 @@ use weir_expr::{Failures, did_you_mean, find_name};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 use weir_runtime::source::Field;
 use weir_runtime::target::{Delivery, Layout, Rows, Target, TargetKind, Transaction};
-use weir_runtime::{Binder, Payload};
+use weir_runtime::{Binder, Payload, locked};
 
 use super::engine::{Action, DbColumn, Form, TableInfo, Write};
 use super::session::Session;
@@ -193,6 +193,7 @@ impl Target for TableTarget {
                 nulls.map(|row| (row as u32, format!("column {}: a key cannot be null", self.fields[at].name))),
             );
         }
+        locked(&self.session.watches).iter_mut().for_each(|watch| watch.note(write, &values));
         match write.action {
             Action::Execute(_) => Payload::Columns(values.into_iter().map(Cow::into_owned).collect()),
             _ => self.session.database.engine.encode(&write.columns, values, failures),

@@ -281,6 +281,7 @@ impl Transaction for Session {
     }
 
     fn release(&self, keep: bool) -> Result<(), Fault> {
+        locked(&self.watches).iter_mut().for_each(|watch| watch.end_record(keep));
         self.within(|link, _| {
             if keep { Ok(()) } else { link.queue("ROLLBACK TO weir") }.and_then(|()| link.queue("RELEASE weir"))
         })

@@ -110,7 +110,12 @@ impl Decimal {
     /// The value as a `decimal(digits, places)`, if it fits exactly.
     #[inline(always)]
     pub fn fit(self, digits: u8, places: u8) -> Option<Decimal> {
-        let units = self.units_at(places.into())?;
+        Decimal::fixed(self.units_at(places.into())?, digits, places)
+    }
+
+    /// The `decimal(digits, places)` of so many units, if it holds them.
+    #[inline(always)]
+    pub fn fixed(units: i128, digits: u8, places: u8) -> Option<Decimal> {
         let limit = *POWERS.get(usize::from(digits))? as u128;
         (units.unsigned_abs() < limit).then_some(Decimal { units, scale: places, padded: true })
     }

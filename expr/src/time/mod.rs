@@ -114,8 +114,7 @@ impl Moment {
     #[inline]
     pub fn write_date(self, out: &mut Vec<u8>) {
         let (year, month, day) = calendar_date(self.days());
-        let ([a, b], [c, d], [e, f], [g, h]) = (pair(year / 100), pair(year % 100), pair(month), pair(day));
-        out.extend_from_slice(&[a, b, c, d, b'-', e, f, b'-', g, h]);
+        append_filled(out, *b"0000-00-00", [(0, year / 100), (2, year % 100), (5, month), (8, day)]);
     }
 
     /// Appends `2024-04-03T10:30:00`, with `separator` for the `T` and a fraction if there is one.
@@ -123,8 +122,8 @@ impl Moment {
     pub fn write(self, separator: u8, out: &mut Vec<u8>) {
         self.write_date(out);
         let second = self.seconds.rem_euclid(DAY) as u32;
-        let ([a, b], [c, d], [e, f]) = (pair(second / 3600), pair(second / 60 % 60), pair(second % 60));
-        out.extend_from_slice(&[separator, a, b, b':', c, d, b':', e, f]);
+        out.push(separator);
+        append_filled(out, *b"00:00:00", [(0, second / 3600), (3, second / 60 % 60), (6, second % 60)]);
         if self.nanos != 0 {
             out.push(b'.');
             let mut digits = itoa::Buffer::new();
@@ -139,9 +138,14 @@ impl fmt::Display for Moment {
     }
 }
 
-#[inline]
-fn pair(number: u32) -> [u8; 2] {
-    [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]
+/// Appends a form, with two digits filled in at each place.
+#[inline(always)]
+fn append_filled<const N: usize, const PAIRS: usize>(out: &mut Vec<u8>, form: [u8; N], pairs: [(usize, u32); PAIRS]) {
+    out.extend_from_slice(&form);
+    let Some(text) = out.last_chunk_mut::<N>() else { return };
+    for (at, number) in pairs {
+        (text[at], text[at + 1]) = (b'0' + number as u8 / 10, b'0' + number as u8 % 10);
+    }
 }
 
 /// A time zone by its IANA name.

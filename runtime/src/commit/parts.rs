@@ -121,8 +121,14 @@ impl Committer {
         if stretch.order == Order::Records {
             chunk.in_order = Some(InOrder::default());
         }
+        // For one record, reading the clock would take as long as a step, so one in many stands for them.
+        let stands_for = if stretch.order == Order::Records && self.records >= 1000 { 17 } else { 1 };
         for step in &stretch.steps {
-            self.with.ledger.clock.add(step.id, step.timed(chunk));
+            if self.records.is_multiple_of(stands_for) {
+                self.with.ledger.clock.add(step.id, step.timed(chunk) * stands_for as f64);
+            } else {
+                step.run(chunk);
+            }
         }
         chunk.effects.sort();
         std::mem::take(&mut chunk.effects)

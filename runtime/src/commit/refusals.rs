@@ -62,6 +62,8 @@ pub(super) fn apply(feeds: &[Feed], effects: &mut Effects, allowance: u64) -> Ve
     let (mut at, mut group, mut last_refused, mut refused) = (0, records.len(), 0, Vec::new());
     // The records among which one is known to be refused.
     let mut suspects: Option<Range<usize>> = None;
+    // A record whose one write the database has named. Once all before it are in, it need not be tried alone.
+    let mut named: Option<(usize, Refusal)> = None;
     while at < records.len()
         && effects.halts.first().is_none_or(|halt| row_of(at) <= halt.at.row)
         && refused.len() as u64 <= allowance
@@ -79,7 +81,8 @@ pub(super) fn apply(feeds: &[Feed], effects: &mut Effects, allowance: u64) -> Ve
             .find(|&next| is_doomed || row_of(next) > last_row || effects.is_error_row(row_of(next)))
             .unwrap_or(most);
         let tried = records[at].start..records[end - 1].end;
-        match attempt(feeds, &writes[tried.clone()], end - at == 1, !is_doomed) {
+        let known = named.take_if(|(record, _)| *record == at).map(|(_, refusal)| Ok(Some(refusal)));
+        match known.unwrap_or_else(|| attempt(feeds, &writes[tried.clone()], end - at == 1, !is_doomed)) {
             Ok(None) => {
                 (at, group) = (end, if suspects.is_none() && end == most { group.saturating_mul(2) } else { group })
             }
@@ -87,13 +90,15 @@ pub(super) fn apply(feeds: &[Feed], effects: &mut Effects, allowance: u64) -> Ve
                 let write = writes[tried.start + place.unwrap_or(0)];
                 effects.refuse(write.at, feeds[write.feed].block, reason);
                 refused.push(write.at);
+                named = None;
                 (group, last_refused, at, suspects) = (SMALLEST_GROUP.max(end - last_refused), end, end, None);
             }
-            Ok(Some(Refusal { at: Some(place), .. })) => {
+            Ok(Some(Refusal { at: Some(place), reason })) => {
                 let hinted = records.partition_point(|record| record.end <= tried.start + place).min(end - 1);
                 suspects = Some(hinted..hinted + 1);
+                named = (records[hinted].len() == 1).then_some((hinted, Refusal { at: Some(0), reason }));
             }
-            Ok(Some(_)) => suspects = Some(at..end),
+            Ok(Some(_)) => (suspects, named) = (Some(at..end), None),
             Err(fault) => {
                 let Write { at, feed, .. } = writes[tried.start];
                 effects.halts.insert(0, Effect { at, block: feeds[feed].block, what: Halt::Fault(fault) });

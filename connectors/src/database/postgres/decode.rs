@@ -71,7 +71,8 @@ impl Received {
                 Ok(narrow) => f32::from_be_bytes(narrow).to_string().parse().ok(),
                 Err(_) => raw.try_into().map(f64::from_be_bytes).ok(),
             }),
-            Type::Decimal | Type::Fixed(..) => self.each(at, failures, numeric),
+            Type::Decimal => self.each(at, failures, numeric),
+            Type::Fixed(digits, places) => self.each(at, failures, |raw| numeric(raw)?.fit(digits, places)),
             Type::Date => {
                 self.each(at, failures, |raw| Some(int(raw)? + EPOCH_DAYS).filter(|days| DAYS.contains(days)))
             }

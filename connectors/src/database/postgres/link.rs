@@ -103,6 +103,7 @@ pub(super) struct PostgresLink {
     /// The SQL of each write, by its address.
     writes: HashMap<(usize, Manner), (Arc<Write>, String)>,
     queued: String,
+    has_refused: bool,
     /// Whether the server may still be at work on something that nobody waits for.
     is_busy: bool,
 }
@@ -170,6 +171,7 @@ impl PostgresLink {
             statements: HashMap::new(),
             writes: HashMap::new(),
             queued,
+            has_refused: false,
             is_busy: false,
         })
     }
@@ -310,7 +312,7 @@ impl Link for PostgresLink {
     fn write(&mut self, parts: &[Part]) -> Outcome<()> {
         let (mut requests, mut before) = (Vec::new(), 0);
         for part in parts {
-            for (manner, rows) in write::segments(part) {
+            for (manner, rows) in write::segments(part, self.has_refused) {
                 let (statement, params) = self.request(part, manner, rows.clone())?;
                 requests.push((part, manner, before + rows.start - part.rows.start, rows, statement, params));
             }
@@ -319,7 +321,7 @@ impl Link for PostgresLink {
         if requests.is_empty() {
             return Ok(());
         }
-        self.ask(|client| {
+        let written = self.ask(|client| {
             let sent = stream::iter(requests).map(move |(part, manner, first, rows, statement, params)| async move {
                 let only = (rows.len() == 1).then_some(0);
                 send(client, part, manner, rows, statement, params).await.map_err(|failure| match failure {
@@ -330,7 +332,9 @@ impl Link for PostgresLink {
                 })
             });
             sent.buffered(IN_FLIGHT).try_collect()
-        })
+        });
+        self.has_refused |= written.is_err();
+        written
     }
 
     fn write_returning(&mut self, part: &Part) -> Outcome<Box<dyn Batch>> {

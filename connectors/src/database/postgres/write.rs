@@ -13,7 +13,7 @@ use super::params::{Param, literal_type};
 use crate::database::engine::{Action, DbColumn, Form, Part, Write};
 
 pub(super) const OVERRIDING: &str = " OVERRIDING SYSTEM VALUE";
-/// Fewer rows are not worth the round trips of a `COPY`.
+/// Fewer rows are not worth the round trips of a `COPY`, unless rows are being refused: only a `COPY` says which.
 const FEWEST_COPIED: usize = 200;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ pub(super) enum Manner {
 }
 
 /// Cuts a part into the rows of its statements.
-pub(super) fn segments(part: &Part) -> Vec<(Manner, Range<usize>)> {
+pub(super) fn segments(part: &Part, expects_refusals: bool) -> Vec<(Manner, Range<usize>)> {
     let (write, rows) = (part.write, part.rows.clone());
     let is_key_sure = write.key.iter().all(|&at| write.columns[at].is_plain || write.columns[at].form == Form::Uuid);
     // Another unique index can refuse a row in one order and take it in another; `ON CONFLICT` keeps the order.
@@ -47,7 +47,9 @@ pub(super) fn segments(part: &Part) -> Vec<(Manner, Range<usize>)> {
     let can_copy =
         write.table.takes_copy && write.used.len() == write.columns.len() && !write.columns.iter().any(needs_cast);
     match write.action {
-        Action::Insert if can_copy && rows.len() >= FEWEST_COPIED => return vec![(Manner::Copy, rows)],
+        Action::Insert if can_copy && rows.len() >= if expects_refusals { 8 } else { FEWEST_COPIED } => {
+            return vec![(Manner::Copy, rows)];
+        }
         Action::Insert | Action::Delete => return vec![sized(rows)],
         _ => {}
     }

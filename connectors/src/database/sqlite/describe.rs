@@ -72,6 +72,7 @@ pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInf
     let parents =
         "SELECT s.name FROM pragma_foreign_key_list(?) k JOIN sqlite_schema s ON s.name = k.\"table\" COLLATE NOCASE";
     let side_effects = "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE UNION ALL
+        SELECT name FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND sql LIKE '%conflict%replace%' UNION ALL
         SELECT s.name FROM sqlite_schema s, pragma_foreign_key_list(s.name) k WHERE s.type = 'table' AND k.\"table\" = ?1 COLLATE NOCASE
         AND NOT (k.on_update IN ('NO ACTION', 'RESTRICT') AND k.on_delete IN ('NO ACTION', 'RESTRICT'))";
     let is_table = kind == "table";

@@ -78,9 +78,9 @@ pub(super) fn column_of(array: &dyn Array, is_uuid: bool, failures: &mut Failure
             match $unit { $(TimeUnit::$name => each::<$arrow, _>(array, ty, failures, $exact),)* }
         };
     }
-    let decimal = |units: i128, places: i8| {
-        let value = Decimal::new(units, places.try_into().ok()?)?;
-        if let Type::Fixed(digits, places) = ty { value.fit(digits, places) } else { Some(value) }
+    let decimal = |units: i128, places: i8| match ty {
+        Type::Fixed(digits, places) => Decimal::fixed(units, digits, places),
+        _ => Decimal::new(units, places.try_into().ok()?),
     };
     match array.data_type() {
         Boolean => Column::new(ty, array.as_boolean().iter().collect()),

@@ -62,7 +62,7 @@ fn strings(texts: &Texts) -> Result<StringArray> {
     let valid = NullBuffer::new(BooleanBuffer::collect_bool(texts.len(), |at| !texts.spans[at].is_null()));
     Ok(StringArray::try_new(
         offsets,
-        Arc::unwrap_or_clone(texts.buffer).into_bytes().into(),
+        texts.buffer.as_bytes().into(),
         Some(valid).filter(|valid| valid.null_count() > 0),
     )?)
 }
@@ -98,7 +98,7 @@ impl Writing for ParquetWriting {
 
     fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
         let column = |(at, field): (usize, &Field)| {
-            let column = rows.column(at, field.ty).into_owned();
+            let column = rows.column(at, field.ty).into_owned().compacted();
             for (row, moment) in column.values::<Moment>().iter().enumerate() {
                 let too_fine = moment.filter(|moment| moment.to_micros().is_none());
                 failures.extend(
