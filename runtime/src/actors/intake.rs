@@ -45,6 +45,7 @@ pub(super) struct Intake {
     credits: Arc<Semaphore>,
     most_credits: usize,
     chunk_bytes: usize,
+    most_rows: usize,
     next_bytes: AtomicUsize,
     stop: Cancel,
 }
@@ -60,14 +61,28 @@ impl Intake {
     ) -> Intake {
         let (tell, numbering) = oneshot::channel();
         let _ = tell.send(first);
+        // Each bulk write to a database has a cost of its own, which outweighs the cache.
+        let is_bulk = plan.ordered.steps.is_empty()
+            && !plan.fans_out
+            && plan.outlets.iter().any(|outlet| outlet.transaction().is_some());
+        let scale = if is_bulk { 6 } else { 1 };
+        let chunk_bytes = chunk_bytes.saturating_mul(scale);
         let most_credits = match () {
             _ if plan.nature.is_read_on_demand => 1,
-            _ if plan.fans_out => lanes + 1,
+            _ if plan.fans_out || is_bulk => lanes + 1,
             _ => 4 * lanes + 4,
         };
         let turn = Mutex::new(Turn { reader: Some(reader), next: 0, numbering });
         let next_bytes = AtomicUsize::new(if plan.fans_out { 1 } else { chunk_bytes });
-        Intake { turn, credits: Arc::new(Semaphore::new(most_credits)), most_credits, chunk_bytes, next_bytes, stop }
+        Intake {
+            turn,
+            credits: Arc::new(Semaphore::new(most_credits)),
+            most_credits,
+            chunk_bytes,
+            most_rows: CACHED_ROWS * scale,
+            next_bytes,
+            stop,
+        }
     }
 
     /// The next piece, or the end or a fault in its place. `None` once one of those has been given.
@@ -94,7 +109,7 @@ impl Intake {
 
     /// Keeps pieces of short records to as many as leave their columns in the processor's cache.
     pub fn learn_width(&self, read: usize, rows: usize) {
-        let fitting = (read.saturating_mul(CACHED_ROWS) / rows.max(1)).max(self.chunk_bytes / 8);
+        let fitting = (read.saturating_mul(self.most_rows) / rows.max(1)).max(self.chunk_bytes / 8);
         self.next_bytes.store(fitting.clamp(1, self.chunk_bytes), Ordering::Relaxed);
     }
 

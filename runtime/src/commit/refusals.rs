@@ -11,8 +11,8 @@ use crate::plan::Outlet;
 use crate::target::{Refusal, Run, Target, Transaction};
 use crate::{Fault, Payload, Position};
 
-/// After a refusal, the next group has at least this many records.
-const SMALLEST_GROUP: usize = 32;
+/// After a refusal, a group has a third of the records that lay between the last two, or at least this many.
+const SMALLEST_GROUP: usize = 128;
 
 /// One target's rows.
 pub(super) struct Feed<'a> {
@@ -83,15 +83,13 @@ pub(super) fn apply(feeds: &[Feed], effects: &mut Effects, allowance: u64) -> Ve
         let tried = records[at].start..records[end - 1].end;
         let known = named.take_if(|(record, _)| *record == at).map(|(_, refusal)| Ok(Some(refusal)));
         match known.unwrap_or_else(|| attempt(feeds, &writes[tried.clone()], end - at == 1, !is_doomed)) {
-            Ok(None) => {
-                (at, group) = (end, if suspects.is_none() && end == most { group.saturating_mul(2) } else { group })
-            }
+            Ok(None) => (at, group) = (end, group.max((end - last_refused) / 3)),
             Ok(Some(Refusal { at: place, reason })) if end - at == 1 => {
                 let write = writes[tried.start + place.unwrap_or(0)];
                 effects.refuse(write.at, feeds[write.feed].block, reason);
                 refused.push(write.at);
                 named = None;
-                (group, last_refused, at, suspects) = (SMALLEST_GROUP.max(end - last_refused), end, end, None);
+                (group, last_refused, at, suspects) = (SMALLEST_GROUP.max((end - last_refused) / 3), end, end, None);
             }
             Ok(Some(Refusal { at: Some(place), reason })) => {
                 let hinted = records.partition_point(|record| record.end <= tried.start + place).min(end - 1);
