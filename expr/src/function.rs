@@ -155,12 +155,11 @@ impl<'a> Call<'a> {
     ) -> Column {
         let mut result = (function.run)(&mut Call { args, len, ty, failures });
         // Trim(price) is still spelled as its file spells numbers.
-        if let (Data::Text(texts), Some(Data::Text(first))) = (&mut result.data, args.first().map(|arg| &arg.data)) {
-            if matches!(texts.notations, Notations::All(None))
-                && !matches!(function.params.first(), Some(Param::Ordered))
-            {
-                texts.notations.clone_from(&first.notations);
-            }
+        if let (Data::Text(texts), Some(Data::Text(first))) = (&mut result.data, args.first().map(|arg| &arg.data))
+            && matches!(texts.notations, Notations::All(None))
+            && !matches!(function.params.first(), Some(Param::Ordered))
+        {
+            texts.notations.clone_from(&first.notations);
         }
         result
     }

@@ -125,7 +125,12 @@ export function appPage(name, number, tab) {
             "div",
             {},
             h("h1", {}, h("a", { class: "quiet", href: "#/" }, "Apps"), " / ", name),
-            h("p", { class: "quiet" }, app.description, app.next_run && [app.description ? " · " : "", "Next run: ", time(app.next_run)]),
+            h(
+              "p",
+              { class: "quiet" },
+              app.description,
+              app.next_run && [app.description ? " · " : "", "Next run: ", time(app.next_run)],
+            ),
           ),
           live
             ? h("button", { class: "danger", click: cancel }, `Cancel run ${live.run}`)

@@ -1,4 +1,4 @@
-//! SQLite and PostgreSQL. What they share is written once, against the two traits in [`engine`].
+//! SQLite and PostgreSQL. What they share is written once, against the two traits in `engine`.
 
 mod blocks;
 mod connection;
