@@ -1,7 +1,7 @@
 //! The Write phase's last part: making staged writes visible, all or nothing, through any crash.
 //!
 //! The steps are: sync the staged files; record the intent; commit the databases; append to and rename the files; send
-//! the messages; move the source's files; save the state. After a crash, [`recover`] asks the database whether it
+//! the messages; move the source's files; save the state. After a crash, recovery asks the database whether it
 //! committed, and rolls the rest forward or back.
 
 mod files;
