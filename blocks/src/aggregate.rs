@@ -45,6 +45,9 @@ pub(crate) static KIND: BlockKind = BlockKind {
 };
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
+    if binder.leaves_out_of_replay() {
+        return Some(());
+    }
     let settings = node.get("aggregate")?;
     let (mut groups, mut formulas) = (Groups::default(), Vec::new());
     for item in settings.list("by") {

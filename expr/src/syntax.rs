@@ -111,9 +111,13 @@ pub(crate) fn parse(text: &str) -> Result<Ast, Mistake> {
     let ast = parser.choice()?;
     match parser.rest() {
         "" => Ok(ast),
-        _ => Err(parser
-            .expected("an operator")
-            .help(r#"text needs quotes of its own, as in '"two words"'; a field with spaces is Data("two words")"#)),
+        _ => {
+            let mut mistake = parser.expected("an operator");
+            mistake.help.get_or_insert(
+                r#"text needs quotes of its own, as in '"two words"'; a field with spaces is Data("two words")"#.into(),
+            );
+            Err(mistake)
+        }
     }
 }
 
@@ -146,8 +150,15 @@ impl<'a> Parser<'a> {
     }
 
     fn expected(&mut self, what: &str) -> Mistake {
-        match self.rest().chars().next() {
-            Some(c) => Mistake::new(&(self.at..self.at + c.len_utf8()), format!("expected {what}, found `{c}`")),
+        let word = self.rest().split(|c| !is_name_char(c)).next().unwrap_or_default().to_lowercase();
+        let next = self.rest().chars().next();
+        let found =
+            |text: &str| Mistake::new(&(self.at..self.at + text.len()), format!("expected {what}, found `{text}`"));
+        match next {
+            _ if word == "is" => found("is").help("write `x == null` or `x != null`"),
+            _ if word == "in" => found("in").help("write In(x, 1, 2)"),
+            _ if word == "like" => found("like").help("use Contains, StartsWith or RegexMatch"),
+            Some(c) => found(&c.to_string()),
             None => Mistake::new(&(self.at..self.at), format!("the formula ends where {what} was expected")),
         }
     }
@@ -286,6 +297,11 @@ impl<'a> Parser<'a> {
 
     fn number(&mut self) -> Result<Value, Mistake> {
         let (start, rest) = (self.at, self.rest());
+        let is_date = |text: &&str| crate::time::parse_plain_iso(text.as_bytes()).is_some();
+        if let Some(date) = rest.get(..10).filter(is_date) {
+            return Err(Mistake::new(&(start..start + 10), "as a formula, this is a subtraction")
+                .help(format!("a date is Date(\"{date}\")")));
+        }
         let in_number = |(at, c): &(usize, char)| {
             is_name_char(*c) || *c == '.' || ("+-".contains(*c) && rest[..*at].ends_with(['e', 'E']))
         };

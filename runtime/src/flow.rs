@@ -109,6 +109,16 @@ impl FlowJob<'_> {
                 ..FlowReport::default()
             });
         }
+        if let Some(block) = plan.left_out {
+            let message = format!(
+                "`{}` needs every record, so a replay cannot bring it up to date; mend the source and run the app again for that",
+                plan.label(block)
+            );
+            if plan.targets().is_empty() {
+                return Err(Fault(message));
+            }
+            self.say(Level::Warning, &message);
+        }
         let is_replay = self.replay.is_some();
         let (checkpoint, position) =
             if is_replay { (None, None) } else { Checkpoint::load(&shelf, &plan, self.settings.restart)? };

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_expr::{Column, Selection, Type, convert, find_name, json};
+use weir_expr::{Column, Notation, Selection, Texts, Type, convert, find_name, json};
 
+use crate::config::Node;
 use crate::source::{Decoded, Field, Input, Origin, Piece};
 
 /// A record that was written nowhere, and why.
@@ -38,12 +39,34 @@ impl ErrorRow {
     }
 }
 
+/// How a source spells its values, by its options.
+#[derive(Clone, Default)]
+pub struct Spelling {
+    pub notation: Option<Arc<Notation>>,
+    pub nulls: Vec<String>,
+}
+
+impl Spelling {
+    pub fn of(source: &Node) -> Spelling {
+        let mark = |key| source.text(key)?.parse().ok();
+        let notation = Notation {
+            decimal: mark("decimal"),
+            thousands: mark("thousands"),
+            date_format: source.text("date_format").map(str::to_owned),
+        };
+        let nulls = source.list("nulls").iter().filter_map(|null| null.as_text().map(str::to_owned)).collect();
+        Spelling { notation: (notation != Notation::default()).then(|| Arc::new(notation)), nulls }
+    }
+}
+
 /// Error rows as the input of a flow. It is its own piece.
 pub struct KeptRows {
     pub fields: Vec<Field>,
     /// How many of `fields` are the schema's own.
     pub known: usize,
     pub rows: Vec<ErrorRow>,
+    /// That of the source that they came from.
+    pub spelling: Spelling,
     /// The rows' one file, if it matters.
     pub origin: Option<Origin>,
 }
@@ -51,10 +74,16 @@ pub struct KeptRows {
 impl KeptRows {
     fn converted(&self, field: usize, rows: &Selection, failures: &mut Vec<(u32, String)>) -> Column {
         let Field { name, ty } = &self.fields[field];
-        let values = rows
-            .iter()
-            .map(|&row| json::member(&self.rows[row as usize].fields, name).filter(|value| *value != "null"));
-        convert::convert(&Column::of_texts(Type::Json, values.collect()), *ty, failures)
+        let is_value = |value: &&str| {
+            *value != "null" && !self.spelling.nulls.iter().any(|null| null == json::unquote(value).trim())
+        };
+        let values: Texts =
+            rows.iter().map(|&row| json::member(&self.rows[row as usize].fields, name).filter(is_value)).collect();
+        convert::convert(
+            &Column::of_texts(Type::Json, values.strings_in_notation(&self.spelling.notation)),
+            *ty,
+            failures,
+        )
     }
 }
 

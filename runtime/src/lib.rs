@@ -46,7 +46,7 @@ pub use effects::{Exit, Position};
 pub use environment::{Environment, Stage, Variable, Variables};
 pub use fault::{Fault, OrFault, locked};
 pub use flow::{FlowJob, Settings, run_flow};
-pub use kept::{ErrorRow, KeptRows};
+pub use kept::{ErrorRow, KeptRows, Spelling};
 pub use meters::{Live, Meters};
 pub use payload::Payload;
 pub use plan::{BlockInfo, OutputInfo, Plan, Role, Touch};

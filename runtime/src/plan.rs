@@ -157,6 +157,8 @@ pub struct Plan {
     pub(crate) tolerance: Tolerance,
     pub(crate) commit: Option<Every>,
     pub(crate) requirements: Vec<(String, Formula)>,
+    /// A block that a replay goes without.
+    pub(crate) left_out: Option<u32>,
     pub(crate) needs_numbers: bool,
     pub(crate) can_exit: bool,
     pub(crate) fans_out: bool,

@@ -38,6 +38,12 @@ fn is_database(place: &str) -> bool {
     ["sqlite:", "postgres://", "postgresql://"].iter().any(|scheme| place.starts_with(scheme))
 }
 
+/// A place as it was given, with `sqlite:` before the name of a database's file.
+fn with_scheme(place: String) -> String {
+    let is_sqlite = [".db", ".sqlite", ".sqlite3"].iter().any(|ending| place.to_lowercase().ends_with(ending));
+    if is_sqlite && !is_database(&place) { format!("sqlite:{place}") } else { place }
+}
+
 /// Text as a YAML value.
 fn yaml(text: &str) -> String {
     let is_plain =
@@ -62,8 +68,10 @@ fn create(path: &Path, text: &str) -> Result<(), Error> {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
-    let source =
-        arguments.source.map_or_else(|| create(Path::new("orders.csv"), EXAMPLE).map(|()| "orders.csv".into()), Ok)?;
+    let source = arguments
+        .source
+        .map(with_scheme)
+        .map_or_else(|| create(Path::new("orders.csv"), EXAMPLE).map(|()| "orders.csv".into()), Ok)?;
     let stem = Path::new(&source).file_name().unwrap_or_default().to_string_lossy();
     let stem = stem
         .split(['.', '*', '?'])
@@ -76,10 +84,15 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
         table => table.unwrap_or(stem.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_")),
     };
     let name = if is_database(&source) { &table } else { stem };
-    let (target, path) =
-        (arguments.to.unwrap_or(format!("{name}-out.csv")), arguments.output.unwrap_or(format!("{name}.yaml").into()));
-    if target == source || path.parent().is_some_and(|folder| !["", "."].contains(&&*folder.to_string_lossy())) {
-        return Err(Error::usage("the target must differ from the source, and the app file must be in this folder"));
+    let (target, path) = (
+        arguments.to.map_or(format!("{name}-out.csv"), with_scheme),
+        arguments.output.unwrap_or(format!("{name}.yaml").into()),
+    );
+    if target == source {
+        return Err(Error::usage("the target must differ from the source; name another with --to"));
+    }
+    if path.parent().is_some_and(|folder| !["", "."].contains(&&*folder.to_string_lossy())) {
+        return Err(Error::usage("the app file must be in this folder, where its paths start"));
     }
     let settings = |place: &str, connection: &str| match is_database(place) {
         true => vec![format!("connection: {connection}"), format!("table: {}", yaml(&table))],
@@ -161,6 +174,8 @@ fn sample(path: &Path, probe: String) -> Result<Captured, Error> {
 /// The type that every sampled value has, if taking it would lose nothing, such as a leading zero.
 fn suggested(sample: &Captured, column: usize) -> Option<Type> {
     let values = sample.rows.iter().map(|row| &row[column]).filter(|value| !value.is_null());
+    // A JSON string of digits was made a string on purpose.
+    let has_strings = values.clone().any(|value| matches!(value, Value::Json(text) if text.starts_with('"')));
     let texts: Vec<String> =
         values.filter(|value| value.ty().is_loose()).map(|value| value.to_string().trim().to_owned()).collect();
     let places = texts.iter().map(|text| text.split_once('.').map_or(0, |(_, digits)| digits.len())).max()?;
@@ -183,6 +198,7 @@ fn suggested(sample: &Captured, column: usize) -> Option<Type> {
             })
         })
         .or_else(|| all(Type::Bool, |text, printed| text.eq_ignore_ascii_case(printed)))
+        .filter(|_| !has_strings)
         .or_else(|| all(Type::Date, is_time))
         .or_else(|| all(Type::Timestamp, |text, _| text.contains(':') && !text.ends_with('Z') && !text.contains('+')))
         .or_else(|| all(Type::Timestamptz, is_time))

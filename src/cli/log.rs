@@ -31,7 +31,10 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
     let (app, history) = arguments.subject.history()?;
-    let (run, mut code) = (history.run(arguments.run)?.run, 0);
+    let record = history.run(arguments.run)?;
+    let is_past = |name: &&String| !record.flows.iter().any(|flow| flow.name == **name);
+    arguments.filter.flow.as_ref().filter(is_past).map(|name| app.flow(name)).transpose()?;
+    let (run, mut code) = (record.run, 0);
     let mut frames = history.store.log(&app.name, run);
     loop {
         for frame in &mut frames {

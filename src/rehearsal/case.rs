@@ -91,6 +91,11 @@ pub(crate) fn run_case(app: &App, case: &Node) -> Result<Vec<String>, Error> {
         &saved.collect::<Result<Vec<_>, Fault>>()?,
         &Settings { clock, ..Settings::default() },
     )?;
+    let is_unknown =
+        |name: &&str| got.report.error.is_none() && !got.report.outputs.iter().any(|(known, _)| known == name);
+    if let Some(name) = case.map("state").map(|(name, ..)| name).find(is_unknown) {
+        return Err(Error::usage(format!("the flow has no output `{name}`, which `state` names")));
+    }
     Ok(case.get("expect").map(|expected| differences(expected, &got)).unwrap_or_default())
 }
 

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use weir_expr::{Type, Value, json};
 use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Nature, Opened, Origin, Piece, Reader, Request, Schema, Source};
-use weir_runtime::{ErrorRow, Fault, KeptRows};
+use weir_runtime::{ErrorRow, Fault, KeptRows, Spelling};
 
 struct Given {
     schema: Schema,
     rows: Vec<ErrorRow>,
+    spelling: Spelling,
+    /// Whether it is an optional lookup with no rows, any of whose columns is null.
+    is_blank: bool,
     origin: Option<Origin>,
 }
 
@@ -23,7 +26,7 @@ pub(super) fn source(case: &Node, real: &Node) -> Result<Arc<dyn Source>, String
             .ok_or(format!("the test gives no rows under `lookups: {{{name}: […]}}`"))?
             .items(),
     };
-    let format = real.text("format").or(real.text("file")).map(str::to_lowercase);
+    let format = real.text("format").or(real.text("file").map(weir_connectors::files::format_of));
     let is_like = |word: &str| format.as_ref().is_some_and(|format| format.contains(word));
     let is_typed = is_like("parquet") || real.get("table").or(real.get("sql")).is_some();
     let is_csv = format.is_some() && !is_typed && !is_like("json") && !is_like("xlsx");
@@ -59,7 +62,13 @@ pub(super) fn source(case: &Node, real: &Node) -> Result<Arc<dyn Source>, String
         titles: 0,
     });
     let is_open = fields.is_empty() || !(is_csv || is_typed);
-    Ok(Arc::new(Given { schema: Schema { fields, is_open }, rows: rows.iter().zip(1..).map(row).collect(), origin }))
+    Ok(Arc::new(Given {
+        spelling: Spelling::of(real),
+        is_blank: rows.is_empty() && real.get("as").is_some() && !real.flag("required"),
+        schema: Schema { fields, is_open },
+        rows: rows.iter().zip(1..).map(row).collect(),
+        origin,
+    }))
 }
 
 /// The type of a table's column that holds this value.
@@ -83,6 +92,10 @@ impl Source for Given {
         self.schema.clone()
     }
 
+    fn knows_fields(&self) -> bool {
+        !self.is_blank
+    }
+
     fn nature(&self) -> Nature {
         Nature { size: Some(0), ..Nature::default() }
     }
@@ -92,6 +105,7 @@ impl Source for Given {
             fields: request.fields,
             known: self.schema.fields.len(),
             rows: self.rows.clone(),
+            spelling: self.spelling.clone(),
             origin: self.origin.clone(),
         };
         Ok(Opened { reader: Box::new(Once(Some(rows))), cursor: None })

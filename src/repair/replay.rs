@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weir_expr::Level;
 use weir_runtime::source::{Schema, Source};
-use weir_runtime::{Status, locked};
+use weir_runtime::{Spelling, Status, locked};
 
 use super::source::ErrorRows;
 use super::{Mended, params_of, restore_variables};
@@ -83,8 +83,16 @@ impl Replay {
 
     pub fn work(&self, run: &Run) -> Result<(), Ending> {
         for (&task, flow) in &self.tasks {
+            let query = run.runner.app.flow(flow).ok().and_then(|flow| flow.get("query"));
             let source = |schema: Option<Schema>| -> Arc<dyn Source> {
-                Arc::new(ErrorRows::new(run.history.clone(), self.origin.clone(), task, self.mended.clone(), schema))
+                Arc::new(ErrorRows::new(
+                    run.history.clone(),
+                    self.origin.clone(),
+                    task,
+                    self.mended.clone(),
+                    schema,
+                    query.map(Spelling::of).unwrap_or_default(),
+                ))
             };
             let (mut environment, at) = (run.runner.now(), task as usize);
             restore_variables(

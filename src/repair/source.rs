@@ -7,7 +7,7 @@ use std::sync::Arc;
 use weir_expr::{Type, json};
 use weir_runtime::source::{Cursor, Field, Input, Mark, Opened, Origin, Piece, Reader, Request, Schema, Source};
 use weir_runtime::store::{Change, Kind};
-use weir_runtime::{ErrorRow, Fault, KeptRows};
+use weir_runtime::{ErrorRow, Fault, KeptRows, Spelling};
 
 use super::Mended;
 use crate::history::{History, Replayed, RunRecord};
@@ -20,6 +20,7 @@ pub(super) struct ErrorRows {
     task: u32,
     mended: Option<Arc<Mended>>,
     schema: Schema,
+    spelling: Spelling,
 }
 
 impl ErrorRows {
@@ -30,8 +31,9 @@ impl ErrorRows {
         task: u32,
         mended: Option<Arc<Mended>>,
         schema: Option<Schema>,
+        spelling: Spelling,
     ) -> ErrorRows {
-        let mut source = ErrorRows { history, origin, task, mended, schema: Schema::default() };
+        let mut source = ErrorRows { history, origin, task, mended, schema: Schema::default(), spelling };
         source.schema = schema.unwrap_or_else(|| source.schema_of_first());
         source
     }
@@ -68,7 +70,12 @@ impl Source for ErrorRows {
         let (run, flow) = (self.origin.run, self.origin.flows.get(self.task as usize).map_or("", |flow| &flow.name));
         let done = self.history.replayed(flow, run, self.task)?;
         Ok(Opened {
-            reader: Box::new(RowReader { rows: self.rows()?, fields: request.fields, known: self.schema.fields.len() }),
+            reader: Box::new(RowReader {
+                rows: self.rows()?,
+                fields: request.fields,
+                known: self.schema.fields.len(),
+                spelling: self.spelling.clone(),
+            }),
             cursor: Some(Box::new(Tally { name: format!("{run}.{}", self.task), done })),
         })
     }
@@ -78,6 +85,7 @@ struct RowReader {
     rows: Rows,
     fields: Vec<Field>,
     known: usize,
+    spelling: Spelling,
 }
 
 impl Reader for RowReader {
@@ -94,7 +102,13 @@ impl Reader for RowReader {
             let name = file.rsplit('/').next().unwrap_or_default().into();
             Origin { shown: file.into(), name, first_line: Some(0), ..Origin::default() }
         });
-        Ok(Some(Box::new(KeptRows { fields: self.fields.clone(), known: self.known, rows, origin })))
+        Ok(Some(Box::new(KeptRows {
+            fields: self.fields.clone(),
+            known: self.known,
+            rows,
+            spelling: self.spelling.clone(),
+            origin,
+        })))
     }
 }
 

@@ -81,3 +81,8 @@ pub(super) trait Writing: Send + Sync {
 
     fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault>;
 }
+
+/// The name of the format that a path's extension says.
+pub fn format_of(path: &str) -> &'static str {
+    Format::of_path(path).name
+}

@@ -19,6 +19,7 @@ mod stream;
 mod target;
 mod xlsx;
 
+pub use format::format_of;
 pub use listing::matching;
 pub use output::CLOSED_PIPE;
 pub use records::read_records;

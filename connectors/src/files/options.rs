@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use encoding_rs::Encoding;
 use weir_expr::Notation;
-use weir_runtime::Binder;
 use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::{Binder, Spelling};
 
 /// The `encoding`, if one is named.
 pub(super) fn encoding(node: &Node, binder: &mut Binder) -> Option<&'static Encoding> {
@@ -30,6 +30,5 @@ pub(super) fn notation(node: &Node, binder: &mut Binder) -> Option<Arc<Notation>
     if decimal.is_some() && decimal == thousands {
         binder.note(Diagnostic::error(node.place_of("thousands"), "`decimal` and `thousands` must differ"));
     }
-    let notation = Notation { decimal, thousands, date_format: node.text("date_format").map(str::to_owned) };
-    (notation != Notation::default()).then(|| Arc::new(notation))
+    Spelling::of(node).notation
 }

@@ -53,6 +53,18 @@ fn locate(node: &Node, binder: &mut Binder) -> Option<(SourceFile, String, Strin
 fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
     let (file, name, identity) = locate(node, binder)?;
     let format = Format::choose(node, &name, binder)?;
+    let mut start = [0; 16];
+    if file.size().is_some()
+        && file.open().is_ok_and(|old| old.read_exact_at(&mut start, 0).is_ok())
+        && start == *b"SQLite format 3\0"
+    {
+        let mistake = Diagnostic::error(
+            node.place_of("file"),
+            format!("{} is a SQLite database, which writing a file would destroy", file.shown),
+        );
+        return binder
+            .report(mistake.help("name it under `connections` as `sqlite:PATH`, and use `insert` or `upsert`"));
+    }
     // A replay has only some of the rows, so it adds to the file that their flow wrote.
     let appends = node.flag("append") || binder.is_replay();
     if !format.can_append && (appends || binder.has_checkpoints()) {

@@ -20,14 +20,6 @@ pub fn compile(
         Some("") => "\"\"",
         Some(text) => text,
     };
-    if let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes()
-        && text.bytes().filter(u8::is_ascii_digit).count() == 8
-    {
-        return Err(vec![
-            Diagnostic::error(&node.at, "as a formula, this is a subtraction")
-                .help(format!("a date is Date(\"{text}\")")),
-        ]);
-    }
     let place = |mistake: weir_expr::Mistake| {
         Diagnostic::error(&node.place_within(&mistake.at), mistake.message).maybe_help(mistake.help)
     };

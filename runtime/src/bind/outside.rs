@@ -55,6 +55,14 @@ impl Binder<'_> {
         }
     }
 
+    /// For a block whose result over just some records would be wrong: whether this is a replay, which goes without it.
+    pub fn leaves_out_of_replay(&mut self) -> bool {
+        if self.is_replay() {
+            self.plan.left_out = Some(self.block);
+        }
+        self.is_replay()
+    }
+
     /// Whether the flow's source never ends.
     pub fn is_endless(&self) -> bool {
         self.plan.nature.is_endless

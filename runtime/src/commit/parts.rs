@@ -219,8 +219,13 @@ impl Committer {
             Some(row.unparsed.as_ref().map_or(row.message(), |text| format!("{}: {text}", row.message())))
         };
         let messages = Column::of_texts(Type::Text, rows.iter().map(message).collect());
-        let mut chunk =
-            self.derived_chunk(KeptRows { fields: body.fields.clone(), known: body.fields.len(), rows, origin: None });
+        let mut chunk = self.derived_chunk(KeptRows {
+            fields: body.fields.clone(),
+            known: body.fields.len(),
+            rows,
+            spelling: Default::default(),
+            origin: None,
+        });
         chunk.set(plan.error_slot, Arc::new(messages));
         self.walk(&mut chunk, &body.stretch, Rank::ErrorRows)
     }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
@@ -47,13 +47,16 @@ impl Staging {
                 File::options().append(true).open(target)?;
             }
             let mode = old.as_ref().map_or(0o666, |old| old.mode() & 0o777);
-            let mut builder = tempfile::Builder::new();
-            builder.prefix(".").suffix(".weir-tmp").permissions(PermissionsExt::from_mode(mode));
-            let (file, path) = builder
-                .tempfile_in(target.parent().unwrap_or(Path::new(".")))
-                .map_err(|error| io::Error::from(error.kind()))?
+            // It is listed before it is made, so that no crash can come between.
+            let make = |path: &Path| {
+                (&self.lock).write_all(&[path.as_os_str().as_bytes(), b"\0"].concat())?;
+                File::options().read(true).write(true).create_new(true).mode(mode).open(path)
+            };
+            let (file, path) = tempfile::Builder::new()
+                .prefix(".")
+                .suffix(".weir-tmp")
+                .make_in(target.parent().unwrap_or(Path::new(".")), make)?
                 .into_parts();
-            (&self.lock).write_all(&[path.as_os_str().as_bytes(), b"\0"].concat())?;
             if let Some(old) = old {
                 // Only root may give a file away; others keep what they can.
                 let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()))

@@ -30,9 +30,14 @@ pub(super) fn bind(
     delimiter: u8,
 ) -> Option<Box<dyn Writing>> {
     let options = Options::bind(node, binder, delimiter);
-    if options.quote.is_none() || options.heading.names.as_ref().is_some_and(|names| !names.is_empty()) {
-        return binder
-            .report(Diagnostic::error(&node.at, "a target needs a `quote`, and takes its names from `fields`"));
+    if options.quote.is_none() {
+        return binder.report(Diagnostic::error(node.place_of("quote"), "a target needs a `quote`"));
+    }
+    if options.heading.names.as_ref().is_some_and(|names| !names.is_empty()) {
+        return binder.report(Diagnostic::error(
+            node.place_of("header"),
+            "a target's `header` is true or false; its names come from `fields`",
+        ));
     }
     let dialect = Dialect { delimiter: options.delimiter.unwrap_or(delimiter), quote: options.quote };
     let mut writing =
