@@ -15,14 +15,14 @@ use crate::{Cancel, Fault};
 pub(super) struct CommitterActor {
     pub desk: Arc<Desk>,
     pub bell: Receiver<()>,
-    pub supervisor: Addr<Supervisor>,
+    pub last_word: LastWord,
     pub cancel: Cancel,
     /// The flag that busy lanes poll.
     pub stop: Cancel,
 }
 
 /// Tells the supervisor, even if the actor ends by a panic, that there will be no other outcome.
-struct LastWord(Addr<Supervisor>, Outcome);
+pub(super) struct LastWord(pub Addr<Supervisor>, pub Outcome);
 
 impl Drop for LastWord {
     fn drop(&mut self) {
@@ -31,14 +31,13 @@ impl Drop for LastWord {
 }
 
 impl Work for CommitterActor {
-    async fn work(self) {
-        let mut last_word = LastWord(self.supervisor.clone(), Outcome(None));
+    async fn work(mut self) {
         let attended = self.attend().await;
         self.stop.cancel(crate::Reason::Requested);
         let Some((committer, ending)) = self.desk.close() else { return };
         let stopped = ending.unwrap_or(attended).err();
-        self.supervisor.do_send(Stopping { is_early: stopped.is_some() });
-        last_word.1 = Outcome(Some(committer.end(stopped)));
+        self.last_word.0.do_send(Stopping { is_early: stopped.is_some() });
+        self.last_word.1 = Outcome(Some(committer.end(stopped)));
     }
 }
 

@@ -7,7 +7,7 @@ use actix::prelude::*;
 use async_channel::Receiver;
 use tokio::sync::oneshot;
 
-use super::committer::CommitterActor;
+use super::committer::{CommitterActor, LastWord};
 use super::desk::Desk;
 use super::intake::Intake;
 use super::log::LogActor;
@@ -101,7 +101,7 @@ pub(crate) fn supervise(crew: Crew) -> Result<FlowReport, Fault> {
         for _ in 0..=crew.lanes {
             threads.push(Arbiter::try_with_tokio_rt(runtime).or_fault("cannot start a thread")?);
         }
-        start(crew, &threads).await.or_fault("the supervisor ended with no outcome")
+        start(crew, &threads).await
     });
     for thread in &threads {
         thread.stop();
@@ -113,7 +113,7 @@ pub(crate) fn supervise(crew: Crew) -> Result<FlowReport, Fault> {
 }
 
 /// The first thread is the committer's; the others are lanes.
-fn start(crew: Crew, threads: &[Arbiter]) -> oneshot::Receiver<(Option<FlowReport>, Option<Instant>)> {
+async fn start(crew: Crew, threads: &[Arbiter]) -> Result<(Option<FlowReport>, Option<Instant>), Fault> {
     let Crew { plan, context, reader, committer, log: (log, work), lanes, chunk_bytes, cancel, clock, meters, live } =
         crew;
     let (ring, bell) = async_channel::bounded(1);
@@ -127,6 +127,9 @@ fn start(crew: Crew, threads: &[Arbiter]) -> oneshot::Receiver<(Option<FlowRepor
     let supervisor =
         Supervisor { lane_actors, lanes, stop: stop.clone(), stopped_early: None, outcome: Some(outcome) }.start();
     hire(&Arbiter::current(), LogActor { log, work });
-    hire(&threads[0].handle(), CommitterActor { desk, bell, supervisor, cancel, stop });
-    told
+    let last_word = LastWord(supervisor.clone(), Outcome(None));
+    hire(&threads[0].handle(), CommitterActor { desk, bell, last_word, cancel, stop });
+    drop(shared);
+    // Its address is held meanwhile: actix may stop an actor that has none before it has read its last message.
+    told.await.or_fault("the supervisor ended with no outcome")
 }
