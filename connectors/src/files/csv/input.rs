@@ -283,12 +283,15 @@ impl Input for CsvInput {
         if self.scan.lines == self.rows.len() as u64 {
             return Some(row.into());
         }
-        let count = |(from, lines): &mut (usize, u32), row: &Row| {
-            let start = self.scan.starts[row.first as usize] as usize;
-            *lines += count_lines(&self.text.as_bytes()[std::mem::replace(from, start)..start]) as u32;
+        let start = |row: &Row| self.scan.starts[row.first as usize] as usize;
+        let count = |(last, lines): &mut (Option<Row>, u32), row: &Row| {
+            *lines += match last.replace(*row) {
+                Some(last) if !last.has_quotes && last.first + last.fields == row.first => 1,
+                last => count_lines(&self.text.as_bytes()[last.as_ref().map_or(0, start)..start(row)]) as u32,
+            };
             Some(*lines)
         };
-        Some(self.row_lines.get_or_init(|| self.rows.iter().scan((0, 0), count).collect())[row as usize].into())
+        Some(self.row_lines.get_or_init(|| self.rows.iter().scan((None, 0), count).collect())[row as usize].into())
     }
 }
 
