@@ -45,6 +45,12 @@ fn every_function_gives_what_its_examples_say() {
 }
 
 #[test]
+fn an_unknown_function_in_brackets_is_pointed_at() {
+    let mistakes = Formula::compile("1 / ( Né())", None, &mut &Variables::default(), &Library::default()).err();
+    assert_eq!(mistakes.unwrap()[0].at, 6..9);
+}
+
+#[test]
 fn no_formula_panics() {
     let seeds: Vec<&str> =
         Library::default().functions().flat_map(|function| function.examples).map(|(formula, _)| *formula).collect();

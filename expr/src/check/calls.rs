@@ -12,7 +12,9 @@ impl Checker<'_> {
         let Some(function) = self.library.find(name) else {
             args.iter().for_each(|arg| drop(self.check(arg)));
             let help = did_you_mean(self.library.functions().map(Function::name), name);
-            let at = ast.at.start..ast.at.start + name.len();
+            // Brackets round the call are part of its place.
+            let start = ast.at.start + self.text[ast.at.clone()].find(name).unwrap_or(0);
+            let at = start..start + name.len();
             return self.mistake(Mistake { help, ..Mistake::new(&at, format!("there is no function `{name}`")) });
         };
         if !function.arity.contains(&args.len()) {

@@ -212,13 +212,14 @@ impl Committer {
     /// Gives error rows to the flow's `errors: {to}`.
     pub(super) fn forward_errors(&mut self, mut rows: Vec<ErrorRow>) -> Result<(), Stopped> {
         let plan = self.with.plan.clone();
-        rows.retain(|row| !row.is_group);
         let Some(body) = plan.errors_to.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
         // No column can be trusted to hold a row that did not parse, so its text goes with the message.
         let message = |row: &ErrorRow| {
             Some(row.unparsed.as_ref().map_or(row.message(), |text| format!("{}: {text}", row.message())))
         };
         let messages = Column::of_texts(Type::Text, rows.iter().map(message).collect());
+        // A group's fields are not the source's, and its message has them.
+        rows.iter_mut().filter(|row| row.is_group).for_each(|row| row.fields = "{}".into());
         let mut chunk = self.derived_chunk(KeptRows {
             fields: body.fields.clone(),
             known: body.fields.len(),
