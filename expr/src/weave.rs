@@ -94,8 +94,8 @@ struct Pen<'a> {
     leads: [([u8; 16], usize, usize); 2],
 }
 
-impl Pen<'_> {
-    fn new(strand: &Strand) -> Pen<'_> {
+impl<'a> Pen<'a> {
+    fn new(strand: &'a Strand) -> Pen<'a> {
         let lead = |at: usize| {
             let bytes = &strand.leads[at];
             let closes = usize::from(at == 0 && strand.closing.is_some());
@@ -137,14 +137,20 @@ impl Pen<'_> {
         }
     }
 
-    #[inline(never)]
-    fn write_exactly(&mut self, span: Span, out: &mut [u8]) {
+    /// The text of the next row, which has this span.
+    #[inline]
+    fn text(&mut self, span: Span) -> &'a [u8] {
         let text = if span.start == ASIDE {
             self.aside.split_off(..span.len as usize)
         } else {
             self.strand.buffer.as_bytes().get(span.range())
         };
-        let (lead, text) = (&self.strand.leads[usize::from(span.is_null())], text.unwrap_or_default());
+        text.unwrap_or_default()
+    }
+
+    #[inline(never)]
+    fn write_exactly(&mut self, span: Span, out: &mut [u8]) {
+        let (lead, text) = (&self.strand.leads[usize::from(span.is_null())], self.text(span));
         out[..lead.len()].copy_from_slice(lead);
         out[lead.len()..][..text.len()].copy_from_slice(text);
         out[lead.len() + text.len()] = self.strand.closing.unwrap_or(0);
@@ -158,12 +164,17 @@ impl Pen<'_> {
 pub fn weave(strands: &[Strand], len: usize, ending: &[u8]) -> (Vec<u8>, Vec<usize>) {
     let (mut pens, mut ends): (Vec<_>, _) = (strands.iter().map(Pen::new).collect(), vec![ending.len(); len]);
     pens.iter().for_each(|pen| pen.measure(&mut ends));
-    let (mut data, mut band, mut end) = (Vec::with_capacity(ends.iter().sum::<usize>() + GAP), Vec::new(), 0);
+    // Long texts that start their rows are spared the way through the band.
+    let is_long = |pen: &Pen| pen.width > WIDEST && pen.strand.leads.iter().all(Vec::is_empty);
+    let mut opening = pens.first().is_some_and(is_long).then(|| pens.remove(0));
+    let (mut data, mut band) = (Vec::with_capacity(ends.iter().sum::<usize>() + GAP), Vec::new());
     for (sizes, first) in ends.chunks_mut(BAND).zip((0..).step_by(BAND)) {
         let (mut places, mut room) = ([0; BAND], 0);
         let places = &mut places[..sizes.len()];
-        for (place, size) in places.iter_mut().zip(&*sizes) {
-            (*place, room) = (room, room + size + GAP);
+        let openings = opening.as_ref().map_or(&[][..], |pen| &pen.strand.spans[first..]);
+        for (at, (place, size)) in places.iter_mut().zip(&mut *sizes).enumerate() {
+            *size -= openings.get(at).map_or(0, |span| span.len as usize);
+            (*place, room) = (room, room + *size + GAP);
         }
         band.resize(band.len().max(room), 0);
         for pen in &mut pens {
@@ -179,10 +190,12 @@ pub fn weave(strands: &[Strand], len: usize, ending: &[u8]) -> (Vec<u8>, Vec<usi
         for (at, &byte) in ending.iter().enumerate() {
             places.iter().for_each(|place| band[place + at] = byte);
         }
-        for (place, size) in places.iter().zip(sizes) {
-            data.extend_from_slice(&band[place + ending.len() - *size..place + ending.len()]);
-            end += *size;
-            *size = end;
+        for (at, (place, size)) in places.iter().zip(sizes).enumerate() {
+            if let Some(pen) = &mut opening {
+                data.extend_from_slice(pen.text(openings[at]));
+            }
+            crate::bytes::append(&mut data, &band, place + ending.len() - *size, *size);
+            *size = data.len();
         }
     }
     (data, ends)

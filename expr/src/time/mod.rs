@@ -141,10 +141,18 @@ impl fmt::Display for Moment {
 /// Appends a form, with two digits filled in at each place.
 #[inline(always)]
 fn append_filled<const N: usize, const PAIRS: usize>(out: &mut Vec<u8>, form: [u8; N], pairs: [(usize, u32); PAIRS]) {
+    static TWO_DIGITS: [[u8; 2]; 256] = {
+        let (mut all, mut n) = ([[0; 2]; 256], 0);
+        while n < 100 {
+            all[n as usize] = [b'0' + n / 10, b'0' + n % 10];
+            n += 1;
+        }
+        all
+    };
     out.extend_from_slice(&form);
     let Some(text) = out.last_chunk_mut::<N>() else { return };
     for (at, number) in pairs {
-        (text[at], text[at + 1]) = (b'0' + number as u8 / 10, b'0' + number as u8 % 10);
+        text[at..at + 2].copy_from_slice(&TWO_DIGITS[usize::from(number as u8)]);
     }
 }
 

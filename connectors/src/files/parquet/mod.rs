@@ -2,6 +2,7 @@
 
 mod arrays;
 mod read;
+mod stripes;
 mod write;
 
 use std::sync::Arc;

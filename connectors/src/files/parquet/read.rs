@@ -2,14 +2,10 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock};
 
-use arrow_array::ArrayRef;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::LogicalType;
 use parquet::file::reader::{ChunkReader, Length};
 use weir_expr::{Column, Failures, Selection, Type, convert, find_name};
@@ -17,6 +13,7 @@ use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema
 use weir_runtime::{Fault, OrFault};
 
 use super::arrays::{column_of, type_of};
+use super::stripes::Stripes;
 use crate::files::format::{FileReader, Reading};
 use crate::files::header::MOST_COLUMNS;
 use crate::files::source_file::SourceFile;
@@ -135,30 +132,12 @@ impl Reading for Parquet {
     }
 }
 
-/// The columns are read in up to this many stripes. A lane decodes one while another lane decodes the next.
-const MOST_STRIPES: usize = 16;
-
-/// The reader of some columns, which passes from each batch to the next.
-type Stripe = Receiver<ParquetRecordBatchReader>;
-
 struct ParquetReader {
     shared: Arc<Shared>,
     /// With the rows in a batch.
-    stripes: Option<(Vec<Stripe>, usize)>,
+    stripes: Option<(Arc<Stripes>, usize)>,
     /// `None` after the end.
     next_row: Option<usize>,
-}
-
-impl Shared {
-    fn stripes(&self, rows: usize) -> parquet::errors::Result<Vec<Stripe>> {
-        let stripe = |places: &[usize]| {
-            let (columns, (pass, stripe)) =
-                (ProjectionMask::roots(self.metadata.parquet_schema(), places.iter().copied()), sync_channel(1));
-            let _ = pass.send(self.builder().with_projection(columns).with_batch_size(rows).build()?);
-            Ok(stripe)
-        };
-        self.read.chunks(self.read.len().div_ceil(MOST_STRIPES).max(1)).map(stripe).collect()
-    }
 }
 
 impl FileReader for ParquetReader {
@@ -187,7 +166,12 @@ impl FileReader for ParquetReader {
             Some(stripes) => stripes,
             none => {
                 let rows = (bytes / row_bytes).clamp(1, 8192);
-                none.insert((Fault::catch(&doing, || shared.stripes(rows).or_fault(&doing))?, rows))
+                let reader = |places: &[usize]| {
+                    let columns = ProjectionMask::roots(shared.metadata.parquet_schema(), places.iter().copied());
+                    shared.builder().with_projection(columns).with_batch_size(rows).build()
+                };
+                let stripes = Fault::catch(&doing, || Stripes::new(&shared.read, reader).or_fault(&doing))?;
+                none.insert((Arc::new(stripes), rows))
             }
         };
         let len = (*rows).min(shared.rows - first);
@@ -198,32 +182,15 @@ impl FileReader for ParquetReader {
                 ..Table::default()
             })));
         }
-        let turn = |stripe: &mut Stripe| {
-            let (pass, next) = sync_channel(1);
-            (std::mem::replace(stripe, next), pass)
-        };
-        Ok(Some(Box::new(Batch { turns: stripes.iter_mut().map(turn).collect(), shared, first, len })))
+        Ok(Some(Box::new(Batch { stripes: stripes.clone(), shared, first, len })))
     }
 }
 
 struct Batch {
     shared: Arc<Shared>,
-    turns: Vec<(Stripe, SyncSender<ParquetRecordBatchReader>)>,
+    stripes: Arc<Stripes>,
     first: usize,
     len: usize,
-}
-
-impl Batch {
-    fn arrays(&mut self) -> Result<Vec<ArrayRef>, Box<dyn std::error::Error>> {
-        let mut arrays = Vec::new();
-        for (stripe, pass) in self.turns.drain(..) {
-            let mut reader = stripe.recv()?;
-            let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == self.len);
-            arrays.extend_from_slice(batch.ok_or("a column does not have the rows that the file says")?.columns());
-            let _ = pass.send(reader);
-        }
-        Ok(arrays)
-    }
 }
 
 impl Piece for Batch {
@@ -231,9 +198,9 @@ impl Piece for Batch {
         self.len * self.shared.row_bytes
     }
 
-    fn decode(mut self: Box<Self>) -> Decoded {
+    fn decode(self: Box<Self>) -> Decoded {
         let doing = format!("cannot read {}", self.shared.origin.shown);
-        let arrays = match Fault::catch(&doing, || self.arrays().or_fault(&doing)) {
+        let arrays = match Fault::catch(&doing, || self.stripes.arrays(self.first, self.len).or_fault(&doing)) {
             Ok(arrays) => arrays,
             Err(fault) => return Decoded { fault: Some((None, fault)), ..Decoded::of(Table::default()) },
         };

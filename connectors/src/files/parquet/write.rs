@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow_array::{
-    ArrayRef, BooleanArray, Date32Array, Decimal64Array, Decimal128Array, Float64Array, Int64Array, StringArray,
+    ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal64Array, Decimal128Array, Float64Array, Int64Array,
     TimestampMicrosecondArray,
 };
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
+use arrow_schema::{DataType, Schema, TimeUnit};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -55,14 +55,23 @@ fn data_type(ty: Type) -> DataType {
     }
 }
 
-fn strings(texts: &Texts) -> Result<StringArray> {
+struct SharedText(Arc<String>);
+
+impl AsRef<[u8]> for SharedText {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+/// As bytes, so that they are not checked again: it is the file's schema that calls them text.
+fn strings(texts: &Texts) -> Result<BinaryArray> {
     let texts = texts.compacted();
     let offsets = OffsetBuffer::try_from_lengths(texts.spans.iter().map(|span| span.len as usize))
         .map_err(|_| ParquetError::General("a column of one chunk has more than 2 GiB of text".into()))?;
     let valid = NullBuffer::new(BooleanBuffer::collect_bool(texts.len(), |at| !texts.spans[at].is_null()));
-    Ok(StringArray::try_new(
+    Ok(BinaryArray::try_new(
         offsets,
-        texts.buffer.as_bytes().into(),
+        bytes::Bytes::from_owner(SharedText(texts.buffer)).into(),
         Some(valid).filter(|valid| valid.null_count() > 0),
     )?)
 }
@@ -116,21 +125,20 @@ impl Writing for ParquetWriting {
         let (schema, shown, threads) = (Arc::new(Schema::new(fields)), output.shown.clone(), output.threads);
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
+            .set_dictionary_page_size_limit(128 << 10)
             .set_statistics_enabled(EnabledStatistics::Chunk);
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties.set_dictionary_page_size_limit(128 << 10).build())
-            .with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(output, schema.clone(), options)
-            .and_then(ArrowWriter::into_serialized_writer);
+        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+        let writer =
+            ArrowWriter::try_new_with_options(output, schema, options).and_then(ArrowWriter::into_serialized_writer);
         let (file, factory) = writer.map_err(|error| Fault(format!("cannot write {shown}: {error}")))?;
         let encoders = (0..threads.min(self.0.len())).map(|_| Encoder::start()).collect::<std::io::Result<_>>();
         let encoders = encoders.or_fault("cannot start a thread")?;
-        Ok(Box::new(ParquetSink { file, factory, schema, shown, encoders, bytes: None }))
+        Ok(Box::new(ParquetSink { file, factory, shown, encoders, bytes: None }))
     }
 }
 
 /// Some of a row group's columns, each with its place.
-type Writers = Vec<(usize, FieldRef, ArrowColumnWriter)>;
+type Writers = Vec<(usize, ArrowColumnWriter)>;
 
 enum Job {
     Begin(Writers),
@@ -154,9 +162,6 @@ impl Encoder {
                     Job::Begin(writers) => group = Ok(writers),
                     Job::Add(rows) => group = group.and_then(|writers| add(writers, &rows)),
                     Job::Close => {
-                        let chunks = |writers: Writers| {
-                            writers.into_iter().map(|(at, _, writer)| Ok((at, writer.close()?))).collect()
-                        };
                         let _ = close.send(std::mem::replace(&mut group, Ok(Writers::new())).and_then(chunks));
                     }
                 }
@@ -167,10 +172,16 @@ impl Encoder {
 }
 
 fn add(mut writers: Writers, rows: &Payload) -> Result<Writers> {
-    for (at, field, writer) in &mut writers {
-        compute_leaves(field, &array_of(&rows.columns()[*at])?)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+    for (at, writer) in &mut writers {
+        let array = array_of(&rows.columns()[*at])?;
+        let field = arrow_schema::Field::new("", array.data_type().clone(), true);
+        compute_leaves(&field, &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
     }
     Ok(writers)
+}
+
+fn chunks(writers: Writers) -> Result<Vec<(usize, ArrowColumnChunk)>> {
+    writers.into_iter().map(|(at, writer)| Ok((at, writer.close()?))).collect()
 }
 
 fn has_ended<E>(_: E) -> ParquetError {
@@ -180,7 +191,6 @@ fn has_ended<E>(_: E) -> ParquetError {
 struct ParquetSink {
     file: SerializedFileWriter<Output>,
     factory: ArrowRowGroupWriterFactory,
-    schema: Arc<Schema>,
     shown: String,
     encoders: Vec<Encoder>,
     /// The size of the rows in the row group, if one is begun.
@@ -192,7 +202,7 @@ impl ParquetSink {
         if self.bytes.is_none() {
             let mut shares: Vec<Writers> = self.encoders.iter().map(|_| Vec::new()).collect();
             for (at, writer) in self.factory.create_column_writers(0)?.into_iter().enumerate() {
-                shares[at % self.encoders.len()].push((at, self.schema.fields()[at].clone(), writer));
+                shares[at % self.encoders.len()].push((at, writer));
             }
             self.encoders
                 .iter()

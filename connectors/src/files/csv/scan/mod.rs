@@ -1,11 +1,14 @@
 //! Finds the fields of CSV, 64 bytes at a time, with a bit for each byte.
 
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
 use std::ops::Range;
 
 use super::Dialect;
 
 /// Where the fields and lines of some CSV are.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Scan {
     /// 0, then the place after each delimiter or line end outside quotes. A CRLF leaves an empty line between its two.
     pub starts: Vec<u32>,
@@ -27,7 +30,7 @@ impl Scan {
     pub fn of(bytes: &[u8], dialect: Dialect) -> Scan {
         let wanted = [dialect.delimiter, dialect.quote_byte(), b'\r', b'\n'];
         #[cfg(target_arch = "x86_64")]
-        if let Some(scan) = avx2::scan(bytes, wanted) {
+        if let Some(scan) = x86::scans(bytes, wanted).next() {
             return scan;
         }
         Scan::portable(bytes, wanted)
@@ -42,11 +45,15 @@ impl Scan {
                 mask << 8 | (same >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56
             })
         };
-        Scan::with(bytes, |block| wanted.map(|byte| mask(block, byte)))
+        Scan::with(bytes, |block| wanted.map(|byte| mask(block, byte)), push_places)
     }
 
     #[inline(always)]
-    fn with(bytes: &[u8], classify: impl Fn(&[u8; 64]) -> Masks) -> Scan {
+    fn with(
+        bytes: &[u8],
+        classify: impl Fn(&[u8; 64]) -> Masks,
+        push_places: impl Fn(&mut Vec<u32>, u64, u32),
+    ) -> Scan {
         let (blocks, tail) = bytes.as_chunks();
         // Padded with a byte that is neither ASCII nor the stand-in for no quote.
         let mut last = [0x80; 64];
@@ -87,7 +94,7 @@ impl Scan {
                 let before = bits.wrapping_sub(1) & !bits;
                 (entry + (separators & before).count_ones(), quotes_before + (all_quotes & before).count_ones())
             });
-            push_each::<_, 10>(&mut starts, separators, |bits| number as u32 * 64 + bits.trailing_zeros() + 1);
+            push_places(&mut starts, separators, number as u32 * 64 + 1);
             quotes_before += all_quotes.count_ones();
         }
         Scan { starts, line_ends, awkward, lines, ends_in_quotes: inside != 0, has_stray_quotes: strays != 0 }
@@ -126,6 +133,12 @@ fn push_each<T: Copy, const N: usize>(out: &mut Vec<T>, mut bits: u64, entry: im
     }
 }
 
+/// Pushes `first` plus the place of each set bit.
+#[inline(always)]
+fn push_places(out: &mut Vec<u32>, bits: u64, first: u32) {
+    push_each::<_, 10>(out, bits, |bits| first + bits.trailing_zeros());
+}
+
 /// Each bit becomes the parity of the bits up to it.
 #[inline(always)]
 fn prefix_xor(bits: u64) -> u64 {
@@ -139,36 +152,6 @@ pub(super) fn count_lines(bytes: &[u8]) -> u64 {
         .count() as u64
 }
 
-/// The same scan, compiled for processors that compare 32 bytes at once.
-#[cfg(target_arch = "x86_64")]
-#[allow(unsafe_code)]
-mod avx2 {
-    use std::arch::x86_64::{_mm256_cmpeq_epi8, _mm256_loadu_si256, _mm256_movemask_epi8, _mm256_set1_epi8};
-
-    use super::Scan;
-
-    pub fn scan(bytes: &[u8], wanted: [u8; 4]) -> Option<Scan> {
-        let is_able =
-            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt");
-        // SAFETY: the processor has every feature that `run` is compiled for.
-        is_able.then(|| unsafe { run(bytes, wanted) })
-    }
-
-    #[target_feature(enable = "avx2,bmi1,popcnt")]
-    fn run(bytes: &[u8], wanted: [u8; 4]) -> Scan {
-        Scan::with(bytes, |block| {
-            // SAFETY: each load reads 32 of the block's 64 bytes, and needs no alignment.
-            let (low, high) =
-                unsafe { (_mm256_loadu_si256(block.as_ptr().cast()), _mm256_loadu_si256(block[32..].as_ptr().cast())) };
-            let half = |half, byte: u8| {
-                u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, _mm256_set1_epi8(byte as i8))) as u32)
-            };
-            let mask = |byte: u8| half(low, byte) | half(high, byte) << 32;
-            [mask(wanted[0]), mask(wanted[1]), mask(wanted[2]), mask(wanted[3])]
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -178,10 +161,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let bytes: Vec<u8> = (0..random.usize(..300)).map(|_| b"ab,,\"\"\r\n\xc3"[random.usize(..9)]).collect();
-            let (a, b) =
-                (Scan::of(&bytes, Dialect { delimiter: b',', quote: Some(b'"') }), Scan::portable(&bytes, *b",\"\r\n"));
-            assert_eq!(a.lines, count_lines(&bytes));
-            assert_eq!((a.starts, a.line_ends, a.awkward, a.lines), (b.starts, b.line_ends, b.awkward, b.lines));
+            let plain = Scan::portable(&bytes, *b",\"\r\n");
+            assert_eq!(plain.lines, count_lines(&bytes));
+            #[cfg(target_arch = "x86_64")]
+            assert!(x86::scans(&bytes, *b",\"\r\n").all(|scan| scan == plain), "{bytes:?}");
         }
     }
 }
