@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
+use futures_util::future::{BoxFuture, Fuse};
+use futures_util::{FutureExt, SinkExt, StreamExt, TryStreamExt, stream};
 use tokio_postgres::types::Type as PgType;
 use tokio_postgres::{Client, Error, RowStream, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -55,6 +56,16 @@ impl From<Error> for Failure {
     }
 }
 
+/// The sending and receiving of a connection. The thread that waits does it, which spares a switch each way.
+type Traffic = Fuse<BoxFuture<'static, ()>>;
+
+/// Gives a connection a moment to say goodbye, in case the server has stopped listening.
+fn close(traffic: Traffic) {
+    if let Ok(io) = io_runtime() {
+        io.spawn(async { tokio::time::timeout(Duration::from_secs(1), traffic).await });
+    }
+}
+
 /// What a wait needs, apart from the client.
 #[derive(Clone)]
 struct Waiter {
@@ -64,31 +75,37 @@ struct Waiter {
 }
 
 impl Waiter {
-    async fn connect(&self) -> Outcome<(Client, tokio::task::AbortHandle)> {
+    async fn connect(&self) -> Outcome<(Client, Traffic)> {
         let Settings { config, connect_timeout, .. } = &*self.settings;
         let connected = tokio::time::timeout(*connect_timeout, config.connect(self.tls.clone())).await;
         let (client, connection) =
             connected.map_err(|_| Failure::Fault(format!("{SILENT} within {connect_timeout:?}")))??;
-        Ok((client, tokio::spawn(connection).abort_handle()))
+        Ok((client, connection.map(drop).boxed().fuse()))
     }
 
     /// A statement may rightly take hours, so a long wait ends only if the server does not answer a new connection either.
-    fn wait<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+    fn wait<T>(&self, traffic: &mut Traffic, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
         let watch = async {
             loop {
                 tokio::time::sleep(self.settings.connect_timeout).await;
                 match self.connect().await {
                     Err(Failure::Fault(why)) if why.starts_with(SILENT) => return Err(Failure::Fault(why)),
-                    _ => {}
+                    Ok((_, traffic)) => close(traffic),
+                    Err(_) => {}
                 }
             }
         };
+        let carry = async {
+            traffic.await;
+            std::future::pending().await
+        };
         self.cancel.wait(async {
             tokio::select! {
-                biased;
-                done = work => done,
-                dead = watch => dead,
-            }
+                            biased;
+                            done = work => done,
+                            never = carry => never,
+            dead = watch => dead,
+                        }
         })?
     }
 }
@@ -97,7 +114,7 @@ const SILENT: &str = "the server did not answer";
 
 pub(super) struct PostgresLink {
     client: Client,
-    connection: tokio::task::AbortHandle,
+    traffic: Traffic,
     waiter: Waiter,
     statements: HashMap<(String, Vec<PgType>), Statement>,
     /// The SQL of each write, by its address.
@@ -114,14 +131,8 @@ impl Drop for PostgresLink {
             let (token, tls) = (self.client.cancel_token(), self.waiter.tls.clone());
             let _ = Cancel::default()
                 .wait(async { tokio::time::timeout(Duration::from_millis(500), token.cancel_query(tls)).await });
-            self.connection.abort();
-        } else if let Ok(io) = io_runtime() {
-            // It has a moment to say goodbye, in case the server has stopped listening.
-            let connection = self.connection.clone();
-            io.spawn(async move {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                connection.abort();
-            });
+        } else {
+            close(std::mem::replace(&mut self.traffic, Fuse::terminated()));
         }
     }
 }
@@ -159,14 +170,14 @@ async fn receive(
 impl PostgresLink {
     pub fn open(settings: Arc<Settings>, cancel: &Cancel) -> Outcome<PostgresLink> {
         let waiter = Waiter { tls: tls::connector(&settings)?, settings, cancel: cancel.clone() };
-        let (client, connection) = cancel.wait(waiter.connect())??;
+        let (client, traffic) = cancel.wait(waiter.connect())??;
         let queued = format!(
             "SET lock_timeout = {}; SET TIME ZONE 'UTC'; SET bytea_output = hex; SET jit = off;",
             waiter.settings.lock_timeout.as_millis().clamp(1, i32::MAX as u128)
         );
         Ok(PostgresLink {
             client,
-            connection,
+            traffic,
             waiter,
             statements: HashMap::new(),
             writes: HashMap::new(),
@@ -179,7 +190,7 @@ impl PostgresLink {
     /// Sends what is queued and then `work`, and waits for both.
     fn ask<'a, T, F: Future<Output = Outcome<T>>>(&'a mut self, work: impl FnOnce(&'a Client) -> F) -> Outcome<T> {
         let (queued, client) = (std::mem::take(&mut self.queued), &self.client);
-        self.waiter.wait(async {
+        self.waiter.wait(&mut self.traffic, async {
             let first = async { if queued.is_empty() { Ok(()) } else { client.batch_execute(&queued).await } };
             let (first, done) = futures_util::future::join(first, work(client)).await;
             first.map_err(|error| Failure::Fault(Failure::from(error).to_string())).and(done)
@@ -302,7 +313,8 @@ impl Link for PostgresLink {
             if !link.is_busy {
                 return Ok(None);
             }
-            let (received, has_ended) = link.waiter.wait(receive(rows.as_mut(), columns.clone(), bytes))?;
+            let (received, has_ended) =
+                link.waiter.wait(&mut link.traffic, receive(rows.as_mut(), columns.clone(), bytes))?;
             link.is_busy = !has_ended;
             has_ended.then(|| link.run("COMMIT")).transpose()?;
             Ok((!received.rows.is_empty()).then(|| Box::new(received) as _))
