@@ -76,8 +76,9 @@ impl Exception {
 
 impl Block for Exception {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let truths = chunk.eval_all(self.issues.iter().map(|(_, test)| test));
-        let (duplicates, all, mut names) = (self.duplicates(chunk), chunk.live.clone(), TextsBuilder::default());
+        // The key comes first, so that it counts even if an issue's test makes an error row.
+        let (duplicates, truths) = (self.duplicates(chunk), chunk.eval_all(self.issues.iter().map(|(_, test)| test)));
+        let (all, mut names) = (chunk.live.clone(), TextsBuilder::default());
         for (at, is_duplicate) in duplicates.into_iter().enumerate() {
             let raised = self.issues.iter().zip(&truths).filter(|(_, truths)| truths.values()[at] == Some(true));
             let raised: Vec<&str> =

@@ -35,6 +35,8 @@ pub struct Environment {
     /// Ends any wait for a server.
     pub cancel: Cancel,
     pub dry_run: bool,
+    /// Whether the flow goes on from a checkpoint, and so adds to the files that it has begun.
+    pub continues: bool,
     /// Stands in for targets, in a preview or a test.
     pub rehearsal: Option<Arc<dyn Rehearsal>>,
     /// This process's part of a glob, from 0, and the number of parts.

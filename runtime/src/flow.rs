@@ -98,7 +98,7 @@ impl FlowJob<'_> {
             self.say(Level::Info, "this step had published before its run was cut short");
             return Ok(report);
         }
-        let Some(plan) = self.bind(&shelf, persisted)?.map(Arc::new) else {
+        let Some(mut plan) = self.bind(environment, &shelf, persisted)?.map(Arc::new) else {
             return Ok(FlowReport { status: Status::Succeeded, was_paused: true, ..FlowReport::default() });
         };
         if plan.nature.is_absent {
@@ -122,6 +122,11 @@ impl FlowJob<'_> {
         let is_replay = self.replay.is_some();
         let (checkpoint, position) =
             if is_replay { (None, None) } else { Checkpoint::load(&shelf, &plan, self.settings.restart)? };
+        if checkpoint.is_some() {
+            // Its files keep the columns that they have, whatever the source begins with by now.
+            let environment = Environment { continues: true, ..environment.clone() };
+            plan = self.bind(&environment, &shelf, persisted)?.map_or(plan, Arc::new);
+        }
         checkpoint
             .as_ref()
             .filter(|checkpoint| checkpoint.records > 0)
@@ -188,10 +193,15 @@ impl FlowJob<'_> {
     }
 
     /// `None` if a signal came while it waited for a stream's first record.
-    fn bind(&self, shelf: &Shelf, persisted: &mut Vec<(String, Value)>) -> Result<Option<Plan>, Fault> {
+    fn bind(
+        &self,
+        environment: &Environment,
+        shelf: &Shelf,
+        persisted: &mut Vec<(String, Value)>,
+    ) -> Result<Option<Plan>, Fault> {
         *persisted = shelf.all(Kind::Output)?;
         persisted.splice(..0, self.environment.recalled.iter().cloned());
-        let Bound { plan, found, fault } = bind_flow(&self.environment, self.name, self.node, persisted, self.replay);
+        let Bound { plan, found, fault } = bind_flow(environment, self.name, self.node, persisted, self.replay);
         let blank = plan
             .source
             .as_ref()
@@ -201,7 +211,7 @@ impl FlowJob<'_> {
             let waited = source.wait_for_fields(&self.environment.cancel);
             return match self.environment.cancel.reason() {
                 Some(Reason::Signal(_)) => Ok(None),
-                _ => waited.and_then(|()| self.bind(shelf, persisted)),
+                _ => waited.and_then(|()| self.bind(environment, shelf, persisted)),
             };
         }
         for output in &plan.outputs {

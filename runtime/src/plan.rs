@@ -97,6 +97,11 @@ impl Outlet {
         if let OutletKind::Target { role, .. } = self.kind { Some(role) } else { None }
     }
 
+    /// Whether the rows that it is given are written, as they are or in groups.
+    pub fn can_publish(&self) -> bool {
+        !matches!(&self.kind, OutletKind::Fold { body, .. } if body.stretch.steps.is_empty())
+    }
+
     pub fn batch(&self) -> Option<usize> {
         if let OutletKind::Target { batch, .. } = self.kind { batch } else { None }
     }

@@ -31,8 +31,9 @@ pub(super) fn declare(
             continue;
         }
         let value = match given.iter().rfind(|(given, _)| given == name) {
-            Some((_, text)) => param(text, first.ty())
-                .map_err(|why| Error::usage(format!("--param {name}: {why}, as its default is")))?,
+            Some((_, text)) => param(text, first.ty()).map_err(|why| {
+                Error::usage(format!("--param {name} is of type {}, as its default is: {why}", first.ty()))
+            })?,
             None if first.is_null() && stage != Stage::Offline => {
                 return Err(Error::usage(format!("the param `{name}` is required; give it with --param {name}=VALUE")));
             }

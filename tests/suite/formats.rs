@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float32Array, ListArray, RecordBatch, UInt64Array, types::Int32Type};
 use calamine::{Data, Reader};
+use parquet::data_type::{DataType, DoubleType, Int64Type, Int96Type};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
 
 use crate::support::Sandbox;
@@ -94,6 +97,37 @@ fn parquet_from_elsewhere_keeps_its_values_and_an_error_row_is_whole() {
         sandbox.weir("errors app.yaml --json").lines()[0]["fields"].to_string(),
         r#"{"big":0,"single":0.1,"list":null}"#
     );
+}
+
+/// A Parquet file of one value.
+fn parquet_of<T: DataType>(column: &str, value: T::T) -> Vec<u8> {
+    let schema = Arc::new(parse_message_type(&format!("message m {{ required {column}; }}")).unwrap());
+    let mut file = SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<T>().write_batch(&[value], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    file.into_inner().unwrap()
+}
+
+#[test]
+fn a_timestamp_of_96_bits_is_exact_in_any_year() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.parquet", parquet_of::<Int96Type>("int96 t", vec![1, 0, 5_373_484].into()));
+    copy(&sandbox, "in.parquet", "out.csv").ends(0);
+    assert_eq!(sandbox.read("out.csv"), "t\n9999-12-31T00:00:00.000000001\n");
+}
+
+#[test]
+fn parquet_files_of_different_types_meet_in_the_declared_one() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.parquet", parquet_of::<Int64Type>("int64 v", 1));
+    sandbox.write("b.parquet", parquet_of::<DoubleType>("double v", 2.5));
+    copy(&sandbox, "'*.parquet'", "out.csv").ends(1);
+    assert_eq!(sandbox.weir("errors app.yaml --json").lines()[0]["fields"].to_string(), r#"{"v":2.5}"#);
+    copy(&sandbox, "'*.parquet', types: {v: decimal}", "out.csv").ends(0);
+    assert_eq!(sandbox.read("out.csv"), "v\n1\n2.5\n");
 }
 
 #[test]

@@ -84,3 +84,19 @@ fn a_server_that_dies_or_freezes_is_a_fault_and_publishes_nothing() {
         assert_eq!(postgres.database().rows("select count(*) from t"), ["0"]);
     }
 }
+
+#[test]
+fn a_views_check_and_a_triggers_own_code_refuse_just_their_rows() {
+    let postgres = Postgres::start();
+    let database = postgres.database();
+    database.rows(
+        "create table t (n int); create view v as select * from t where n <> 2 with check option;
+        create function f() returns trigger language plpgsql as $$ begin raise 'no' using errcode = 'U0001'; end $$;
+        create trigger g before insert on t for each row when (new.n = 4) execute function f()",
+    );
+    let flow = "query: {file: n.csv}, tolerance: {errors: 2}, for_each: [insert: {connection: db, table: v}]";
+    let sandbox = Sandbox::with_flow(&format!("db: '{}'", database.0), flow);
+    sandbox.write("n.csv", numbers(5));
+    sandbox.run().ends(0);
+    assert_eq!(database.rows("select n from t order by n"), ["1", "3", "5"]);
+}

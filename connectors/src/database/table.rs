@@ -154,10 +154,13 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
             );
         }
         Err(name) => {
-            return binder.report(Diagnostic::error(
-                node.place_of("key"),
-                format!("the key `{name}` is not among the fields that are written"),
-            ));
+            return binder.report(
+                Diagnostic::error(
+                    node.place_of("key"),
+                    format!("the key `{name}` is not among the fields that are written"),
+                )
+                .help("list it under `key` or `fields`"),
+            );
         }
     };
     let (fields, used) = (columns.iter().map(DbColumn::field).collect(), (0..columns.len()).collect());

@@ -51,7 +51,8 @@ pub(super) fn find(rows: &[Vec<String>]) -> usize {
     // A table whose last column is seldom filled also starts with rows that are not full.
     let widest_title = titles.iter().map(|title| extent(title)).max().unwrap_or(0);
     let is_wider = 2 * body.clone().filter(|row| extent(row) > widest_title).count() > body.count();
-    let are_a_table = titles.iter().filter(|title| 2 * filled(title) > used).count() > 1;
+    let is_labelled = |title: &[String]| title[0].trim_end().ends_with(':');
+    let are_a_table = titles.iter().filter(|title| 2 * filled(title) > used && !is_labelled(title)).count() > 1;
     if is_names && is_wider && !are_a_table && (has_values || (are_bare && (are_few || used > 2))) { at } else { 0 }
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use weir_expr::{Type, convert, same_name};
 use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape};
 use weir_runtime::source::{Nature, Opened, Positioning, Request, Schema, Source, SourceKind};
 use weir_runtime::{Binder, Fault, Stage, locked};
@@ -124,6 +125,16 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
             }
         }
         (source.files, source.schema) = (peeked.files.clone(), peeked.schema.clone());
+    }
+    // Files may store a column in different types, so each goes straight to the declared one.
+    for (name, _, ty) in node.map("types").filter(|_| source.files.len() > 1) {
+        let mut fields = source.schema.iter_mut().flat_map(|schema| &mut schema.fields);
+        if let Some(field) =
+            fields.find(|field| same_name(&field.name, name) && (field.ty.is_number() || field.ty.is_time()))
+        {
+            field.ty =
+                ty.as_text().and_then(Type::parse).filter(|ty| convert::is_possible(field.ty, *ty)).unwrap_or(field.ty);
+        }
     }
     if source.files.is_empty() && environment.stage != Stage::Bind {
         return None;

@@ -76,7 +76,9 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
             Diagnostic::error(&node.at, format!("a {} file cannot be added to, as {cause} needs", format.name));
         return binder.report(mistake.help("write CSV or JSON Lines, or a table"));
     }
-    let follows = appends && file.size().is_some_and(|size| size > 0) && binder.environment.is_settled(&identity);
+    let follows = (appends || binder.environment.continues)
+        && file.size().is_some_and(|size| size > 0)
+        && binder.environment.is_settled(&identity);
     let writing = (format.writing)(node, binder, layout.columns, follows.then_some(&file))?;
     Some(Arc::new(FileTarget {
         file,

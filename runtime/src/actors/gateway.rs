@@ -8,7 +8,7 @@ use crate::{Fault, OrFault};
 
 /// A branch that a gateway has taken.
 pub struct Branch<E> {
-    /// The earlier branches that must end first. If one of them fails, this one never starts.
+    /// The earlier branches that must end first.
     pub after: Vec<usize>,
     pub work: Box<dyn FnOnce() -> Result<(), E> + Send>,
 }
@@ -31,8 +31,7 @@ impl<E: From<Fault> + Send + Unpin + 'static> Actor for Gateway<E> {
 impl<E: From<Fault> + Send + Unpin + 'static> Gateway<E> {
     fn advance(&mut self, context: &mut Context<Self>) {
         for at in 0..self.waiting.len() {
-            let is_free =
-                |branch: &mut Branch<E>| branch.after.iter().all(|&other| matches!(self.outcomes[other], Some(Ok(()))));
+            let is_free = |branch: &mut Branch<E>| branch.after.iter().all(|&other| self.outcomes[other].is_some());
             let Some(branch) = self.waiting[at].take_if(is_free) else { continue };
             self.running += 1;
             let ended = tokio::task::spawn_blocking(branch.work).into_actor(self);

@@ -146,6 +146,11 @@ impl Binder<'_> {
         }
     }
 
+    /// The value of a key that an open input's records may have.
+    pub(super) fn possible_key(&mut self, name: &str) -> Option<Formula> {
+        self.guess(name).map(|slot| self.read(name, slot))
+    }
+
     pub(super) fn meaning(&mut self, name: &str, may_guess: bool) -> Option<Meaning> {
         let in_unsure_row =
             name.split_once('.').is_some_and(|(row, _)| self.fields.unsure_rows.iter().any(|unsure| unsure == row));

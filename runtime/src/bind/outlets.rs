@@ -57,7 +57,7 @@ impl Binder<'_> {
         &mut self,
         kind: &TargetKind,
         node: &Node,
-        columns: Vec<(String, Formula)>,
+        mut columns: Vec<(String, Formula)>,
         role: Role,
     ) -> Option<Writer> {
         if columns.is_empty() && node.get("fields").is_some() {
@@ -70,6 +70,12 @@ impl Binder<'_> {
         }
         let (outlet, target) = self.outlet(kind, node, own.clone(), role, batch)?;
         let is_whole = self.input.is_open && node.get("fields").is_none();
+        // A file may have a column for a key that the first record lacks.
+        for column in target.columns().iter().filter(|_| is_whole && !target.takes_any_key()) {
+            if place_of(&own, &column.name).is_none() {
+                columns.extend(self.possible_key(&column.name).map(|value| (column.name.clone(), value)));
+            }
+        }
         let mut feeds: Vec<Feed> = target.columns().iter().map(|_| Feed::Absent).collect();
         let mut formulas = Vec::new();
         for (name, formula) in columns {

@@ -3,7 +3,7 @@
 use super::phase::Phase;
 use super::{Committer, Stopped};
 use crate::effects::Halt;
-use crate::{Fault, FlowReport, Reason, Status};
+use crate::{Fault, FlowReport, Reason, Role, Status};
 
 impl Committer {
     /// Ends the flow, whose source has ended or which has been stopped.
@@ -18,7 +18,7 @@ impl Committer {
         }
         self.judge_ending(stopped, &mut report);
         self.with.ledger.close();
-        if let Err(fault) = self.with.journal.sync() {
+        if let Err(fault) = self.warn_of_dropped_exceptions().and_then(|()| self.with.journal.sync()) {
             report.error.get_or_insert(fault.0);
         }
         let (ledger, samples) = (&self.with.ledger, std::mem::take(&mut self.with.journal.samples));
@@ -42,6 +42,7 @@ impl Committer {
             }
             Some(stopped) => return Err(stopped),
         };
+        let before_groups = exit.is_some().then(|| self.memories()).transpose()?;
         match self.drain_folds(true) {
             Ok(()) => {}
             Err(Stopped { halt: Halt::Exit(inner), block }) => {
@@ -49,6 +50,7 @@ impl Committer {
             }
             Err(stopped) => return Err(stopped),
         }
+        before_groups.map(|before| self.keep_changes_since(&before)).transpose()?;
         report.exited = exit.is_some();
         report.ends_app = exit.as_ref().is_some_and(|(exit, _)| exit.error.is_some());
         report.stopped_by =
@@ -64,6 +66,20 @@ impl Committer {
         match exit {
             Some((exit, block)) if exit.error.is_some() => Err(Stopped { halt: Halt::Exit(exit), block }),
             _ => Ok(()),
+        }
+    }
+
+    /// They are no target rows, so `dropped_rows` leaves them out.
+    fn warn_of_dropped_exceptions(&mut self) -> Result<(), Fault> {
+        let outlets = self.with.plan.outlets.iter().zip(&self.holdings);
+        let published =
+            outlets.filter(|(outlet, _)| outlet.role() == Some(Role::Exception)).map(|(_, holding)| holding.published);
+        match self.with.ledger.counts.exception_load_count.saturating_sub(published.sum()) {
+            dropped if dropped == 0 || self.with.staging.is_dry_run => Ok(()),
+            dropped => self
+                .with
+                .journal
+                .warn(&format!("{dropped} exception rows were dropped: they were set aside and not published")),
         }
     }
 

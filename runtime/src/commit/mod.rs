@@ -57,6 +57,8 @@ struct Holding {
     batch: batch::Batch,
     /// Rows that the target has taken since the last Write phase.
     staged: u64,
+    /// Rows that it has published.
+    published: u64,
     /// The flow as it was before the first record whose rows are in `batch`.
     before_batch: Option<saved::Snapshot>,
 }
@@ -92,6 +94,8 @@ pub(crate) struct Committer {
     last_phase: (u64, Instant),
     /// The flow as it was before a record that is about to exit, if that record then writes nothing.
     before_exit: Option<saved::Snapshot>,
+    /// Whether an exit among the groups has left the rest of them unwritten.
+    has_left_groups: bool,
     /// Fields that formulas read and no record has had so far.
     unseen: Vec<usize>,
     /// Whether a checkpoint is due, and waits to learn that another record follows.
@@ -124,6 +128,7 @@ impl Committer {
             continues: checkpoint.is_some(),
             last_phase: (records, Instant::now()),
             before_exit: None,
+            has_left_groups: false,
             unseen: plan.guessed.clone(),
             holds_checkpoint: false,
             is_half_published: false,

@@ -143,8 +143,7 @@ impl Committer {
     ) -> Result<(u32, Vec<Effect<String>>), Fault> {
         let plan = self.with.plan.clone();
         // An exit saves the source's position from before the first record that is not wholly published.
-        let marks_exit =
-            rank == Rank::Records && plan.can_exit && (self.with.cursor.is_some() || plan.commit.is_some());
+        let marks_exit = rank == Rank::Records && plan.can_exit && self.keeps_place();
         let shares_databases = plan.outlets.iter().filter(|outlet| outlet.transaction().is_some()).count() > 1;
         let (mut end, mut refused) = (rows.end, Vec::new());
         for (at, outlet) in plan.outlets.iter().enumerate() {
@@ -199,11 +198,8 @@ impl Committer {
             {
                 self.with.context.stop.check()?;
                 let names = body.fields.iter().map(|field| field.name.clone()).collect();
-                self.walk(
-                    &mut self.derived_chunk(Table { names, columns, origin: None }),
-                    &body.stretch,
-                    Rank::Groups,
-                )?;
+                let mut groups = self.derived_chunk(Table { names, columns, origin: None });
+                self.walk(&mut groups, &body.stretch, Rank::Groups).inspect_err(|_| self.has_left_groups = true)?;
             }
         }
         Ok(())

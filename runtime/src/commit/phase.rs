@@ -6,10 +6,11 @@ use std::time::Instant;
 use weir_expr::{Column, Moment, Records, Type, Value};
 
 use super::saved::Snapshot;
-use super::{Committer, Stopped, outlets_of};
+use super::{Committer, Holding, Stopped, outlets_of};
 use crate::effects::Halt;
+use crate::plan::Outlet;
 use crate::publish::Publishing;
-use crate::source::Table;
+use crate::source::{Positioning, Table};
 use crate::store::{Change, Kind, LastSuccess};
 use crate::target::{Closing, Publication};
 use crate::{Chunk, Counts, Exit, Fault, FlowReport, Role, Status};
@@ -49,7 +50,7 @@ impl Committer {
         let is_last = matches!(phase, Phase::End | Phase::Exit(_));
         self.with.ledger.judge_shares(is_last.then_some(self.records))?;
         let spares = phase.is_failure() && !self.continues;
-        let mut lost_rows = false;
+        let mut lost_rows = self.has_dropped_groups();
         for (outlet, holding) in plan.outlets.iter().zip(&mut self.holdings) {
             if spares && outlet.target().is_some_and(|target| target.replaces()) {
                 lost_rows |= std::mem::take(&mut holding.staged) > 0 || plan.commit.is_some();
@@ -61,7 +62,7 @@ impl Committer {
             self.judge_requirements(counts)?;
         }
         let mut publishing = Publishing::default();
-        // With rows spared, the source must be read again from where it was.
+        // With rows spared or groups dropped, the source must be read again from where it was.
         let snapshot = (!lost_rows).then(|| self.point_reached(phase)).transpose()?;
         self.gather_state(phase, snapshot.as_ref(), counts, &mut publishing)?;
         self.gather_targets(phase, spares, &mut publishing)?;
@@ -82,6 +83,19 @@ impl Committer {
         self.with.ledger.meters.commit_duration.record(started.elapsed());
         self.with.ledger.show_progress();
         Ok(())
+    }
+
+    /// Whether an exit drops groups of a source that keeps its place. Any record since the last Write phase may be in one.
+    fn has_dropped_groups(&self) -> bool {
+        let holds_groups = |(outlet, holding): (&Outlet, &Holding)| {
+            holding.batch.len() > 0 && holding.before_batch.is_none() && outlet.role() != Some(Role::Errors)
+        };
+        self.keeps_place()
+            && (self.has_left_groups || self.with.plan.outlets.iter().zip(&self.holdings).any(holds_groups))
+    }
+
+    pub(super) fn keeps_place(&self) -> bool {
+        self.with.cursor.is_some() || self.with.plan.commit.is_some()
     }
 
     fn counts_once_published(&self) -> Counts {
@@ -168,7 +182,10 @@ impl Committer {
             changes.extend(snapshot.changes(plan, is_unfinished)?);
             publishing.moves.clone_from(&snapshot.mark.moves);
         }
-        if !is_unfinished && !phase.is_failure() && shelf.frame(Kind::Checkpoint, "")?.is_some() {
+        // The source stays at the last checkpoint, and so do the groups that were open then.
+        let stays = snapshot.is_none()
+            && (plan.nature.is_consumed || matches!(plan.nature.positioning, Positioning::Lasting(_)));
+        if !is_unfinished && !phase.is_failure() && !stays && shelf.frame(Kind::Checkpoint, "")?.is_some() {
             changes.push(Change::forget(Kind::Checkpoint, ""));
         }
         if let Some(step) = self.with.step.as_ref().filter(|_| !is_unfinished && !phase.is_failure()) {
@@ -241,6 +258,7 @@ impl Committer {
         };
         for &at in &out {
             let staged = std::mem::take(&mut self.holdings[at].staged);
+            self.holdings[at].published += staged;
             self.with.ledger.counts.target_rows +=
                 if plan.outlets[at].role() == Some(Role::Target) { staged } else { 0 };
         }

@@ -16,8 +16,10 @@ pub struct Checkpoint {
     /// The position of a source that does not.
     position: Option<Vec<u8>>,
     /// What folds and blocks remember, by the labels of their blocks.
-    memories: Vec<(String, Vec<u8>)>,
+    memories: Memories,
 }
+
+type Memories = Vec<(String, Vec<u8>)>;
 
 impl Checkpoint {
     /// The checkpoint to go on from, if any, and the source's position.
@@ -76,7 +78,7 @@ impl Snapshot {
 }
 
 impl Committer {
-    pub(super) fn snapshot(&mut self) -> Result<Snapshot, Fault> {
+    pub(super) fn memories(&self) -> Result<Memories, Fault> {
         let plan = &self.with.plan;
         let mut memories = Vec::new();
         if plan.commit.is_some() {
@@ -90,6 +92,22 @@ impl Committer {
                 memories.extend(step.block.save(self.records)?.map(|saved| (name(step.id), saved)));
             }
         }
+        Ok(memories)
+    }
+
+    /// An exit goes back to an earlier record. Its last groups are published all the same, and must not come again.
+    pub(super) fn keep_changes_since(&mut self, before: &Memories) -> Result<(), Fault> {
+        let now = self.memories()?;
+        let earlier = self.holdings.iter_mut().filter_map(|holding| holding.before_batch.as_mut());
+        for snapshot in earlier.chain(&mut self.before_exit) {
+            let each = snapshot.checkpoint.memories.iter_mut().zip(&now).zip(before);
+            each.filter(|((_, now), before)| now != before).for_each(|((saved, now), _)| saved.clone_from(now));
+        }
+        Ok(())
+    }
+
+    pub(super) fn snapshot(&mut self) -> Result<Snapshot, Fault> {
+        let memories = self.memories()?;
         let mark = self.with.cursor.as_mut().map(|cursor| cursor.mark()).transpose()?.unwrap_or_default();
         Ok(Snapshot { mark, checkpoint: Checkpoint { records: self.records, memories, ..Checkpoint::default() } })
     }

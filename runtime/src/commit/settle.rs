@@ -41,9 +41,10 @@ impl Committer {
         let error_rows = self.record(chunk, &effects, refused, cut, rank)?;
         let will_publish = stop.as_ref().is_none_or(|stop| matches!(stop.what, Halt::Exit(_)));
         let outlets = self.with.plan.outlets.iter().zip(&effects.given);
-        if outlets.into_iter().any(|(outlet, given)| {
-            outlet.target().is_some() && !given.of(&(cut.row..cut.row.saturating_add(1))).is_empty()
-        }) {
+        if outlets
+            .into_iter()
+            .any(|(outlet, given)| outlet.can_publish() && !given.of(&(cut.row..cut.row.saturating_add(1))).is_empty())
+        {
             self.before_exit = None;
         }
         self.deliver(effects, cut, will_publish)?;

@@ -168,11 +168,8 @@ impl Run<'_> {
                 }
             }
             Block::Exception(id, test, key) => {
-                let (is_odd, key) = (self.holds(test)?, self.number(key)?);
-                let issues = [
-                    is_odd.then_some("odd"),
-                    key.is_some_and(|key| !self.seen.insert((*id, key))).then_some("duplicate"),
-                ];
+                let is_duplicate = self.number(key)?.is_some_and(|key| !self.seen.insert((*id, key)));
+                let issues = [self.holds(test)?.then_some("odd"), is_duplicate.then_some("duplicate")];
                 if issues != [None; 2] {
                     self.writes.add(
                         *id,

@@ -33,7 +33,8 @@ pub(super) fn chain(error: &Error) -> String {
         .fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
 }
 
-/// Only SQLSTATE classes 22 and 23, a trigger's own exception, and a value too large for an index are the row's doing.
+/// Only SQLSTATE classes 22 and 23, a view's check, a trigger's own exception or class, and a value too large for an
+/// index are the row's doing.
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         let Some(said) = error.as_db_error() else { return Failure::Fault(chain(&error)) };
@@ -44,7 +45,8 @@ impl From<Error> for Failure {
         let (reason, code) = (format!("{}{detail}", said.message()), said.code().code());
         if !(code.starts_with("22")
             || code.starts_with("23")
-            || code == "P0001"
+            || ["44000", "P0001"].contains(&code)
+            || code.starts_with(|class| matches!(class, 'I'..='O' | 'Q'..='W' | 'Y' | 'Z'))
             || (code == "54000" && reason.starts_with("index row")))
         {
             return Failure::Fault(reason);
@@ -153,18 +155,13 @@ fn castable(query: &Query, columns: &[DbColumn]) -> String {
     format!("WITH q({}) AS ({}) SELECT {} FROM q", list(&|_| false), query.text, list(&needs_cast))
 }
 
-/// Takes rows until they pass `bytes`. Returns them, with whether they have ended.
-async fn receive(
-    mut rows: std::pin::Pin<&mut RowStream>,
-    columns: Arc<[DbColumn]>,
-    bytes: usize,
-) -> Outcome<(Received, bool)> {
-    let mut received = Received::new(columns);
+/// Takes rows until they pass `bytes`. Returns whether they have ended.
+async fn receive(mut rows: std::pin::Pin<&mut RowStream>, received: &mut Received, bytes: usize) -> Outcome<bool> {
     while received.size() <= bytes {
-        let Some(row) = rows.try_next().await? else { return Ok((received, true)) };
+        let Some(row) = rows.try_next().await? else { return Ok(true) };
         received.push(row);
     }
-    Ok((received, false))
+    Ok(false)
 }
 
 impl PostgresLink {
@@ -261,8 +258,9 @@ impl Link for PostgresLink {
         if self.queued.len() > 4096 { self.run("") } else { Ok(()) }
     }
 
+    /// It waits for the first statement, because servers end a transaction that stays idle.
     fn begin(&mut self) -> Outcome<()> {
-        self.run("BEGIN")
+        self.queue("BEGIN")
     }
 
     fn commit(&mut self) -> Result<(), (Failure, bool)> {
@@ -295,7 +293,8 @@ impl Link for PostgresLink {
         let (statement, params) = self.start(query, columns)?;
         self.ask(|client| async {
             let mut rows = std::pin::pin!(client.query_raw(&statement, params).await?);
-            let (received, is_all) = receive(rows.as_mut(), columns.into(), most_bytes).await?;
+            let mut received = Received::new(columns.into());
+            let is_all = receive(rows.as_mut(), &mut received, most_bytes).await?;
             // A statement's failure may come after its first rows.
             while !is_all && rows.try_next().await?.is_some() {}
             Ok((Box::new(received) as _, is_all))
@@ -307,17 +306,18 @@ impl Link for PostgresLink {
         let (statement, params) = self.start(&query, &columns)?;
         self.is_busy = true;
         let mut rows = Box::pin(self.ask(|client| async { Ok(client.query_raw(&statement, params).await?) })?);
-        let columns: Arc<[DbColumn]> = columns.into();
+        let (columns, mut has_ended) = (Arc::<[DbColumn]>::from(columns), Ok(false));
         Ok(Box::new(move |bytes| {
-            let link = &mut *self;
-            if !link.is_busy {
-                return Ok(None);
+            let (link, mut received) = (&mut *self, Received::new(columns.clone()));
+            if matches!(has_ended, Ok(false)) {
+                has_ended = link.waiter.wait(&mut link.traffic, receive(rows.as_mut(), &mut received, bytes));
             }
-            let (received, has_ended) =
-                link.waiter.wait(&mut link.traffic, receive(rows.as_mut(), columns.clone(), bytes))?;
-            link.is_busy = !has_ended;
-            has_ended.then(|| link.run("COMMIT")).transpose()?;
-            Ok((!received.rows.is_empty()).then(|| Box::new(received) as _))
+            if !received.rows.is_empty() {
+                // A failure waits for the rows before it, one of which may stop the flow.
+                return Ok(Some(Box::new(received) as _));
+            }
+            std::mem::replace(&mut has_ended, Ok(true))?;
+            std::mem::take(&mut link.is_busy).then(|| link.run("COMMIT")).transpose().map(|_| None)
         }))
     }
 
@@ -351,9 +351,9 @@ impl Link for PostgresLink {
 
     fn write_returning(&mut self, part: &Part) -> Outcome<Box<dyn Batch>> {
         let (statement, params) = self.request(part, Manner::Returning, part.rows.clone())?;
-        let columns = part.write.table.columns.as_slice().into();
-        let (stored, _) = self.ask(|client| async {
-            receive(std::pin::pin!(client.query_raw(&statement, params).await?), columns, usize::MAX).await
+        let mut stored = Received::new(part.write.table.columns.as_slice().into());
+        self.ask(|client| async {
+            receive(std::pin::pin!(client.query_raw(&statement, params).await?), &mut stored, usize::MAX).await
         })?;
         let is_unmatched = stored.rows.is_empty() && part.write.action == (Action::Update { must_match: true });
         if is_unmatched { Err(part.write.unmatched(0)) } else { Ok(Box::new(stored)) }

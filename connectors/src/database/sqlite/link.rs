@@ -111,11 +111,11 @@ impl SqliteLink {
         let mut statement = bound(&self.database, query)?;
         let mut rows = statement.raw_query();
         while let Ok(bytes) = sizes.recv_blocking() {
-            let (batch, has_ended) = Gathering::of(&mut rows, &columns, bytes)?;
-            let batch = (!batch.is_empty()).then(|| Box::new(batch) as Box<dyn Batch>);
-            let is_last = has_ended && batch.is_some();
-            if batches.send_blocking(Ok(batch)).is_err() || has_ended {
-                is_last.then(|| batches.send_blocking(Ok(None)));
+            let mut batch = Gathering::new(&columns);
+            // A failure waits for the rows before it, one of which may stop the flow.
+            let has_ended = batch.take(&mut rows, bytes);
+            if (!batch.is_empty() && batches.send_blocking(Ok(Some(Box::new(batch)))).is_err()) || has_ended? {
+                let _ = batches.send_blocking(Ok(None));
                 break;
             }
         }

@@ -26,22 +26,31 @@ pub(super) struct Gathering {
 impl Gathering {
     /// Takes rows until they pass `bytes`. Returns them, with whether they have ended.
     pub fn of(rows: &mut Rows, columns: &Arc<[DbColumn]>, bytes: usize) -> Result<(Gathering, bool)> {
+        let mut gathering = Gathering::new(columns);
+        gathering.take(rows, bytes).map(|has_ended| (gathering, has_ended))
+    }
+
+    pub fn new(columns: &Arc<[DbColumn]>) -> Gathering {
         let start = |column: &DbColumn| {
             if column.ty == Type::Int { Gathered::Ints(Vec::new()) } else { Gathered::Texts(TextsBuilder::default()) }
         };
-        let mut gathering = Gathering {
+        Gathering {
             columns: columns.clone(),
             values: columns.iter().map(start).collect(),
             failures: Vec::new(),
             rows: 0,
             size: 0,
-        };
-        while gathering.size <= bytes {
-            let Some(row) = rows.next()? else { return Ok((gathering, true)) };
-            (0..columns.len()).try_for_each(|at| row.get_ref(at).map(|value| gathering.push(at, value)))?;
-            gathering.rows += 1;
         }
-        Ok((gathering, false))
+    }
+
+    /// As [`Gathering::of`]. After a failure it has the rows that came before.
+    pub fn take(&mut self, rows: &mut Rows, bytes: usize) -> Result<bool> {
+        while self.size <= bytes {
+            let Some(row) = rows.next()? else { return Ok(true) };
+            (0..self.columns.len()).try_for_each(|at| row.get_ref(at).map(|value| self.push(at, value)))?;
+            self.rows += 1;
+        }
+        Ok(false)
     }
 
     pub fn is_empty(&self) -> bool {

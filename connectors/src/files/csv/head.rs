@@ -64,7 +64,11 @@ impl Sample {
         })
     }
 
-    /// The sample by the delimiter that fits best. Where several fit equally, the sniffer decides.
+    fn width(&self) -> Option<usize> {
+        self.rows.iter().map(Vec::len).max()
+    }
+
+    /// The sample by the delimiter that fits best. Of several that fit equally, it must be the sniffer's and the widest.
     fn best(text: &[u8], given: Option<u8>, options: &Options) -> Result<Sample, String> {
         let by = |delimiter| Sample::of(text, Dialect { delimiter, quote: options.quote });
         let present = DELIMITERS.iter().filter(|delimiter| given.is_none() && text.contains(delimiter));
@@ -78,7 +82,9 @@ impl Sample {
         let sniffed = csv_nose::Sniffer::new().sniff_bytes(&text[..end]).map(|found| found.dialect.delimiter).ok();
         let marks: Vec<String> =
             tables.iter().map(|sample| format!("{:?}", char::from(sample.dialect.delimiter))).collect();
-        let chosen = tables.into_iter().find(|sample| Some(sample.dialect.delimiter) == sniffed);
+        let widths: Vec<_> = tables.iter().map(Sample::width).collect();
+        let is_widest = |sample: &Sample| widths.iter().filter(|width| **width >= sample.width()).count() == 1;
+        let chosen = tables.into_iter().find(|sample| Some(sample.dialect.delimiter) == sniffed && is_widest(sample));
         chosen
             .ok_or_else(|| format!("its separator is ambiguous: it could be {}; give `delimiter`", marks.join(" or ")))
     }

@@ -45,7 +45,7 @@ pub(super) fn bind(
     if let Some(file) = existing.filter(|_| writing.options.heading.names.is_none()) {
         let Head { dialect, names, encoding, .. } = binder.reach(Head::read(file, &writing.options), node)?;
         let type_of = |name: &str| {
-            find_name(given.iter().map(|field| field.name.as_str()), name).map_or(Type::Null, |at| given[at].ty)
+            find_name(given.iter().map(|field| field.name.as_str()), name).map_or(Type::Untyped, |at| given[at].ty)
         };
         (writing.dialect, writing.encoding) = (dialect, encoding);
         writing.columns = names.iter().map(|name| Field::new(name, type_of(name))).collect();

@@ -8,9 +8,15 @@ use arrow_array::types::*;
 use arrow_schema::{DataType, TimeUnit};
 use weir_expr::{Column, Decimal, Failures, Moment, Native, Span, Texts, Type, bytes, convert, json, time};
 
-pub(super) fn type_of(data: &DataType) -> Type {
+use super::schema::Hint;
+
+const JULIAN_1970: i128 = 2_440_588;
+
+pub(super) fn type_of(data: &DataType, hint: Hint) -> Type {
     use DataType::*;
     match data {
+        _ if hint == Hint::Json => Type::Json,
+        FixedSizeBinary(12) if hint == Hint::Int96 => Type::Timestamp,
         Boolean => Type::Bool,
         // The second is how a plain `decimal` is written.
         UInt64 | Decimal128(38, 18) => Type::Decimal,
@@ -64,9 +70,10 @@ fn hex(bytes: &[u8]) -> String {
 }
 
 /// A value that Weir cannot hold becomes null, and is listed in `failures`.
-pub(super) fn column_of(array: &dyn Array, is_uuid: bool, failures: &mut Failures) -> Column {
+pub(super) fn column_of(array: &dyn Array, hint: Hint, failures: &mut Failures) -> Column {
     use DataType::*;
-    let ty = type_of(array.data_type());
+    // Text that should be JSON is checked as it is converted.
+    let ty = type_of(array.data_type(), if hint == Hint::Json { Hint::None } else { hint });
     let texts = |texts: Texts| Column::of_texts(ty, texts);
     macro_rules! whole {
         ($arrow:ty) => {
@@ -136,13 +143,27 @@ pub(super) fn column_of(array: &dyn Array, is_uuid: bool, failures: &mut Failure
             }
         }
         Binary => texts(array.as_binary::<i32>().iter().map(|value| value.map(hex)).collect()),
+        FixedSizeBinary(12) if hint == Hint::Int96 => {
+            let moment = |(value, at): (Option<&[u8]>, u32)| {
+                let (nanos, day) = value?.split_first_chunk()?;
+                let days = i128::from(i32::from_le_bytes(*day.first_chunk()?)) - JULIAN_1970;
+                let moment = Moment::from_nanos(days * 86_400_000_000_000 + i128::from(i64::from_le_bytes(*nanos)));
+                failures
+                    .extend(moment.is_none().then(|| (at, format!("the stored day {days} is out of range for {ty}"))));
+                moment
+            };
+            Column::new(ty, array.as_fixed_size_binary().iter().zip(0..).map(moment).collect())
+        }
         FixedSizeBinary(_) => {
             let text = |value: &[u8]| {
-                uuid::Uuid::from_slice(value).ok().filter(|_| is_uuid).map_or_else(|| hex(value), |id| id.to_string())
+                uuid::Uuid::from_slice(value)
+                    .ok()
+                    .filter(|_| hint == Hint::Uuid)
+                    .map_or_else(|| hex(value), |id| id.to_string())
             };
             texts(array.as_fixed_size_binary().iter().map(|value| value.map(text)).collect())
         }
-        List(_) | Struct(_) | Map(..) => texts(nested(array, failures)),
+        List(_) | Struct(_) | Map(..) => texts(nested(array, hint, failures)),
         Null => Column::nulls(ty, array.len()),
         other => {
             let present = (0..array.len()).filter(|&at| array.is_valid(at));
@@ -153,7 +174,7 @@ pub(super) fn column_of(array: &dyn Array, is_uuid: bool, failures: &mut Failure
 }
 
 /// Lists, structs and maps, as JSON.
-fn nested(array: &dyn Array, failures: &mut Failures) -> Texts {
+fn nested(array: &dyn Array, hint: Hint, failures: &mut Failures) -> Texts {
     let offsets = match array.data_type() {
         DataType::List(_) => array.as_list::<i32>().value_offsets(),
         DataType::Map(..) => array.as_map().value_offsets(),
@@ -161,7 +182,7 @@ fn nested(array: &dyn Array, failures: &mut Failures) -> Texts {
     };
     let mut inner = |values: &dyn Array| {
         let mut failed = Vec::new();
-        let column = convert::to_json(&column_of(values, false, &mut failed));
+        let column = convert::to_json(&column_of(values, hint, &mut failed));
         let owner =
             |at: u32| offsets.partition_point(|&start| start as u32 <= at).checked_sub(1).map_or(at, |row| row as u32);
         failures.extend(failed.into_iter().map(|(at, why)| (owner(at), why)));

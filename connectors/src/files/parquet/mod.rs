@@ -2,6 +2,7 @@
 
 mod arrays;
 mod read;
+mod schema;
 mod stripes;
 mod write;
 

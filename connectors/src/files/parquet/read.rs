@@ -5,14 +5,14 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock};
 
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::LogicalType;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::file::reader::{ChunkReader, Length};
-use weir_expr::{Column, Failures, Selection, Type, convert, find_name};
+use weir_expr::{Column, Failures, Selection, convert, find_name};
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema, Table};
 use weir_runtime::{Fault, OrFault};
 
 use super::arrays::{column_of, type_of};
+use super::schema::{self, Hint};
 use super::stripes::Stripes;
 use crate::files::format::{FileReader, Reading};
 use crate::files::header::MOST_COLUMNS;
@@ -55,7 +55,7 @@ struct Shared {
     file: At,
     metadata: ArrowReaderMetadata,
     own: Vec<Field>,
-    uuids: Vec<bool>,
+    hints: Vec<Hint>,
     /// The flow's fields, each with its place in `own` if it is used.
     wanted: Vec<(Field, Option<usize>)>,
     /// The places in `own` that are read, in rising order.
@@ -82,7 +82,7 @@ impl Shared {
         let builder = self.builder().with_row_groups((group..sizes.len()).collect());
         let batch = builder.with_offset(offset).with_limit(len).with_batch_size(len).build().ok()?.next()?.ok()?;
         let columns =
-            batch.columns().iter().zip(&self.uuids).map(|(array, is_uuid)| column_of(array, *is_uuid, &mut Vec::new()));
+            batch.columns().iter().zip(&self.hints).map(|(array, hint)| column_of(array, *hint, &mut Vec::new()));
         Some(Table {
             names: self.own.iter().map(|field| field.name.clone()).collect(),
             columns: columns.collect(),
@@ -94,26 +94,14 @@ impl Shared {
 impl Reading for Parquet {
     fn open(&self, source: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
         let (file, doing) = (At(Arc::new(source.seekable()?), 0), format!("cannot read {}", source.shown));
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let metadata = Fault::catch(&doing, || ArrowReaderMetadata::load(&file, options).or_fault(&doing))?;
-        let logical: Vec<_> = metadata
-            .parquet_schema()
-            .root_schema()
-            .get_fields()
-            .iter()
-            .map(|field| field.get_basic_info().logical_type_ref().cloned())
-            .collect();
-        let field = |(field, logical): (&arrow_schema::FieldRef, &Option<LogicalType>)| {
-            Field::new(
-                field.name(),
-                if *logical == Some(LogicalType::Json) { Type::Json } else { type_of(field.data_type()) },
-            )
+        let (metadata, hints) = Fault::catch(&doing, || schema::load(&file).or_fault(&doing))?;
+        let field = |(field, hint): (&arrow_schema::FieldRef, &Hint)| {
+            Field::new(field.name(), type_of(field.data_type(), *hint))
         };
-        let own: Vec<Field> = metadata.schema().fields().iter().zip(&logical).map(field).collect();
+        let own: Vec<Field> = metadata.schema().fields().iter().zip(&hints).map(field).collect();
         if own.len() > MOST_COLUMNS {
             return Err(Fault(format!("{doing}: it has more columns than the limit of {MOST_COLUMNS}")));
         }
-        let uuids = logical.iter().map(|logical| *logical == Some(LogicalType::Uuid)).collect();
         let groups = metadata.metadata().row_groups().iter();
         let rows = groups.clone().fold(0, |rows: usize, group| rows.saturating_add(group.num_rows().max(0) as usize));
         let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
@@ -123,7 +111,7 @@ impl Reading for Parquet {
             file,
             metadata,
             own,
-            uuids,
+            hints,
             wanted: Vec::new(),
             read: Vec::new(),
             origin: source.origin(),
@@ -204,21 +192,25 @@ impl Piece for Batch {
             Ok(arrays) => arrays,
             Err(fault) => return Decoded { fault: Some((None, fault)), ..Decoded::of(Table::default()) },
         };
-        let (Batch { shared, first, len, .. }, mut broken) = (*self, Vec::new());
+        let (Batch { shared, first, len, .. }, mut broken, mut misread) = (*self, Vec::new(), Vec::new());
         let column = |(field, place): &(Field, Option<usize>)| {
             let (place, mut failures) = ((*place)?, Vec::new());
             let stored =
-                column_of(&arrays[shared.read.binary_search(&place).ok()?], shared.uuids[place], &mut failures);
+                column_of(&arrays[shared.read.binary_search(&place).ok()?], shared.hints[place], &mut failures);
+            let named = |(row, why): &(u32, String)| (*row, format!("{}: {why}", field.name));
+            misread.extend(failures.iter().map(named));
             let column =
                 if stored.ty == field.ty { stored } else { convert::convert(&stored, field.ty, &mut failures) };
-            broken.extend(failures.into_iter().map(|(row, why)| (row, format!("{}: {why}", field.name))));
+            broken.extend(failures.iter().map(named));
             Some(column)
         };
         let columns = shared.wanted.iter().map(column).collect();
         broken.sort_by_key(|(row, _)| *row);
+        misread.sort_by_key(|(row, _)| *row);
+        let lacks_some = shared.read.len() < shared.own.len() || !broken.is_empty();
         Decoded {
-            broken: broken.clone(),
-            ..Decoded::of(ParquetInput { broken, shared, columns, first, len, whole: OnceLock::new() })
+            broken,
+            ..Decoded::of(ParquetInput { misread, lacks_some, shared, columns, first, len, whole: OnceLock::new() })
         }
     }
 }
@@ -229,7 +221,10 @@ struct ParquetInput {
     first: usize,
     len: usize,
     whole: OnceLock<Option<Table>>,
-    broken: Failures,
+    /// Whether `columns` lack values that the file has.
+    lacks_some: bool,
+    /// Stored values that Weir cannot hold.
+    misread: Failures,
 }
 
 impl Input for ParquetInput {
@@ -256,16 +251,15 @@ impl Input for ParquetInput {
             let (names, columns): (Vec<_>, _) = read.unzip();
             Table { names: names.into(), columns, origin: None }
         };
-        let lacks_some = self.shared.read.len() < self.shared.own.len();
         let whole = self.whole.get_or_init(|| {
-            lacks_some.then(|| self.shared.whole(self.first, self.len)).flatten().or_else(|| Some(at_hand()))
+            self.lacks_some.then(|| self.shared.whole(self.first, self.len)).flatten().or_else(|| Some(at_hand()))
         });
         whole.as_ref().map_or("{}".into(), |table| table.record(row))
     }
 
     /// Its record has a null in place of a value, so it must not be replayed as it is.
     fn unparsed(&self, row: u32) -> Option<String> {
-        self.broken.binary_search_by_key(&row, |(row, _)| *row).ok().map(|at| self.broken[at].1.clone())
+        self.misread.binary_search_by_key(&row, |(row, _)| *row).ok().map(|at| self.misread[at].1.clone())
     }
 
     fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {

@@ -47,9 +47,16 @@ fn read(mut file: File, sheet: Option<&str>, send: &Sender<Result<Vec<Row>, Faul
         format!("it has no sheet `{}`; its sheets are {}", sheet.unwrap_or_default(), names.join(", "))
     })?;
     let (mut cells, mut rows) = (book.worksheet_cells_reader(name)?, Vec::<Row>::new());
-    while let Some(cell) = cells.next_cell()? {
-        let ((row, column), Some(text)) = (cell.get_position(), as_json(cell.get_value())) else { continue };
-        let (number, column) = (u64::from(row) + 1, column as usize);
+    while let Some(cell) = cells.next_cell_with_formula_metadata()? {
+        let (number, column) = (u64::from(cell.pos.0) + 1, cell.pos.1 as usize);
+        if cell.value == DataRef::Empty && cell.formula.is_some() {
+            let place = rust_xlsxwriter::row_col_to_cell(cell.pos.0, column.min(MOST_COLUMNS - 1) as u16);
+            return Err(format!(
+                "the formula in {place} has never been computed; open and save the workbook in a spreadsheet program"
+            )
+            .into());
+        }
+        let Some(text) = as_json(&cell.value) else { continue };
         if column >= MOST_COLUMNS {
             return Err(format!("it has more columns than the limit of {MOST_COLUMNS}").into());
         }
