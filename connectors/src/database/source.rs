@@ -107,6 +107,9 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         let named = session.named(node, false, binder).filter(|named| named.is_within_reach)?;
         // A block further on may make a lookup's table.
         let found = session.table(&named, None);
+        if found.is_err() && !binder.is_query() {
+            binder.look_ahead();
+        }
         let (table, _) = if binder.environment.stage == Stage::Bind || binder.is_query() {
             binder.reach(found, node.get("table")?)?
         } else {

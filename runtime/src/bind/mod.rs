@@ -32,6 +32,7 @@ pub const BLOCK_KEYS: &[Key] = &[
 
 #[derive(Clone, Default, PartialEq)]
 struct Hints {
+    has_looked_ahead: bool,
     /// For each loop, the fields that its body sets.
     carried: HashMap<u32, Vec<Field>>,
     /// For each shared target, all its columns.

@@ -26,6 +26,11 @@ impl Binder<'_> {
         }
     }
 
+    /// For a block that lacks what a later one may make: binds the flow once more, with the same resources.
+    pub fn look_ahead(&mut self) {
+        self.is_stale |= !std::mem::replace(&mut self.hints.has_looked_ahead, true);
+    }
+
     /// The connection that `owner` names under `connection`, which must be a `T`, known to users as `what`.
     pub fn connection<T: Connection>(&mut self, owner: &Node, what: &str) -> Option<Arc<T>> {
         let node = owner.get("connection")?;
