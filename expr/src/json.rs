@@ -196,15 +196,16 @@ pub fn element(array: &str, place: i64) -> Option<&str> {
     all.get(usize::try_from(place).ok()?).map(|value| &array[value.clone()])
 }
 
-/// Follows a path such as `paging.next` or `$.items[0].sku` into valid JSON.
+/// Follows a path such as `paging.next` or `$.items[0].sku` into valid JSON, or else takes it as one key.
 pub fn path<'a>(value: &'a str, path: &str) -> Option<&'a str> {
     let mut steps = path.strip_prefix('$').unwrap_or(path).split(['.', '[']).filter(|step| !step.is_empty());
-    steps.try_fold(value, |value, step| match step.strip_suffix(']') {
+    let found = steps.try_fold(value, |value, step| match step.strip_suffix(']') {
         Some(place) => {
             place.parse().map_or_else(|_| member(value, place.trim_matches(['"', '\''])), |at| element(value, at))
         }
         None => member(value, step),
-    })
+    });
+    found.or_else(|| member(value, path))
 }
 
 /// The text of a valid JSON string; any other value as it is written.

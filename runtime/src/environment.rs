@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use weir_expr::{Meaning, Scope, Type, Value};
 
-use crate::{Cancel, Connections, Registry, Rehearsal, Secrets};
+use crate::{Cancel, Checkpoint, Connections, Registry, Rehearsal, Secrets};
 
 /// When an app is being looked at, which decides what is within reach.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,8 +35,8 @@ pub struct Environment {
     /// Ends any wait for a server.
     pub cancel: Cancel,
     pub dry_run: bool,
-    /// Whether the flow goes on from a checkpoint, and so adds to the files that it has begun.
-    pub continues: bool,
+    /// The run that the flow goes on from.
+    pub unfinished: Option<Arc<Checkpoint>>,
     /// Stands in for targets, in a preview or a test.
     pub rehearsal: Option<Arc<dyn Rehearsal>>,
     /// This process's part of a glob, from 0, and the number of parts.

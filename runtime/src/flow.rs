@@ -98,7 +98,11 @@ impl FlowJob<'_> {
             self.say(Level::Info, "this step had published before its run was cut short");
             return Ok(report);
         }
-        let Some(mut plan) = self.bind(environment, &shelf, persisted)?.map(Arc::new) else {
+        let (is_replay, restart) = (self.replay.is_some(), self.settings.restart);
+        let unfinished: Option<Checkpoint> =
+            if is_replay || restart { None } else { shelf.get(Kind::Checkpoint, "")? };
+        let environment = Environment { unfinished: unfinished.map(Arc::new), ..environment.clone() };
+        let Some(plan) = self.bind(&environment, &shelf, persisted)?.map(Arc::new) else {
             return Ok(FlowReport { status: Status::Succeeded, was_paused: true, ..FlowReport::default() });
         };
         if plan.nature.is_absent {
@@ -119,14 +123,8 @@ impl FlowJob<'_> {
             }
             self.say(Level::Warning, &message);
         }
-        let is_replay = self.replay.is_some();
-        let (checkpoint, position) =
-            if is_replay { (None, None) } else { Checkpoint::load(&shelf, &plan, self.settings.restart)? };
-        if checkpoint.is_some() {
-            // Its files keep the columns that they have, whatever the source begins with by now.
-            let environment = Environment { continues: true, ..environment.clone() };
-            plan = self.bind(&environment, &shelf, persisted)?.map_or(plan, Arc::new);
-        }
+        let (checkpoint, position) = if is_replay { (None, None) } else { Checkpoint::load(&shelf, &plan, restart)? };
+        checkpoint.as_ref().map(|checkpoint| checkpoint.check_targets(&plan)).transpose()?;
         checkpoint
             .as_ref()
             .filter(|checkpoint| checkpoint.records > 0)
@@ -202,6 +200,9 @@ impl FlowJob<'_> {
         *persisted = shelf.all(Kind::Output)?;
         persisted.splice(..0, self.environment.recalled.iter().cloned());
         let Bound { plan, found, fault } = bind_flow(environment, self.name, self.node, persisted, self.replay);
+        if plan.nature.is_endless && matches!(self.environment.cancel.reason(), Some(Reason::Signal(_))) {
+            return Ok(None);
+        }
         let blank = plan
             .source
             .as_ref()

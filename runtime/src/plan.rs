@@ -7,7 +7,7 @@ use std::time::Duration;
 use weir_expr::{Decimal, Formula, Type, Value};
 
 use crate::chunk::Slot;
-use crate::source::{Field, Nature, Source};
+use crate::source::{Field, Nature, Schema, Source};
 use crate::target::{Courier, Delivery, Target, Transaction};
 use crate::{Fold, Order, Step};
 
@@ -172,6 +172,16 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The source's own fields.
+    pub(crate) fn schema(&self) -> Schema {
+        self.source.as_ref().map(|source| source.schema()).unwrap_or_default()
+    }
+
+    /// The names of the targets that replace what was there.
+    pub(crate) fn replaced(&self) -> Vec<String> {
+        self.targets().iter().filter(|target| target.replaces()).map(|target| target.name()).collect()
+    }
+
     pub(crate) fn targets(&self) -> Vec<Arc<dyn Target>> {
         self.outlets.iter().filter_map(Outlet::target).cloned().collect()
     }

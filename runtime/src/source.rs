@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use weir_expr::{Column, Selection, Type, convert, json};
 
 use crate::config::{Key, Node, Shape};
@@ -34,7 +35,7 @@ impl SourceKind {
 }
 
 /// A named, typed column.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     pub ty: Type,
@@ -47,7 +48,7 @@ impl Field {
 }
 
 /// A source's fields.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Schema {
     pub fields: Vec<Field>,
     /// Whether records may have other fields too, as JSON may. Those are of type `json`.

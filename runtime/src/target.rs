@@ -128,6 +128,11 @@ pub enum Delivery<'a> {
 pub trait Courier {
     /// Sends one whole batch, and returns the reason if it is refused.
     fn send(&self, rows: &Payload, stop: &Cancel) -> Result<Option<String>, Fault>;
+
+    /// Whether something that failed may have arrived, and must not be sent again.
+    fn is_in_doubt(&self) -> bool {
+        false
+    }
 }
 
 /// Starts a [`Sink`] for each Write phase.

@@ -176,7 +176,7 @@ impl App {
             recalled: Vec::new(),
             shard: None,
             changed_earlier: HashSet::new(),
-            continues: false,
+            unfinished: None,
             anything_changed_earlier: false,
         };
         Ok((environment, found))

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
+use weir_runtime::source::Schema;
 use weir_runtime::store::{Change, Kind};
 use weir_runtime::{ErrorRow, Fault};
 
@@ -62,6 +63,11 @@ impl Kept {
 }
 
 impl History {
+    /// The last record that a task with error rows has published, and the fields that its source had.
+    pub fn published(&self, flow: &str, run: i64, task: u32) -> Result<(u64, Schema), Fault> {
+        Ok(self.shelf(flow).get(Kind::Published, &format!("{run}.{task}"))?.unwrap_or_default())
+    }
+
     pub fn replayed(&self, flow: &str, run: i64, task: u32) -> Result<Replayed, Fault> {
         Ok(self.shelf(flow).get(Kind::Replayed, &format!("{run}.{task}"))?.unwrap_or_default())
     }
@@ -75,8 +81,7 @@ impl History {
         let mut tasks = Vec::new();
         for (at, flow) in record.flows.iter().enumerate() {
             let task = record.repaired_tasks.get(at).copied().unwrap_or(at as u32);
-            let published: Option<u64> = self.shelf(&flow.name).get(Kind::Published, &format!("{run}.{task}"))?;
-            tasks.push((task, published.unwrap_or(0), self.replayed(&flow.name, run, task)?));
+            tasks.push((task, self.published(&flow.name, run, task)?.0, self.replayed(&flow.name, run, task)?));
         }
         let kept = move |row: ErrorRow| match tasks.get(row.task as usize) {
             Some((task, published, replayed)) => Kept {

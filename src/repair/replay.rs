@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use weir_expr::Level;
-use weir_runtime::source::{Schema, Source};
+use weir_expr::{Level, same_name};
+use weir_runtime::source::{Field, Schema, Source};
 use weir_runtime::{Spelling, Status, locked};
 
 use super::source::ErrorRows;
@@ -84,15 +84,16 @@ impl Replay {
     pub fn work(&self, run: &Run) -> Result<(), Ending> {
         for (&task, flow) in &self.tasks {
             let query = run.runner.app.flow(flow).ok().and_then(|flow| flow.get("query"));
-            let source = |schema: Option<Schema>| -> Arc<dyn Source> {
-                Arc::new(ErrorRows::new(
-                    run.history.clone(),
-                    self.origin.clone(),
+            let (_, kept) = run.history.published(flow, self.origin.run, task)?;
+            let source = |today: Option<Schema>| -> Arc<dyn Source> {
+                Arc::new(ErrorRows {
+                    history: run.history.clone(),
+                    origin: self.origin.clone(),
                     task,
-                    self.mended.clone(),
-                    schema,
-                    query.map(Spelling::of).unwrap_or_default(),
-                ))
+                    mended: self.mended.clone(),
+                    schema: retyped(&kept, &today.unwrap_or_default()),
+                    spelling: query.map(Spelling::of).unwrap_or_default(),
+                })
             };
             let (mut environment, at) = (run.runner.now(), task as usize);
             restore_variables(
@@ -113,4 +114,13 @@ impl Replay {
         }
         Ok(())
     }
+}
+
+/// The fields that the rows have, whatever the source has by now, each in today's type if it still has one.
+fn retyped(kept: &Schema, today: &Schema) -> Schema {
+    let field = |field: &Field| {
+        let same = today.fields.iter().find(|other| same_name(&other.name, &field.name));
+        Field::new(&field.name, same.unwrap_or(field).ty)
+    };
+    Schema { fields: kept.fields.iter().map(field).collect(), ..*kept }
 }

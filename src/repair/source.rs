@@ -4,7 +4,6 @@ use std::iter::Peekable;
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_expr::{Type, json};
 use weir_runtime::source::{Cursor, Field, Input, Mark, Opened, Origin, Piece, Reader, Request, Schema, Source};
 use weir_runtime::store::{Change, Kind};
 use weir_runtime::{ErrorRow, Fault, KeptRows, Spelling};
@@ -15,40 +14,15 @@ use crate::history::{History, Replayed, RunRecord};
 type Rows = Peekable<Box<dyn Iterator<Item = Result<ErrorRow, Fault>> + Send>>;
 
 pub(super) struct ErrorRows {
-    history: History,
-    origin: Arc<RunRecord>,
-    task: u32,
-    mended: Option<Arc<Mended>>,
-    schema: Schema,
-    spelling: Spelling,
+    pub history: History,
+    pub origin: Arc<RunRecord>,
+    pub task: u32,
+    pub mended: Option<Arc<Mended>>,
+    pub schema: Schema,
+    pub spelling: Spelling,
 }
 
 impl ErrorRows {
-    /// With no `schema`, the flow's own source is out of reach, and the first row stands for it.
-    pub fn new(
-        history: History,
-        origin: Arc<RunRecord>,
-        task: u32,
-        mended: Option<Arc<Mended>>,
-        schema: Option<Schema>,
-        spelling: Spelling,
-    ) -> ErrorRows {
-        let mut source = ErrorRows { history, origin, task, mended, schema: Schema::default(), spelling };
-        source.schema = schema.unwrap_or_else(|| source.schema_of_first());
-        source
-    }
-
-    fn schema_of_first(&self) -> Schema {
-        let first = self.rows().into_iter().flatten().flatten().find(|row| row.fields != "{}").unwrap_or_default();
-        let (text, mut members) = (&first.fields, Vec::new());
-        let _ =
-            json::members(text.as_bytes(), 0, 0, |key, value| members.push((json::unquote(&text[key]), &text[value])));
-        let is_open = members.iter().any(|(_, value)| !value.starts_with(['"', 'n']));
-        let ty = if is_open { Type::Json } else { Type::Untyped };
-        let own = members.iter().filter(|(name, _)| !name.starts_with("_extra"));
-        Schema { fields: own.map(|(name, _)| Field::new(&**name, ty)).collect(), is_open }
-    }
-
     fn rows(&self) -> Result<Rows, Fault> {
         let (task, mended, mut seen) = (self.task, self.mended.clone(), Replayed::new());
         let waiting = self.history.error_rows(&self.origin)?.filter_map(move |kept| match kept {

@@ -280,8 +280,10 @@ impl Hosted {
             Err(error) => (format!("did not start: {error}"), loaded.is_endless()),
         };
         (self.setup.say)(&format!("{}: {said}", loaded.app.name));
-        if is_plain {
+        if is_plain || outcome.is_ok() {
             state.refusal = outcome.as_ref().err().map(Error::to_string);
+        }
+        if is_plain {
             state.failures = if is_worth_retrying && lasted < LONGEST_BACKOFF { state.failures + 1 } else { 0 };
         }
         if is_plain && is_worth_retrying && (loaded.is_endless() || state.watch.is_some()) && state.file[0].is_some() {

@@ -56,3 +56,17 @@ fn a_followed_file_is_read_once_through_rotations_and_restarts() {
     let _weir = sandbox.start("run app.yaml");
     reaches(5);
 }
+
+#[test]
+fn followed_standard_input_is_read_whole_in_every_run() {
+    let sandbox = Sandbox::with_flow(
+        "",
+        "query: {file: '-', follow: true}, tolerance: {errors: 0}, for_each: [write: {file: out.csv}]",
+    );
+    for input in ["a,b\n1,2\n", "b,a\n4,3\n"] {
+        let mut weir = sandbox.start("run app.yaml");
+        std::io::Write::write_all(&mut weir.0.stdin.take().unwrap(), input.as_bytes()).unwrap();
+        assert_eq!(weir.code(), Some(0));
+    }
+    assert_eq!(sandbox.read("out.csv"), "a,b\n1,2\n3,4\n");
+}

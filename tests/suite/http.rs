@@ -219,3 +219,30 @@ fn batches_with_equal_bodies_and_other_keys_are_told_apart() {
     let keys: std::collections::BTreeSet<_> = posts.map(|post| post.header("idempotency-key").to_owned()).collect();
     assert_eq!((keys.len(), mock.seen()[0].json()), (3, json!([{"same": 1}, {"same": 1}, {"same": 1}])));
 }
+
+#[test]
+fn a_step_is_not_tried_again_after_a_post_that_may_have_arrived() {
+    for (batch, source_rows) in [("", 1), (", batch: 3", 3)] {
+        let (mock, sandbox) = (Mock::start(|_, _| reply(500, "", "{}")), Sandbox::new());
+        let flow = format!("query: {{file: n.csv}}, for_each: [request: {{connection: api, post: /p{batch}}}]");
+        let steps = "[{run: load, retry: {times: 1, wait: 1ms}}]";
+        sandbox.write("n.csv", numbers(9));
+        sandbox.write(
+            "app.yaml",
+            format!("{{connections: {{api: '{}'}}, flows: {{load: {{{flow}}}}}, workflow: {steps}}}", mock.url),
+        );
+        assert_eq!(sandbox.run().ends(1).flow()["source_rows"], source_rows);
+        assert_eq!(mock.seen().len(), 1);
+    }
+}
+
+#[test]
+fn a_key_with_a_dot_can_name_the_next_page() {
+    let mock = Mock::start(|_, before| {
+        reply(200, "", json!({"value": [{"n": before + 1}], "@odata.nextLink": (before == 0).then_some("more")}))
+    });
+    let query = "query: {connection: api, get: /items, records: value, page: {next: '@odata.nextLink'}}";
+    let sandbox = app(&mock, &format!("{query}, for_each: [write: {{file: out.csv}}]"));
+    sandbox.run().ends(0);
+    assert_eq!(sandbox.read("out.csv"), numbers(2));
+}

@@ -75,8 +75,11 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         ));
     }
     let move_to = node.get("move_to").map(|folder| binder.template(folder, Escape::None).ok_or(())).transpose().ok()?;
+    // The first file of an unfinished run may have been moved, and so may all of them.
+    let begun_with =
+        environment.unfinished.as_ref().map(|run| run.schema()).filter(|_| move_to.is_some() && binder.is_query());
     let listing = Listing {
-        may_be_empty: node.text("if_none") == Some("skip"),
+        may_be_empty: node.text("if_none") == Some("skip") || begun_with.is_some(),
         settle: node.duration("settle"),
         move_to: move_to.map(|folder| binder.path(&folder.value)),
     };
@@ -113,8 +116,10 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
                 listing.files(&name, environment, source.is_shard)
             };
             peeked.files = binder.reach(listed, place)?;
-            peeked.first =
-                binder.reach(peeked.files.first().map(|file| source.reading.open(file)).transpose(), place)?;
+            let first = peeked.files.first().map(|file| source.reading.open(file)).transpose();
+            // A signal may end the wait for a header, and the flow must still be known as endless.
+            let was_stopped = follows && environment.cancel.reason().is_some();
+            peeked.first = binder.reach(first, place).or(was_stopped.then_some(None))?;
             peeked.schema = peeked.first.as_ref().map(|reader| reader.schema());
             // JSON with no record has no fields.
             for file in peeked.files.iter().skip(1) {
@@ -124,7 +129,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
                 peeked.schema = Some(binder.reach(source.reading.open(file), place)?.schema());
             }
         }
-        (source.files, source.schema) = (peeked.files.clone(), peeked.schema.clone());
+        (source.files, source.schema) = (peeked.files.clone(), begun_with.or(peeked.schema.as_ref()).cloned());
     }
     // Files may store a column in different types, so each goes straight to the declared one.
     for (name, _, ty) in node.map("types").filter(|_| source.files.len() > 1) {
@@ -139,7 +144,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
     if source.files.is_empty() && environment.stage != Stage::Bind {
         return None;
     }
-    source.nature.is_absent = source.files.is_empty();
+    source.nature.is_absent = source.files.is_empty() && begun_with.is_none();
     source.nature.is_empty = !follows
         && source.schema().fields.is_empty()
         && source.files.iter().all(|file| file.size().is_some_and(|size| size < 8));

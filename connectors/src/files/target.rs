@@ -76,9 +76,10 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
             Diagnostic::error(&node.at, format!("a {} file cannot be added to, as {cause} needs", format.name));
         return binder.report(mistake.help("write CSV or JSON Lines, or a table"));
     }
-    let follows = (appends || binder.environment.continues)
-        && file.size().is_some_and(|size| size > 0)
-        && binder.environment.is_settled(&identity);
+    // A file that is begun keeps its columns, whatever the source begins with by now.
+    let is_begun = binder.environment.unfinished.as_ref().is_some_and(|run| run.has_replaced(&file.shown));
+    let follows =
+        (appends || is_begun) && file.size().is_some_and(|size| size > 0) && binder.environment.is_settled(&identity);
     let writing = (format.writing)(node, binder, layout.columns, follows.then_some(&file))?;
     Some(Arc::new(FileTarget {
         file,

@@ -1,6 +1,8 @@
 //! One call, with its retries and redirects.
 
 use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -25,11 +27,13 @@ pub(super) struct Call {
     pub body: Option<Bytes>,
     /// Whether it fetches a token, and so carries none.
     pub is_sign_in: bool,
+    /// Set if it fails, may have arrived, and cannot be repeated.
+    pub doubt: Arc<AtomicBool>,
 }
 
 impl Call {
     pub fn new(method: Method, url: Url) -> Call {
-        Call { method, url, headers: HeaderMap::new(), body: None, is_sign_in: false }
+        Call { method, url, headers: HeaderMap::new(), body: None, is_sign_in: false, doubt: Arc::default() }
     }
 
     /// Whether it does no harm to send it twice.
@@ -137,6 +141,7 @@ impl Api {
                 }
             };
             if may_have_arrived && !call.can_repeat() {
+                call.doubt.store(true, Ordering::Relaxed);
                 return Err(Fault(format!(
                     "{why}; it may have arrived, so it is not sent again without an `idempotency_key`"
                 )));

@@ -1,6 +1,8 @@
 //! `request`: an HTTP call for each record, or for each batch.
 
+use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::StreamExt;
 use reqwest::Method;
@@ -187,6 +189,9 @@ impl Request {
     fn calls(&self, chunk: &mut Chunk) -> (Vec<(usize, Call)>, Option<Payload>) {
         let (values, keys) = (chunk.eval_all(&self.path.formulas), self.key.as_ref().map(|key| chunk.eval(key)));
         let (bodies, mut calls) = (self.writer.as_ref().map(|writer| writer.encode(chunk)), Vec::new());
+        let endpoint =
+            self.writer.as_ref().and_then(|writer| (&**writer.target() as &dyn Any).downcast_ref::<Endpoint>());
+        let doubt = endpoint.map(|endpoint| endpoint.doubt.clone()).unwrap_or_default();
         for (at, &row) in chunk.live.clone().iter().enumerate() {
             let call =
                 self.path.url(&self.api.base, values.iter().map(|column| column.texts().get(at))).and_then(|url| {
@@ -194,7 +199,7 @@ impl Request {
                         .as_ref()
                         .filter(|_| self.has_body)
                         .map(|bodies| bodies.bytes(at..at + 1).to_vec().into());
-                    let mut call = Call { body, ..Call::new(self.method.clone(), url) };
+                    let mut call = Call { body, doubt: doubt.clone(), ..Call::new(self.method.clone(), url) };
                     if let Some(keys) = &keys {
                         put(
                             &mut call.headers,
@@ -273,6 +278,8 @@ struct Endpoint {
     /// The call for a batch, less its body; `None` in a dry run.
     batch_call: Option<(Method, Url)>,
     is_keyed: bool,
+    /// That of all its calls.
+    doubt: Arc<AtomicBool>,
 }
 
 fn bind_endpoint(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
@@ -287,6 +294,7 @@ fn bind_endpoint(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Ar
         encoder: Encoder::new(layout.columns),
         batch_call,
         is_keyed: node.get("idempotency_key").is_some(),
+        doubt: Arc::default(),
     }))
 }
 
@@ -313,12 +321,16 @@ impl Target for Endpoint {
 }
 
 impl Courier for Endpoint {
+    fn is_in_doubt(&self) -> bool {
+        self.doubt.load(Ordering::Relaxed)
+    }
+
     fn send(&self, rows: &Payload, stop: &Cancel) -> Result<Option<String>, Fault> {
         let Some((method, url)) = self.batch_call.clone() else { return Ok(None) };
         let key_len = if self.is_keyed { Sha256::output_size() } else { 0 };
         let bodies: Vec<_> = (0..rows.len()).map(|at| &rows.bytes(at..at + 1)[key_len..]).collect();
         let body = [b"[", &bodies.join(&b',')[..], b"]"].concat();
-        let mut call = Call::new(method, url);
+        let mut call = Call { doubt: self.doubt.clone(), ..Call::new(method, url) };
         if self.is_keyed {
             let hash: String =
                 Sha256::digest(rows.bytes(0..rows.len())).iter().map(|byte| format!("{byte:02x}")).collect();

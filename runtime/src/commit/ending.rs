@@ -94,7 +94,14 @@ impl Committer {
             Halt::Abort(message) => (Status::Aborted, message),
             Halt::Rule(message) => (Status::Failed, message),
             Halt::Fault(fault) => {
-                report.can_retry = !self.is_half_published && !self.has_sent && !report.ends_app;
+                let is_in_doubt = self
+                    .with
+                    .plan
+                    .outlets
+                    .iter()
+                    .filter_map(|outlet| outlet.courier())
+                    .any(|courier| courier.is_in_doubt());
+                report.can_retry = !self.is_half_published && !self.has_sent && !is_in_doubt && !report.ends_app;
                 (Status::Failed, fault.0)
             }
         };

@@ -23,7 +23,7 @@ pub use saved::Checkpoint;
 
 use crate::chunk::{Context, Numbering};
 use crate::effects::Halt;
-use crate::plan::OutletKind;
+use crate::plan::{Outlet, OutletKind};
 use crate::publish::Staging;
 use crate::source::Cursor;
 use crate::store::Shelf;
@@ -57,6 +57,8 @@ struct Holding {
     batch: batch::Batch,
     /// Rows that the target has taken since the last Write phase.
     staged: u64,
+    /// Whether the flow has published to it, in this run or in one that it goes on from.
+    is_begun: bool,
     /// Rows that it has published.
     published: u64,
     /// The flow as it was before the first record whose rows are in `batch`.
@@ -88,8 +90,6 @@ pub(crate) struct Committer {
     numbering: Numbering,
     /// The records finished, those of the runs that this one goes on from included.
     records: u64,
-    /// Whether the flow has published, in this run or in one that it goes on from.
-    continues: bool,
     /// The value of `records` and the time at the last Write phase.
     last_phase: (u64, Instant),
     /// The flow as it was before a record that is about to exit, if that record then writes nothing.
@@ -115,17 +115,19 @@ impl Committer {
                 transactions.push(transaction.clone());
             }
         }
-        let holding = |kind: &OutletKind| Holding {
-            fold: if let OutletKind::Fold { make, .. } = kind { Some(make()) } else { None },
+        let holding = |outlet: &Outlet| Holding {
+            is_begun: checkpoint
+                .zip(outlet.target())
+                .is_some_and(|(run, target)| !target.replaces() || run.has_replaced(&target.name())),
+            fold: if let OutletKind::Fold { make, .. } = &outlet.kind { Some(make()) } else { None },
             ..Holding::default()
         };
         let records = checkpoint.map_or(0, |checkpoint| checkpoint.records);
         Committer {
-            holdings: plan.outlets.iter().map(|outlet| holding(&outlet.kind)).collect(),
+            holdings: plan.outlets.iter().map(holding).collect(),
             transactions,
             numbering: Numbering { record: records + 1, line: 1, is_derived: false },
             records,
-            continues: checkpoint.is_some(),
             last_phase: (records, Instant::now()),
             before_exit: None,
             has_left_groups: false,
@@ -150,7 +152,7 @@ impl Committer {
     fn open_sinks(&mut self) -> Result<(), Fault> {
         for (outlet, holding) in self.with.plan.outlets.iter().zip(&mut self.holdings) {
             if let Some(crate::target::Delivery::Staged(stager)) = outlet.target().map(|target| target.delivery()) {
-                holding.sink = Some(stager.stage(&self.with.staging, self.continues)?);
+                holding.sink = Some(stager.stage(&self.with.staging, holding.is_begun)?);
             }
         }
         Ok(())
@@ -165,7 +167,7 @@ impl Committer {
 
 /// The outlets that write in a transaction, with their targets.
 fn outlets_of<'a>(plan: &'a Plan, transaction: &Arc<dyn Transaction>) -> impl Iterator<Item = (usize, &'a dyn Target)> {
-    let is_ours = |outlet: &crate::plan::Outlet| outlet.transaction().is_some_and(|its| Arc::ptr_eq(its, transaction));
+    let is_ours = |outlet: &Outlet| outlet.transaction().is_some_and(|its| Arc::ptr_eq(its, transaction));
     plan.outlets
         .iter()
         .enumerate()

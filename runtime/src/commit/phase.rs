@@ -49,11 +49,11 @@ impl Committer {
         }
         let is_last = matches!(phase, Phase::End | Phase::Exit(_));
         self.with.ledger.judge_shares(is_last.then_some(self.records))?;
-        let spares = phase.is_failure() && !self.continues;
         let mut lost_rows = self.has_dropped_groups();
         for (outlet, holding) in plan.outlets.iter().zip(&mut self.holdings) {
-            if spares && outlet.target().is_some_and(|target| target.replaces()) {
-                lost_rows |= std::mem::take(&mut holding.staged) > 0 || plan.commit.is_some();
+            holding.is_begun |= !phase.is_failure();
+            if !holding.is_begun && outlet.target().is_some_and(|target| target.replaces()) {
+                lost_rows |= std::mem::take(&mut holding.staged) > 0;
                 holding.sink = None;
             }
         }
@@ -65,7 +65,7 @@ impl Committer {
         // With rows spared or groups dropped, the source must be read again from where it was.
         let snapshot = (!lost_rows).then(|| self.point_reached(phase)).transpose()?;
         self.gather_state(phase, snapshot.as_ref(), counts, &mut publishing)?;
-        self.gather_targets(phase, spares, &mut publishing)?;
+        self.gather_targets(phase, &mut publishing)?;
         self.with.journal.sync()?;
         if self.with.staging.is_dry_run {
             self.with.ledger.counts.target_rows = counts.target_rows;
@@ -79,7 +79,7 @@ impl Committer {
                 .map(|(cursor, snapshot)| cursor.published(&snapshot.mark))
                 .transpose()?;
         }
-        (self.continues, self.has_sent, self.last_phase) = (true, false, (self.records, started));
+        (self.has_sent, self.last_phase) = (false, (self.records, started));
         self.with.ledger.meters.commit_duration.record(started.elapsed());
         self.with.ledger.show_progress();
         Ok(())
@@ -170,7 +170,7 @@ impl Committer {
             } else {
                 snapshot.map_or(self.last_phase.0, |snapshot| snapshot.checkpoint.records)
             };
-            changes.push(Change::save(Kind::Published, &name, &reached)?);
+            changes.push(Change::save(Kind::Published, &name, &(reached, plan.schema()))?);
         }
         if self.with.is_replay {
             changes.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.mark.changes.iter().cloned()));
@@ -179,7 +179,9 @@ impl Committer {
         let is_unfinished = plan.commit.is_some()
             && (matches!(phase, Phase::Checkpoint | Phase::Pause) || phase.is_failure() || plan.nature.is_endless);
         if let Some(snapshot) = snapshot {
-            changes.extend(snapshot.changes(plan, is_unfinished)?);
+            let begun = plan.outlets.iter().zip(&self.holdings).filter(|(_, holding)| holding.is_begun);
+            let replaced = begun.filter_map(|(outlet, _)| outlet.target()).filter(|target| target.replaces());
+            changes.extend(snapshot.changes(plan, is_unfinished, replaced.map(|target| target.name()).collect())?);
             publishing.moves.clone_from(&snapshot.mark.moves);
         }
         // The source stays at the last checkpoint, and so do the groups that were open then.
@@ -212,12 +214,7 @@ impl Committer {
         Ok(())
     }
 
-    fn gather_targets(
-        &mut self,
-        phase: Phase,
-        spares_replaced: bool,
-        publishing: &mut Publishing,
-    ) -> Result<(), Fault> {
+    fn gather_targets(&mut self, phase: Phase, publishing: &mut Publishing) -> Result<(), Fault> {
         for (at, holding) in self.holdings.iter_mut().enumerate() {
             match holding.sink.take().map(|sink| sink.finish()).transpose()? {
                 Some(Publication::File(file)) => publishing.files.push((at, file)),
@@ -234,8 +231,12 @@ impl Committer {
                 .map(|(at, target)| (target, self.holdings[at].staged))
                 .collect();
             let needs_receipt = publishing.has_more_than_databases() && !is_dry_run;
-            let prepared =
-                transaction.prepare(&Closing { targets: &targets, spares_replaced, is_complete, needs_receipt })?;
+            let prepared = transaction.prepare(&Closing {
+                targets: &targets,
+                spares_replaced: phase.is_failure(),
+                is_complete,
+                needs_receipt,
+            })?;
             prepared.notes.iter().try_for_each(|note| self.with.journal.warn(note))?;
             publishing.transactions.push((transaction.clone(), prepared.receipt));
         }

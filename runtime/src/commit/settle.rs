@@ -27,7 +27,9 @@ impl Committer {
             return Err(Fault(format!("cannot publish an error row: {}", error.what)).into());
         }
         let mut stop = self.judge(chunk, &effects, &[], rank);
-        let refused = self.fill_batches(chunk, &mut effects, stop.as_ref(), rank)?;
+        // The records that filled a batch are counted and logged even if it cannot be sent.
+        let mut sent = self.fill_batches(chunk, &mut effects, stop.as_ref(), rank);
+        let refused = sent.as_mut().map(std::mem::take).unwrap_or_default();
         if !refused.is_empty() {
             stop = self.judge(chunk, &effects, &refused, rank);
         }
@@ -39,7 +41,7 @@ impl Committer {
             self.advance(&*chunk.input, reached);
         }
         let error_rows = self.record(chunk, &effects, refused, cut, rank)?;
-        let will_publish = stop.as_ref().is_none_or(|stop| matches!(stop.what, Halt::Exit(_)));
+        let will_publish = sent.is_ok() && stop.as_ref().is_none_or(|stop| matches!(stop.what, Halt::Exit(_)));
         let outlets = self.with.plan.outlets.iter().zip(&effects.given);
         if outlets
             .into_iter()
@@ -48,6 +50,7 @@ impl Committer {
             self.before_exit = None;
         }
         self.deliver(effects, cut, will_publish)?;
+        sent?;
         if will_publish {
             self.forward_errors(error_rows)?;
         }
