@@ -141,7 +141,10 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
                 ty.as_text().and_then(Type::parse).filter(|ty| convert::is_possible(field.ty, *ty)).unwrap_or(field.ty);
         }
     }
-    if source.files.is_empty() && environment.stage != Stage::Bind {
+    // A check cannot tell which keys a run that goes on from a checkpoint began with.
+    let may_go_on = source.move_to.is_some() && binder.has_checkpoints() && source.schema().is_open;
+    if (source.files.is_empty() && environment.stage != Stage::Bind) || (may_go_on && environment.stage == Stage::Check)
+    {
         return None;
     }
     source.nature.is_absent = source.files.is_empty() && begun_with.is_none();
