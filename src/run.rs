@@ -10,7 +10,7 @@ use weir_runtime::{Cancel, Environment, Settings, Stage, Status, locked};
 
 use crate::history::History;
 use crate::metrics::AppMetrics;
-use crate::workflow::{Checked, Ending, Progress, Runner, check, main_steps};
+use crate::workflow::{Checked, Ending, FAILURE_PATH, Progress, Runner, check, main_steps};
 use crate::{App, Error, RunRecord};
 
 const KEEP: Duration = Duration::from_secs(45 * 86_400);
@@ -94,6 +94,7 @@ impl Ready {
         let Ready { app, options, environment, mut record, .. } = self;
         let history = history.map_or_else(|| History::open(&app, options.state.as_deref()), Ok)?;
         record.keep_variables(&environment.variables, &environment.secrets);
+        record.settled = record.variables.clone();
         let log = Arc::new(history.store.start_run(&app.name, &record.encode()?)?);
         let progress = Progress { record: Mutex::new(RunRecord { run: log.run, ..record }), live: Mutex::default() };
         let (variables, store) = (Arc::new(Mutex::new(environment.variables.clone())), history.store.clone());
@@ -125,7 +126,7 @@ impl Run {
         if let Err(Ending { status: Status::Failed | Status::Aborted, error }) = &ended {
             let message = runner.environment.secrets.scrub(error.as_deref().unwrap_or_default());
             locked(&runner.variables).declare("error_message", Value::Text(message), Type::Text);
-            let path = format!("failure {}:", runner.log.run);
+            let path = format!("{FAILURE_PATH} {}:", runner.log.run);
             if let Err(Ending { error: Some(error), .. }) = runner.steps(runner.app.root.list("on_failure"), &path) {
                 runner.say(Level::Error, &format!("an `on_failure` step failed too: {error}"));
             }

@@ -189,6 +189,8 @@ pub struct Prepared {
     pub receipt: String,
     /// Warnings for the batch log.
     pub notes: Vec<String>,
+    /// The places in [`Closing::targets`] of those whose rows went when their table was put back as it was.
+    pub undone: Vec<usize>,
 }
 
 /// A flow's one transaction on a database. Targets that share it give the same `Arc`.

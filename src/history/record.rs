@@ -41,6 +41,8 @@ pub struct RunRecord {
     pub(crate) first_started: Moment,
     /// The steps that have finished.
     pub(crate) finished: Vec<String>,
+    /// The variables as the last step that finished left them, which a failed step and `on_failure` have not touched.
+    pub(crate) settled: Vec<(String, Value)>,
     /// A checksum of the steps.
     pub(crate) workflow: u32,
     /// The params that were given, and not left at their defaults.

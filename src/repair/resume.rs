@@ -38,7 +38,7 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
     (options.params, options.flow) = (params_of(app, &earlier, &options.params), earlier.only_flow.clone());
     let mut lost = None;
     let mut ready = Ready::check_with(app, options, |environment| {
-        lost = restore_variables(&earlier, &earlier.variables, environment);
+        lost = restore_variables(&earlier, &earlier.settled, environment);
         // The files of finished steps may be gone.
         environment.anything_changed_earlier = true;
     })?;

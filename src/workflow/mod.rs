@@ -8,5 +8,5 @@ mod steps;
 mod task;
 
 pub(crate) use check::{Checked, check};
-pub(crate) use runner::{Ending, Progress, Runner};
+pub(crate) use runner::{Ending, FAILURE_PATH, Progress, Runner};
 pub(crate) use steps::{Fork, STEP_KEYS, STEPS, branches_of, kind_of, main_steps};

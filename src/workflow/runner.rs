@@ -13,6 +13,9 @@ use crate::App;
 use crate::history::RunRecord;
 use crate::metrics::AppMetrics;
 
+/// What the paths of the `on_failure` steps start with.
+pub(crate) const FAILURE_PATH: &str = "failure";
+
 /// Why a workflow goes no further.
 pub(crate) struct Ending {
     pub status: Status,
@@ -83,7 +86,13 @@ impl Runner {
                     .try_for_each(|(name, _, formula)| self.assign(name, &self.formula(formula, None)?))?,
                 _ => self.task(step, kind, value, &path)?,
             }
-            self.save(|record| record.finished.push(path))?;
+            self.save(|record| {
+                if !path.starts_with(FAILURE_PATH) {
+                    record.keep_variables(&locked(&self.variables), &self.environment.secrets);
+                    record.settled = record.variables.clone();
+                }
+                record.finished.push(path);
+            })?;
         }
         Ok(())
     }

@@ -161,19 +161,19 @@ impl Session {
         Ok(())
     }
 
-    /// Puts back the replaced tables that must be spared. Returns notes for the log.
+    /// Puts back the replaced tables that must be spared.
     fn spare(
         &self,
         link: &mut dyn Link,
         work: &Work,
         closing: &Closing,
         targets: &[&TableTarget],
-    ) -> Outcome<Vec<String>> {
+    ) -> Outcome<Prepared> {
         let (mut notes, mut spared) = (Vec::new(), Vec::new());
         for (table, copy) in &work.emptied {
             let writers = on_table(targets, table);
             let is_empty =
-                rows_taken(closing, table) == 0 && !writers.iter().any(|writer| writer.allows_empty || writer.is_new);
+                !is_filled(closing, table) && !writers.iter().any(|writer| writer.allows_empty || writer.is_new);
             if is_empty && !closing.spares_replaced {
                 notes.push(format!(
                     "{} got no rows, and is left as it was; `allow_empty: true` would empty it",
@@ -184,9 +184,14 @@ impl Session {
         }
         let is_spared =
             |target: &&TableTarget| spared.iter().any(|(table, ..)| table.sql_name == target.write.table.sql_name);
-        let is_idle = |target: &&TableTarget| rows_taken(closing, &target.write.table) == 0 && !target.allows_empty;
+        let is_undone =
+            |(target, _): &(&dyn Target, u64)| table_target(*target).is_some_and(|target| is_spared(&target));
+        let undone = (0..closing.targets.len()).filter(|&at| is_undone(&closing.targets[at])).collect();
+        let prepared = Prepared { notes, undone, ..Prepared::default() };
+        let is_idle =
+            |target: &&TableTarget| actions_on(closing, &target.write.table).next().is_none() && !target.allows_empty;
         if !spared.is_empty() && targets.iter().all(|target| is_spared(target) || is_idle(target)) {
-            return link.run("ROLLBACK").and_then(|()| link.begin()).map(|()| notes);
+            return link.run("ROLLBACK").and_then(|()| link.begin()).map(|()| prepared);
         }
         for (table, _, writer) in &spared {
             if table.has_side_effects {
@@ -205,7 +210,7 @@ impl Session {
                 self.database.engine.overriding()
             ))?;
         }
-        Ok(notes)
+        Ok(prepared)
     }
 
     fn delete_missing(
@@ -221,7 +226,7 @@ impl Session {
                 "`delete_missing` deleted nothing from {shown}: the source was not read to its end with no error row"
             )));
         }
-        if rows_taken(closing, &write.table) == 0 && !target.allows_empty {
+        if !is_filled(closing, &write.table) && !target.allows_empty {
             return Ok(Some(format!("{shown} got no rows, and is left as it was; `allow_empty: true` would empty it")));
         }
         for (_, note) in work.noted.iter().filter(|(noted, _)| Arc::ptr_eq(noted, write)) {
@@ -246,10 +251,15 @@ impl Session {
     }
 }
 
-fn rows_taken(closing: &Closing, table: &TableInfo) -> u64 {
-    let is_its =
-        |target: &dyn Target| table_target(target).is_some_and(|target| target.write.table.sql_name == table.sql_name);
-    closing.targets.iter().filter(|(target, _)| is_its(*target)).map(|(_, rows)| rows).sum()
+/// What the blocks that gave a table any rows did with them.
+fn actions_on<'a>(closing: &'a Closing, table: &'a TableInfo) -> impl Iterator<Item = &'a Action> {
+    let busy = closing.targets.iter().filter(|(_, rows)| *rows > 0).filter_map(|(target, _)| table_target(*target));
+    busy.filter(|target| target.write.table.sql_name == table.sql_name).map(|target| &target.write.action)
+}
+
+/// Whether any row was put in a table, without which it is not emptied.
+fn is_filled(closing: &Closing, table: &TableInfo) -> bool {
+    actions_on(closing, table).any(|action| matches!(action, Action::Insert | Action::Upsert))
 }
 
 /// The parts that note the keys of `parts`.
@@ -322,13 +332,13 @@ impl Transaction for Session {
         let targets: Vec<&TableTarget> =
             closing.targets.iter().filter_map(|(target, _)| table_target(*target)).collect();
         self.within(|link, work| {
-            let mut notes = self.spare(link, work, closing, &targets)?;
+            let mut prepared = self.spare(link, work, closing, &targets)?;
             // Children usually come after their parents.
             for target in one_for_each_table(&targets, |target| target.sweep == Sweep::DeleteMissing).into_iter().rev()
             {
-                notes.extend(self.delete_missing(link, work, closing, target)?);
+                prepared.notes.extend(self.delete_missing(link, work, closing, target)?);
             }
-            Ok(Prepared { receipt: link.prepare(closing.needs_receipt.then_some(&self.owner))?, notes })
+            Ok(Prepared { receipt: link.prepare(closing.needs_receipt.then_some(&self.owner))?, ..prepared })
         })
     }
 

@@ -237,6 +237,12 @@ impl Committer {
                 is_complete,
                 needs_receipt,
             })?;
+            for (_, (at, _)) in outlets_of(&self.with.plan, transaction)
+                .enumerate()
+                .filter(|(place, _)| prepared.undone.contains(place))
+            {
+                self.holdings[at].staged = 0;
+            }
             prepared.notes.iter().try_for_each(|note| self.with.journal.warn(note))?;
             publishing.transactions.push((transaction.clone(), prepared.receipt));
         }
