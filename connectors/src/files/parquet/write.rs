@@ -26,6 +26,8 @@ use crate::files::format::Writing;
 use crate::files::output::Output;
 
 const GROUP_BYTES: usize = 64 << 20;
+/// Larger pages compress little better, and each column holds several copies of its own.
+const PAGE_BYTES: usize = 32 << 10;
 
 pub(super) struct ParquetWriting(Vec<Field>);
 
@@ -126,6 +128,7 @@ impl Writing for ParquetWriting {
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_dictionary_page_size_limit(128 << 10)
+            .set_data_page_size_limit(PAGE_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk);
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let writer =
@@ -154,7 +157,7 @@ struct Encoder {
 
 impl Encoder {
     fn start() -> std::io::Result<Encoder> {
-        let ((jobs, waiting), (close, closed)) = (sync_channel(8), sync_channel(1));
+        let ((jobs, waiting), (close, closed)) = (sync_channel(4), sync_channel(1));
         let work = move || {
             let mut group = Ok(Writers::new());
             for job in waiting {
