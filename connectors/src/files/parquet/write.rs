@@ -25,7 +25,7 @@ use weir_runtime::{Fault, OrFault, Payload};
 use crate::files::format::Writing;
 use crate::files::output::Output;
 
-const GROUP_BYTES: usize = 64 << 20;
+const GROUP_BYTES: usize = 32 << 20;
 /// Larger pages compress little better, and each column holds several copies of its own.
 const PAGE_BYTES: usize = 32 << 10;
 
@@ -127,9 +127,13 @@ impl Writing for ParquetWriting {
         let (schema, shown, threads) = (Arc::new(Schema::new(fields)), output.shown.clone(), output.threads);
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
-            .set_dictionary_page_size_limit(128 << 10)
+            .set_dictionary_page_size_limit(48 << 10)
             .set_data_page_size_limit(PAGE_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk);
+        // A dictionary is given up at about 6,000 values.
+        let properties = self.0.iter().filter(|field| field.ty == Type::Text).fold(properties, |properties, field| {
+            properties.set_column_dictionary_page_size_limit(field.name.as_str().into(), 128 << 10)
+        });
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let writer =
             ArrowWriter::try_new_with_options(output, schema, options).and_then(ArrowWriter::into_serialized_writer);
