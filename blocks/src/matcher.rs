@@ -163,7 +163,7 @@ impl Matcher {
         }
         (memory.asks, memory.index) = (memory.asks + 1, None);
         // A table that is asked for one record at a time is tried at 8, 64, 512… asks, each time at a larger size.
-        let asks = memory.asks.max(1);
+        let asks = memory.asks;
         let room = match memory.patches.as_mut().map(std::mem::take) {
             Some(_) if asks.is_power_of_two() && asks.ilog2().is_multiple_of(3) && asks > 1 => {
                 (asks as usize).saturating_mul(BYTES_AN_ASK)

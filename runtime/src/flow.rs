@@ -123,7 +123,11 @@ impl FlowJob<'_> {
             }
             self.say(Level::Warning, &message);
         }
-        let (checkpoint, position) = if is_replay { (None, None) } else { Checkpoint::load(&shelf, &plan, restart)? };
+        let (checkpoint, position) = if is_replay {
+            (None, None)
+        } else {
+            Checkpoint::starting_point(&shelf, &plan, environment.unfinished, restart)?
+        };
         checkpoint.as_ref().map(|checkpoint| checkpoint.check_targets(&plan)).transpose()?;
         checkpoint
             .as_ref()
@@ -167,8 +171,8 @@ impl FlowJob<'_> {
             is_replay,
             step: self.step.clone(),
         };
-        let mut committer = Committer::new(with, checkpoint.as_ref());
-        committer.start(checkpoint.as_ref())?;
+        let mut committer = Committer::new(with, checkpoint.as_deref());
+        committer.start(checkpoint.as_deref())?;
         // An endless flow that is asked to stop still needs its servers for a last checkpoint.
         link.shield(plan.nature.is_endless);
         let Settings { threads, chunk_bytes, .. } = *self.settings;

@@ -97,6 +97,11 @@ impl Outlet {
         if let OutletKind::Target { role, .. } = self.kind { Some(role) } else { None }
     }
 
+    /// The name of its target, if that replaces what was there.
+    pub fn replaced(&self) -> Option<String> {
+        self.target().filter(|target| target.replaces()).map(|target| target.name())
+    }
+
     /// Whether the rows that it is given are written, as they are or in groups.
     pub fn can_publish(&self) -> bool {
         !matches!(&self.kind, OutletKind::Fold { body, .. } if body.stretch.steps.is_empty())
@@ -179,7 +184,7 @@ impl Plan {
 
     /// The names of the targets that replace what was there.
     pub(crate) fn replaced(&self) -> Vec<String> {
-        self.targets().iter().filter(|target| target.replaces()).map(|target| target.name()).collect()
+        self.outlets.iter().filter_map(Outlet::replaced).collect()
     }
 
     pub(crate) fn targets(&self) -> Vec<Arc<dyn Target>> {

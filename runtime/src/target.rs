@@ -166,7 +166,7 @@ pub struct Run<'a> {
 
 /// A target's refusal of a row for its data.
 pub struct Refusal {
-    /// Which row, counted over all the runs, if there is a clue. It is only a hint: the row is then tried alone.
+    /// Which row, counted over all the runs, if that is known. Once the rows before it are in, it is taken as refused.
     pub at: Option<usize>,
     pub reason: String,
 }

@@ -88,7 +88,6 @@ impl Runner {
             }
             self.save(|record| {
                 if !path.starts_with(FAILURE_PATH) {
-                    record.keep_variables(&locked(&self.variables), &self.environment.secrets);
                     record.settled = record.variables.clone();
                 }
                 record.finished.push(path);
@@ -108,11 +107,11 @@ impl Runner {
         Environment { variables: locked(&self.variables).clone(), ..self.environment.clone() }
     }
 
-    /// Changes the record, and stores it.
+    /// Gives the record the present variables, changes it, and stores it.
     pub fn save<T>(&self, change: impl FnOnce(&mut RunRecord) -> T) -> Result<T, Fault> {
         let mut record = locked(&self.progress.record);
-        let changed = change(&mut record);
         record.keep_variables(&locked(&self.variables), &self.environment.secrets);
+        let changed = change(&mut record);
         self.store.update_run(&self.app.name, record.run, &record.encode()?).map(|()| changed)
     }
 

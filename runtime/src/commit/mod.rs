@@ -116,9 +116,7 @@ impl Committer {
             }
         }
         let holding = |outlet: &Outlet| Holding {
-            is_begun: checkpoint
-                .zip(outlet.target())
-                .is_some_and(|(run, target)| !target.replaces() || run.has_replaced(&target.name())),
+            is_begun: checkpoint.is_some_and(|run| outlet.replaced().is_none_or(|name| run.has_replaced(&name))),
             fold: if let OutletKind::Fold { make, .. } = &outlet.kind { Some(make()) } else { None },
             ..Holding::default()
         };

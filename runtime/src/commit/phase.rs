@@ -52,7 +52,7 @@ impl Committer {
         let mut lost_rows = self.has_dropped_groups();
         for (outlet, holding) in plan.outlets.iter().zip(&mut self.holdings) {
             holding.is_begun |= !phase.is_failure();
-            if !holding.is_begun && outlet.target().is_some_and(|target| target.replaces()) {
+            if !holding.is_begun && outlet.replaced().is_some() {
                 lost_rows |= std::mem::take(&mut holding.staged) > 0;
                 holding.sink = None;
             }
@@ -180,8 +180,8 @@ impl Committer {
             && (matches!(phase, Phase::Checkpoint | Phase::Pause) || phase.is_failure() || plan.nature.is_endless);
         if let Some(snapshot) = snapshot {
             let begun = plan.outlets.iter().zip(&self.holdings).filter(|(_, holding)| holding.is_begun);
-            let replaced = begun.filter_map(|(outlet, _)| outlet.target()).filter(|target| target.replaces());
-            changes.extend(snapshot.changes(plan, is_unfinished, replaced.map(|target| target.name()).collect())?);
+            let replaced = begun.filter_map(|(outlet, _)| outlet.replaced()).collect();
+            changes.extend(snapshot.changes(plan, is_unfinished, replaced)?);
             publishing.moves.clone_from(&snapshot.mark.moves);
         }
         // The source stays at the last checkpoint, and so do the groups that were open then.

@@ -1,5 +1,7 @@
 //! What a flow saves with its data, so that a later run can go on from there.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::Committer;
@@ -30,6 +32,9 @@ pub(super) struct Memory {
     saved: Vec<u8>,
 }
 
+/// The checkpoint to go on from, if any, and the source's position.
+type StartingPoint = (Option<Arc<Checkpoint>>, Option<Vec<u8>>);
+
 impl Checkpoint {
     /// The source's fields.
     pub fn schema(&self) -> &Schema {
@@ -53,19 +58,21 @@ impl Checkpoint {
         }
     }
 
-    /// The checkpoint to go on from, if any, and the source's position.
-    pub(crate) fn load(
+    /// Where the flow starts, given the checkpoint that is saved.
+    pub(crate) fn starting_point(
         shelf: &Shelf,
         plan: &Plan,
+        checkpoint: Option<Arc<Checkpoint>>,
         restart: bool,
-    ) -> Result<(Option<Checkpoint>, Option<Vec<u8>>), Fault> {
-        let checkpoint: Option<Checkpoint> = if restart { None } else { shelf.get(Kind::Checkpoint, "")? };
+    ) -> Result<StartingPoint, Fault> {
         match (&plan.nature.positioning, checkpoint) {
             // Acknowledged messages do not come again, so the files that hold them are kept.
             (Positioning::Lasting(name), _) if restart && plan.nature.is_endless && plan.nature.is_consumed => {
                 let position = shelf.frame(Kind::Mark, name)?;
                 Ok((
-                    position.as_ref().map(|_| Checkpoint { replaced: plan.replaced(), ..Checkpoint::default() }),
+                    position
+                        .as_ref()
+                        .map(|_| Arc::new(Checkpoint { replaced: plan.replaced(), ..Checkpoint::default() })),
                     position,
                 ))
             }
@@ -76,7 +83,7 @@ impl Checkpoint {
             )),
             (_, None) => Ok((None, None)),
             (Positioning::Resumable, Some(checkpoint)) if checkpoint.position.is_some() => {
-                Ok((Some(checkpoint.clone()), checkpoint.position))
+                Ok((Some(checkpoint.clone()), checkpoint.position.clone()))
             }
             (_, Some(checkpoint)) => Err(Fault(format!(
                 "an earlier run published {} records and did not finish, and this source has no position to go on from; \

@@ -15,7 +15,6 @@ const JULIAN_1970: i128 = 2_440_588;
 pub(super) fn type_of(data: &DataType, hint: Hint) -> Type {
     use DataType::*;
     match data {
-        _ if hint == Hint::Json => Type::Json,
         FixedSizeBinary(12) if hint == Hint::Int96 => Type::Timestamp,
         Boolean => Type::Bool,
         // The second is how a plain `decimal` is written.
@@ -72,8 +71,7 @@ fn hex(bytes: &[u8]) -> String {
 /// A value that Weir cannot hold becomes null, and is listed in `failures`.
 pub(super) fn column_of(array: &dyn Array, hint: Hint, failures: &mut Failures) -> Column {
     use DataType::*;
-    // Text that should be JSON is checked as it is converted.
-    let ty = type_of(array.data_type(), if hint == Hint::Json { Hint::None } else { hint });
+    let ty = type_of(array.data_type(), hint);
     let texts = |texts: Texts| Column::of_texts(ty, texts);
     macro_rules! whole {
         ($arrow:ty) => {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::file::reader::{ChunkReader, Length};
-use weir_expr::{Column, Failures, Selection, convert, find_name};
+use weir_expr::{Column, Failures, Selection, Type, convert, find_name};
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema, Table};
 use weir_runtime::{Fault, OrFault};
 
@@ -96,7 +96,8 @@ impl Reading for Parquet {
         let (file, doing) = (At(Arc::new(source.seekable()?), 0), format!("cannot read {}", source.shown));
         let (metadata, hints) = Fault::catch(&doing, || schema::load(&file).or_fault(&doing))?;
         let field = |(field, hint): (&arrow_schema::FieldRef, &Hint)| {
-            Field::new(field.name(), type_of(field.data_type(), *hint))
+            // JSON is stored as text, and checked as it is converted.
+            Field::new(field.name(), if *hint == Hint::Json { Type::Json } else { type_of(field.data_type(), *hint) })
         };
         let own: Vec<Field> = metadata.schema().fields().iter().zip(&hints).map(field).collect();
         if own.len() > MOST_COLUMNS {
