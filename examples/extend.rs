@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use weirflow::expr::{Column, Formula, Function, Param, Records, Returns, Type};
 use weirflow::runtime::config::{Key, Shape, Spec};
-use weirflow::runtime::publish::Staging;
+use weirflow::runtime::publish::{CommitOrder, Participant, Staging};
 use weirflow::runtime::source::{Field, Opened, Piece, Reader, Request, Schema, Source, SourceKind, Table};
-use weirflow::runtime::target::{Delivery, Publication, Sink, Stager, Target, TargetKind};
-use weirflow::runtime::{Block, BlockKind, Chunk, Fault, Payload, Role, locked};
+use weirflow::runtime::target::{Delivery, Sink, Stager, Target, TargetKind};
+use weirflow::runtime::{Block, BlockKind, Cancel, Chunk, Fault, Payload, Role, locked};
 use weirflow::{App, Options};
 
 const APP: &str = "
@@ -142,11 +142,28 @@ impl Sink for Staged {
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<Publication, Fault> {
-        Ok(Publication::Send(Box::new(move || {
-            locked(&KEPT).extend(self.0);
-            Ok(())
-        })))
+    fn finish(self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
+        Ok(Some(self))
+    }
+}
+
+impl Participant for Staged {
+    fn name(&self) -> String {
+        "the list".into()
+    }
+
+    fn commit_order(&self) -> CommitOrder {
+        CommitOrder::Final
+    }
+
+    fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
+        locked(&KEPT).append(&mut self.0);
+        Ok(())
+    }
+
+    /// Its commit cannot fail, so it is only asked before that.
+    fn abort(&mut self) -> Result<bool, Fault> {
+        Ok(true)
     }
 }
 

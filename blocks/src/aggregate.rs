@@ -7,7 +7,7 @@ use weir_expr::key::Keys;
 use weir_expr::{Column, Formula, Moment, same_name};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::source::Field;
-use weir_runtime::store::frame;
+use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Fold, Payload, Position, Screened};
 
 use crate::summary::Summary;
@@ -110,6 +110,10 @@ struct Saved {
     count: u32,
     /// Windows that start before this are closed.
     horizon: Option<Moment>,
+}
+
+impl Stored for Saved {
+    const VERSION: u32 = 1;
 }
 
 impl Saved {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use weir_expr::key::{self, Keys};
 use weir_expr::{Column, Formula, TextsBuilder, Type};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
-use weir_runtime::store::frame;
+use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::target::Target;
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Role, Writer, locked};
 
@@ -35,6 +35,13 @@ struct Exception {
     seen: Mutex<(Keys, Vec<u64>)>,
     slot: usize,
     writer: Writer,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct SavedKeys(Vec<Vec<u8>>);
+
+impl Stored for SavedKeys {
+    const VERSION: u32 = 1;
 }
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
@@ -101,14 +108,14 @@ impl Block for Exception {
 
     fn save(&self, records: u64) -> Result<Option<Vec<u8>>, Fault> {
         let (keys, firsts) = &*locked(&self.seen);
-        let kept: Vec<&[u8]> =
-            (0..firsts.partition_point(|first| *first <= records) as u32).map(|at| keys.get(at)).collect();
-        (!self.unique.is_empty()).then(|| frame::encode(&kept)).transpose()
+        let kept: Vec<Vec<u8>> =
+            (0..firsts.partition_point(|first| *first <= records) as u32).map(|at| keys.get(at).to_vec()).collect();
+        (!self.unique.is_empty()).then(|| frame::encode(&SavedKeys(kept))).transpose()
     }
 
     fn restore(&self, saved: &[u8]) -> Result<(), Fault> {
         let (keys, firsts) = &mut *locked(&self.seen);
-        firsts.extend(frame::decode::<Vec<Vec<u8>>>(saved)?.iter().filter(|key| keys.insert(key).1).map(|_| 0));
+        firsts.extend(frame::decode::<SavedKeys>(saved)?.0.iter().filter(|key| keys.insert(key).1).map(|_| 0));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_expr::{Column, Formula, Value};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
-use weir_runtime::store::frame;
+use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Fold, OutputInfo, Payload};
 
 use crate::summary::Summary;
@@ -66,7 +66,12 @@ impl Block for Feed {
     }
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Outputs(Vec<Summary>);
+
+impl Stored for Outputs {
+    const VERSION: u32 = 1;
+}
 
 impl Fold for Outputs {
     fn add(&mut self, columns: &[Column]) -> Result<(), Fault> {
@@ -78,11 +83,11 @@ impl Fold for Outputs {
     }
 
     fn save(&self) -> Result<Vec<u8>, Fault> {
-        frame::encode(&self.0)
+        frame::encode(self)
     }
 
     fn restore(&mut self, saved: &[u8]) -> Result<(), Fault> {
-        let saved: Vec<Summary> = frame::decode(saved)?;
+        let Outputs(saved) = frame::decode(saved)?;
         Summary::are_alike(saved.iter(), self.0.iter()).map(|()| self.0 = saved)
     }
 }

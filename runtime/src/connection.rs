@@ -7,15 +7,10 @@ use std::sync::{Arc, Mutex};
 use weir_expr::did_you_mean;
 
 use crate::config::{Diagnostic, Escape, Key, Node, Resolved, Shape, Unresolved};
-use crate::{Environment, Fault, Registry, locked};
+use crate::{Environment, Registry, locked};
 
 /// A server or database file. Making one opens nothing. One value serves every flow of a run.
-pub trait Connection: Any + Send + Sync {
-    /// Whether the transaction that gave `receipt` was committed. Asked after a crash.
-    fn was_committed(&self, _receipt: &str, _environment: &Environment) -> Result<bool, Fault> {
-        Err(Fault::new("this kind of connection has no transactions"))
-    }
-}
+pub trait Connection: Any + Send + Sync {}
 
 /// Makes a connection from its name, its URL and its settings.
 pub type MakeConnection = fn(&str, Resolved, &Node, &Environment) -> Result<Arc<dyn Connection>, Unresolved>;

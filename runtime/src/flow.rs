@@ -87,13 +87,13 @@ impl FlowJob<'_> {
     fn run(&self, cancel: &Cancel, persisted: &mut Vec<(String, Value)>) -> Result<FlowReport, Fault> {
         let (environment, link) = (&self.environment, &self.environment.cancel);
         let shelf = Shelf { store: self.store.clone(), app: environment.app.clone(), flow: self.name.to_owned() };
-        let staging = Staging::new(shelf.lock()?, environment.dry_run, self.settings.threads);
+        let staging = Staging::new(shelf.lock()?, shelf.folder(), environment.dry_run, self.settings.threads);
         if !environment.dry_run {
-            recover(&shelf, environment)?.inspect(|done| self.say(Level::Info, done));
-            staging.sweep()?;
+            recover(&shelf, environment, false)?.inspect(|done| self.say(Level::Info, done));
+            staging.sweep(environment)?;
         }
-        if let Some((_, report)) =
-            shelf.get::<(String, FlowReport)>(Kind::Finished, "")?.filter(|(step, _)| Some(step) == self.step.as_ref())
+        if let Some(crate::commit::Finished(_, report)) =
+            shelf.get::<crate::commit::Finished>(Kind::Finished, "")?.filter(|it| Some(&it.0) == self.step.as_ref())
         {
             self.say(Level::Info, "this step had published before its run was cut short");
             return Ok(report);
@@ -126,7 +126,7 @@ impl FlowJob<'_> {
         let (checkpoint, position) = if is_replay {
             (None, None)
         } else {
-            Checkpoint::starting_point(&shelf, &plan, environment.unfinished, restart)?
+            Checkpoint::starting_point(&shelf, &plan, environment.unfinished.clone(), restart)?
         };
         checkpoint.as_ref().map(|checkpoint| checkpoint.check_targets(&plan)).transpose()?;
         checkpoint
@@ -161,6 +161,7 @@ impl FlowJob<'_> {
         let clock = ledger.clock.clone();
         let with = Equipment {
             plan: plan.clone(),
+            environment: environment.clone(),
             shelf,
             staging,
             cursor,

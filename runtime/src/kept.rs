@@ -5,8 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weir_expr::{Column, Notation, Selection, Texts, Type, convert, find_name, json};
 
+use crate::RecordId;
 use crate::config::Node;
 use crate::source::{Decoded, Field, Input, Origin, Piece};
+use crate::store::frame::{Older, Stored, Unread};
 
 /// A record that was written nowhere, and why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +27,24 @@ pub struct ErrorRow {
     pub unparsed: Option<String>,
     /// Whether it is an aggregate's group and not a record of the source.
     pub is_group: bool,
+    /// Its record's [`Input::id`], as it was first read.
+    pub id: RecordId,
+    /// Its record's [`Input::key`].
+    pub key: Option<RecordId>,
+}
+
+impl Stored for Vec<ErrorRow> {
+    const VERSION: u32 = 2;
+
+    /// Version 1 had no `id` or `key`.
+    fn upgrade(older: Older) -> Result<Vec<ErrorRow>, Unread> {
+        type Row = (String, u32, String, u64, Option<String>, Option<u64>, String, String, Option<String>, bool);
+        let upgraded = |(flow, task, block, record, file, line, reason, fields, unparsed, is_group): Row| {
+            let id = RecordId::of_record(file.as_deref(), &fields);
+            ErrorRow { flow, task, block, record, file, line, reason, fields, unparsed, is_group, id, key: None }
+        };
+        Ok(older.read::<Vec<Row>>()?.into_iter().map(upgraded).collect())
+    }
 }
 
 impl ErrorRow {
@@ -114,6 +134,14 @@ impl Input for KeptRows {
 
     fn original_number(&self, row: u32) -> Option<u64> {
         Some(self.rows[row as usize].record)
+    }
+
+    fn id(&self, row: u32) -> RecordId {
+        self.rows[row as usize].id
+    }
+
+    fn key(&self, row: u32) -> Option<RecordId> {
+        self.rows[row as usize].key
     }
 
     fn stranger(&self, row: u32, columns: &[Field]) -> Option<String> {

@@ -168,7 +168,7 @@ pub struct Plan {
     pub(crate) commit: Option<Every>,
     pub(crate) requirements: Vec<(String, Formula)>,
     /// A block that a replay goes without.
-    pub(crate) left_out: Option<u32>,
+    pub left_out: Option<u32>,
     pub(crate) needs_numbers: bool,
     pub(crate) can_exit: bool,
     pub(crate) fans_out: bool,
@@ -177,6 +177,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether it can publish beside an error row.
+    pub fn tolerates_errors(&self) -> bool {
+        self.tolerance.errors != Some(0)
+    }
+
     /// The source's own fields.
     pub(crate) fn schema(&self) -> Schema {
         self.source.as_ref().map(|source| source.schema()).unwrap_or_default()
@@ -187,7 +192,7 @@ impl Plan {
         self.outlets.iter().filter_map(Outlet::replaced).collect()
     }
 
-    pub(crate) fn targets(&self) -> Vec<Arc<dyn Target>> {
+    pub fn targets(&self) -> Vec<Arc<dyn Target>> {
         self.outlets.iter().filter_map(Outlet::target).cloned().collect()
     }
 

@@ -3,6 +3,7 @@
 use weir_expr::Library;
 
 use crate::config::Node;
+use crate::publish::ParticipantKind;
 use crate::source::SourceKind;
 use crate::target::TargetKind;
 use crate::{BlockKind, ConnectionKind};
@@ -14,6 +15,7 @@ pub struct Registry {
     pub sources: Vec<&'static SourceKind>,
     pub targets: Vec<&'static TargetKind>,
     pub connections: Vec<&'static ConnectionKind>,
+    pub participants: Vec<&'static ParticipantKind>,
     pub library: Library,
 }
 

@@ -2,15 +2,15 @@
 
 use std::any::Any;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use weir_expr::{Column, Selection, Type, convert, json};
 
 use crate::config::{Key, Node, Shape};
+use crate::publish::Participant;
 use crate::target::Target;
-use crate::{Binder, Cancel, Fault};
+use crate::{Binder, Cancel, Fault, RecordId};
 
 /// A kind of source, chosen by one key of its map.
 pub struct SourceKind {
@@ -81,6 +81,12 @@ pub struct Nature {
     pub positioning: Positioning,
     /// The total of [`Piece::progress`] to expect.
     pub size: Option<u64>,
+    /// The same text as long as it would give the same records, for a source that can tell.
+    pub version: Option<String>,
+    /// Whether it keeps a position of its own that is past its start, as a broker's consumer does.
+    pub is_begun: bool,
+    /// Whether it has left out records that a later run will read, such as those of a file that has not settled.
+    pub is_partial: bool,
 }
 
 /// A source that has been bound.
@@ -229,6 +235,16 @@ pub trait Input: Any + Send + Sync {
         give(self.record(row).as_bytes());
     }
 
+    /// What a later run knows the record by, if it reads it again. A record that has changed is another one.
+    fn id(&self, row: u32) -> RecordId {
+        RecordId::of_record(self.origin().map(|origin| &*origin.shown), &self.record(row))
+    }
+
+    /// What names the record through all its changes, as a table's primary key does.
+    fn key(&self, _row: u32) -> Option<RecordId> {
+        None
+    }
+
     /// The number that a replayed record had when it was first read.
     fn original_number(&self, _row: u32) -> Option<u64> {
         None
@@ -268,12 +284,15 @@ pub trait Cursor: Send {
 }
 
 /// A point in a source.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Mark {
     /// What to save, in a versioned frame. With `None`, what was saved before stays.
     pub position: Option<Vec<u8>>,
-    /// Files that are read to their end and not yet moved, each with its new path.
-    pub moves: Vec<(PathBuf, PathBuf)>,
+    /// What takes the records up to here out of the source, as moving its finished files does.
+    pub consumer: Option<Box<dyn Participant>>,
+    /// How many of the last finished records a later run reads again all the same, as those of a file that is left
+    /// half read with no position.
+    pub rereads: u64,
     /// For a replay: the record of which rows it has taken.
     pub changes: Vec<crate::store::Change>,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use weir_expr::{Column, Failures, Selection, Type};
 
 use crate::config::{Key, Node, Shape};
-use crate::publish::{StagedFile, Staging};
+use crate::publish::{Participant, Staging};
 use crate::source::{Field, Input};
 use crate::{Binder, Cancel, Fault, Payload};
 
@@ -74,6 +74,22 @@ pub trait Target: Any + Send + Sync {
     /// Whether it replaces what was there, and so is spared by an exit with an error.
     fn replaces(&self) -> bool {
         false
+    }
+
+    /// Whether it must get every record of the source in each run, even one that an earlier run has given it.
+    fn needs_every_row(&self) -> bool {
+        self.replaces()
+    }
+
+    /// The places in [`Target::columns`] of those that name the row which it changes; none if it only adds rows.
+    fn key(&self) -> &[usize] {
+        &[]
+    }
+
+    /// Before a run goes on from a checkpoint: checks that it still has the rows that gave this [`Participant::stamp`].
+    /// The fault says what has become of them.
+    fn verify(&self, _stamp: &[u8]) -> Result<(), Fault> {
+        Ok(())
     }
 
     /// Encodes every row. One that it cannot take is listed in `failures`, and still needs a place.
@@ -145,15 +161,8 @@ pub trait Stager {
 pub trait Sink: Send {
     fn write(&mut self, rows: Payload) -> Result<(), Fault>;
 
-    fn finish(self: Box<Self>) -> Result<Publication, Fault>;
-}
-
-/// What is left to do to make a sink's rows visible.
-pub enum Publication {
-    Nothing,
-    File(StagedFile),
-    /// Something that cannot be taken back, so it is done after the databases and files.
-    Send(Box<dyn FnOnce() -> Result<(), Fault> + Send>),
+    /// Ends the staging. What it gives makes the rows visible; `None` if nothing is left to do.
+    fn finish(self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault>;
 }
 
 /// Neighbouring rows for one target.
@@ -177,16 +186,13 @@ pub struct Closing<'a> {
     pub targets: &'a [(&'a dyn Target, u64)],
     /// Whether targets that replace must be left as they were.
     pub spares_replaced: bool,
-    /// Whether the source was read to its end with no error row.
-    pub is_complete: bool,
-    /// Whether anything else is published too, so that [`crate::Connection::was_committed`] may be asked.
-    pub needs_receipt: bool,
+    /// Why the targets have not been given every record of the source, if they have not.
+    pub partial: Option<&'a str>,
 }
 
-/// A transaction that is ready to commit.
-#[derive(Default)]
-pub struct Prepared {
-    pub receipt: String,
+/// A transaction that is ready for the two-phase commit.
+pub struct Closed {
+    pub participant: Box<dyn Participant>,
     /// Warnings for the batch log.
     pub notes: Vec<String>,
     /// The places in [`Closing::targets`] of those whose rows went when their table was put back as it was.
@@ -195,9 +201,6 @@ pub struct Prepared {
 
 /// A flow's one transaction on a database. Targets that share it give the same `Arc`.
 pub trait Transaction: Any + Send + Sync {
-    /// The name of its connection.
-    fn connection(&self) -> &str;
-
     /// Starts it: at the flow's start, and again after each commit but the last.
     fn begin(&self, targets: &[&dyn Target]) -> Result<(), Fault>;
 
@@ -214,14 +217,7 @@ pub trait Transaction: Any + Send + Sync {
     fn apply_returning(&self, run: &Run) -> Result<Result<Vec<Column>, Refusal>, Fault>;
 
     /// Does all that can fail for the data's sake, deferred constraints included.
-    fn prepare(&self, closing: &Closing) -> Result<Prepared, Fault>;
-
-    fn commit(&self) -> Result<(), Fault>;
-
-    /// After a commit that failed: whether it is certain that nothing was committed.
-    fn is_surely_undone(&self) -> bool {
-        false
-    }
+    fn close(self: Arc<Self>, closing: &Closing) -> Result<Closed, Fault>;
 
     /// Rolls back whatever is open.
     fn abandon(&self);

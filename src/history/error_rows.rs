@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use weir_runtime::source::Schema;
-use weir_runtime::store::{Change, Kind};
+use weir_runtime::store::{Change, Kind, PublishedRows, ReplayedRows};
 use weir_runtime::{ErrorRow, Fault};
 
 use super::{History, RunRecord};
@@ -65,11 +65,13 @@ impl Kept {
 impl History {
     /// The last record that a task with error rows has published, and the fields that its source had.
     pub fn published(&self, flow: &str, run: i64, task: u32) -> Result<(u64, Schema), Fault> {
-        Ok(self.shelf(flow).get(Kind::Published, &format!("{run}.{task}"))?.unwrap_or_default())
+        let published: PublishedRows =
+            self.shelf(flow).get(Kind::Published, &format!("{run}.{task}"))?.unwrap_or_default();
+        Ok((published.last_record, published.schema))
     }
 
     pub fn replayed(&self, flow: &str, run: i64, task: u32) -> Result<Replayed, Fault> {
-        Ok(self.shelf(flow).get(Kind::Replayed, &format!("{run}.{task}"))?.unwrap_or_default())
+        Ok(self.shelf(flow).get::<ReplayedRows>(Kind::Replayed, &format!("{run}.{task}"))?.unwrap_or_default().0)
     }
 
     /// The run's error rows in order, with a fault in the place of any that cannot be read.
@@ -112,7 +114,7 @@ impl History {
         for ((flow, run, task), numbers) in &tasks {
             let (shelf, all) = (self.shelf(flow), numbers | &self.replayed(flow, *run, *task)?);
             let _idle = shelf.lock()?;
-            shelf.change(&[Change::save(Kind::Replayed, &format!("{run}.{task}"), &all)?], true)?;
+            shelf.change(&[Change::save(Kind::Replayed, &format!("{run}.{task}"), &ReplayedRows(all))?], true)?;
         }
         Ok(tasks.values().map(Replayed::len).sum())
     }

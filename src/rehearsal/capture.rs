@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use weir_expr::{Column, Failures, Value, find_name};
 use weir_runtime::config::Node;
-use weir_runtime::publish::Staging;
+use weir_runtime::publish::{Participant, Staging};
 use weir_runtime::source::Field;
-use weir_runtime::target::{Delivery, Layout, Publication, Rows, Sink, Stager, Target};
+use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target};
 use weir_runtime::{BlockInfo, Fault, Payload, locked};
 
 /// What one target would get.
@@ -111,8 +111,8 @@ impl Sink for Staged {
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<Publication, Fault> {
+    fn finish(self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
         locked(&self.1).extend(self.0);
-        Ok(Publication::Nothing)
+        Ok(None)
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use weir_runtime::source::{Cursor, Field, Input, Mark, Opened, Origin, Piece, Reader, Request, Schema, Source};
-use weir_runtime::store::{Change, Kind};
+use weir_runtime::store::{Change, Kind, ReplayedRows};
 use weir_runtime::{ErrorRow, Fault, KeptRows, Spelling};
 
 use super::Mended;
@@ -102,6 +102,9 @@ impl Cursor for Tally {
     }
 
     fn mark(&mut self) -> Result<Mark, Fault> {
-        Ok(Mark { changes: vec![Change::save(Kind::Replayed, &self.name, &self.done)?], ..Mark::default() })
+        Ok(Mark {
+            changes: vec![Change::save(Kind::Replayed, &self.name, &ReplayedRows(self.done.clone()))?],
+            ..Mark::default()
+        })
     }
 }

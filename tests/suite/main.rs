@@ -5,7 +5,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod authoring;
+mod calls;
 mod cases;
 mod console;
 mod crashes;
@@ -15,10 +17,16 @@ mod examples;
 mod faults;
 mod formats;
 mod fuzz;
+mod histories;
 mod http;
 mod model;
 mod postgres;
 mod repair;
+mod replays;
+mod reruns;
 mod service;
 mod stops;
 mod streams;
+mod transactions;
+mod upgrades;
+mod write_phase;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use weir_runtime::Connection;
 use weir_runtime::config::{Key, Shape};
-use weir_runtime::{Connection, Environment, Fault, OrFault};
 
 use super::engine::Engine;
 
@@ -24,8 +24,4 @@ impl std::fmt::Display for Database {
     }
 }
 
-impl Connection for Database {
-    fn was_committed(&self, receipt: &str, environment: &Environment) -> Result<bool, Fault> {
-        self.engine.connect(&environment.cancel, true).and_then(|mut link| link.was_committed(receipt)).or_fault(self)
-    }
-}
+impl Connection for Database {}

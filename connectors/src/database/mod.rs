@@ -1,6 +1,7 @@
 //! SQLite and PostgreSQL. What they share is written once, against the two traits in `engine`.
 
 mod blocks;
+mod commit;
 mod connection;
 mod engine;
 mod execute;
@@ -23,6 +24,7 @@ use weir_runtime::Registry;
 pub(crate) fn register(registry: &mut Registry) {
     registry.connections.extend([&sqlite::CONNECTION, &postgres::CONNECTION]);
     registry.sources.extend([&source::TABLE, &source::SQL]);
+    registry.participants.push(&commit::KIND);
     registry.targets.push(&table::KIND);
     registry.blocks.extend([&blocks::INSERT, &blocks::UPDATE, &blocks::UPSERT, &blocks::DELETE, &execute::BLOCK]);
 }

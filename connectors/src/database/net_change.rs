@@ -38,6 +38,10 @@ struct Saved {
     segments: Vec<Segment>,
 }
 
+impl frame::Stored for Saved {
+    const VERSION: u32 = 1;
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Segment {
     /// The field's value in its last row.

@@ -4,9 +4,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 use weir_expr::Column;
-use weir_runtime::target::{Closing, Prepared, Refusal, Run, Target, Transaction};
+use weir_runtime::target::{Closed, Closing, Refusal, Run, Target, Transaction};
 use weir_runtime::{Fault, OrFault, locked};
 
+use super::commit::Commit;
 use super::engine::{Action, DbColumn, Failure, Link, Outcome, Part, TableInfo, Write, decoded_whole};
 use super::session::{Session, State};
 use super::sql::quoted;
@@ -20,7 +21,12 @@ pub(super) struct Work {
     /// Tables that were emptied, each with the copy of its old rows if one was made.
     emptied: Vec<(Arc<TableInfo>, Option<String>)>,
     has_begun: bool,
-    is_surely_undone: bool,
+}
+
+/// What sparing the replaced tables came to. See [`Closed`].
+struct Spared {
+    notes: Vec<String>,
+    undone: Vec<usize>,
 }
 
 pub(super) fn table_target(target: &dyn Target) -> Option<&TableTarget> {
@@ -94,7 +100,7 @@ fn gathered<'a>(runs: &[Run<'a>]) -> (Vec<Part<'a>>, Vec<Vec<std::ops::Range<usi
 }
 
 impl Session {
-    fn within<T>(&self, work: impl FnOnce(&mut dyn Link, &mut Work) -> Outcome<T>) -> Result<T, Fault> {
+    pub(super) fn within<T>(&self, work: impl FnOnce(&mut dyn Link, &mut Work) -> Outcome<T>) -> Result<T, Fault> {
         let State { link, work: done } = &mut *locked(&self.state);
         self.link(link, true).and_then(|link| work(link, done)).or_fault(&self.database)
     }
@@ -162,13 +168,7 @@ impl Session {
     }
 
     /// Puts back the replaced tables that must be spared.
-    fn spare(
-        &self,
-        link: &mut dyn Link,
-        work: &Work,
-        closing: &Closing,
-        targets: &[&TableTarget],
-    ) -> Outcome<Prepared> {
+    fn spare(&self, link: &mut dyn Link, work: &Work, closing: &Closing, targets: &[&TableTarget]) -> Outcome<Spared> {
         let (mut notes, mut spared) = (Vec::new(), Vec::new());
         for (table, copy) in &work.emptied {
             let writers = on_table(targets, table);
@@ -187,7 +187,7 @@ impl Session {
         let is_undone =
             |(target, _): &(&dyn Target, u64)| table_target(*target).is_some_and(|target| is_spared(&target));
         let undone = (0..closing.targets.len()).filter(|&at| is_undone(&closing.targets[at])).collect();
-        let prepared = Prepared { notes, undone, ..Prepared::default() };
+        let prepared = Spared { notes, undone };
         let is_idle =
             |target: &&TableTarget| actions_on(closing, &target.write.table).next().is_none() && !target.allows_empty;
         if !spared.is_empty() && targets.iter().all(|target| is_spared(target) || is_idle(target)) {
@@ -221,10 +221,8 @@ impl Session {
         target: &TableTarget,
     ) -> Outcome<Option<String>> {
         let (write, shown) = (&target.write, &target.shown);
-        if !closing.is_complete {
-            return Ok(Some(format!(
-                "`delete_missing` deleted nothing from {shown}: the source was not read to its end with no error row"
-            )));
+        if let Some(why) = closing.partial {
+            return Ok(Some(format!("`delete_missing` deleted nothing from {shown}: {why}")));
         }
         if !is_filled(closing, &write.table) && !target.allows_empty {
             return Ok(Some(format!("{shown} got no rows, and is left as it was; `allow_empty: true` would empty it")));
@@ -274,10 +272,6 @@ fn notes_of<'a>(work: &'a Work, parts: &[Part<'a>]) -> Vec<Part<'a>> {
 }
 
 impl Transaction for Session {
-    fn connection(&self) -> &str {
-        &self.database.name
-    }
-
     fn begin(&self, targets: &[&dyn Target]) -> Result<(), Fault> {
         let targets: Vec<&TableTarget> = targets.iter().filter_map(|target| table_target(*target)).collect();
         self.within(|link, work| {
@@ -328,7 +322,7 @@ impl Transaction for Session {
         Ok(stored.map_err(|refusal| Refusal { reason: refused(part, &refusal.reason), ..refusal }))
     }
 
-    fn prepare(&self, closing: &Closing) -> Result<Prepared, Fault> {
+    fn close(self: Arc<Self>, closing: &Closing) -> Result<Closed, Fault> {
         let targets: Vec<&TableTarget> =
             closing.targets.iter().filter_map(|(target, _)| table_target(*target)).collect();
         self.within(|link, work| {
@@ -338,21 +332,10 @@ impl Transaction for Session {
             {
                 prepared.notes.extend(self.delete_missing(link, work, closing, target)?);
             }
-            Ok(Prepared { receipt: link.prepare(closing.needs_receipt.then_some(&self.owner))?, ..prepared })
+            let receipt = link.prepare((!self.is_dry_run).then_some(&self.owner))?;
+            let participant = Box::new(Commit::new(self.clone(), receipt));
+            Ok(Closed { participant, notes: prepared.notes, undone: prepared.undone })
         })
-    }
-
-    fn commit(&self) -> Result<(), Fault> {
-        self.within(|link, work| {
-            link.commit().map_err(|(failure, is_sure)| {
-                work.is_surely_undone = is_sure;
-                Failure::Fault(format!("cannot commit: {failure}"))
-            })
-        })
-    }
-
-    fn is_surely_undone(&self) -> bool {
-        locked(&self.state).work.is_surely_undone
     }
 
     fn abandon(&self) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use weir_runtime::Fault;
 use weir_runtime::source::{Cursor, Input, Mark};
-use weir_runtime::store::frame;
+use weir_runtime::store::frame::{self, Stored};
 
 use super::sequence::Opener;
 use super::source_file::{SourceFile, Stamp};
@@ -42,6 +42,14 @@ impl Progress {
     }
 }
 
+/// By name, each with whether it was read to its end.
+#[derive(Default, Serialize, Deserialize)]
+struct Position(BTreeMap<String, (Progress, bool)>);
+
+impl Stored for Position {
+    const VERSION: u32 = 1;
+}
+
 pub(super) fn changed(file: &SourceFile) -> Fault {
     Fault(format!(
         "{} changed while it was being read; `settle: 10s` leaves out files that are still being written",
@@ -68,8 +76,7 @@ impl FileCursor {
         position: Option<&[u8]>,
         opener: &Opener,
     ) -> Result<FileCursor, Fault> {
-        let mut progress: BTreeMap<String, (Progress, bool)> =
-            position.map(frame::decode).transpose()?.unwrap_or_default();
+        let Position(mut progress) = position.map(frame::decode).transpose()?.unwrap_or_default();
         for (name, (read, is_whole)) in &progress {
             let file = files.iter().find(|file| file.shown == *name);
             if !file.map_or(Ok(*is_whole), |file| read.is_start_of(file, opener))? {
@@ -125,7 +132,9 @@ impl Cursor for FileCursor {
             }
             progress.as_mut().map(|progress| progress.remove(&file.shown));
         }
-        Ok(Mark { position: progress.as_ref().map(frame::encode).transpose()?, moves, ..Mark::default() })
+        let position = progress.map(|progress| frame::encode(&Position(progress))).transpose()?;
+        let consumer = (!moves.is_empty()).then(|| Box::new(super::publication::Moves(moves)) as _);
+        Ok(Mark { position, consumer, ..Mark::default() })
     }
 
     fn published(&mut self, _: &Mark) -> Result<(), Fault> {

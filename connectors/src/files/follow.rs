@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weir_runtime::source::{Cursor, Input, Mark, Opened, Piece, Reader};
-use weir_runtime::store::frame;
+use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::{Fault, locked};
 
 use super::cursor::Progress;
@@ -18,6 +18,10 @@ use super::source_file::{SourceFile, Stamp};
 struct Position {
     inode: u64,
     read: Progress,
+}
+
+impl Stored for Position {
+    const VERSION: u32 = 1;
 }
 
 /// The files that have been opened and not finished. Credits bound it, since each ends with a piece.

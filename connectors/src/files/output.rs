@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::PathBuf;
 
-use weir_runtime::publish::StagedFile;
-use weir_runtime::target::{Publication, Sink};
-use weir_runtime::{Fault, OrFault, Payload};
+use weir_runtime::publish::{CommitOrder, Participant};
+use weir_runtime::target::Sink;
+use weir_runtime::{Cancel, Fault, OrFault, Payload};
 
 use super::compression::Packer;
+use super::staged::{Published, StagedFile};
 
 /// The message of a fault that is no news: whoever read standard output has gone.
 pub const CLOSED_PIPE: &str = "standard output was closed";
@@ -35,27 +36,30 @@ impl Output {
         Fault(format!("cannot write {}: {error}", self.shown))
     }
 
-    pub fn finish(self) -> Result<Publication, Fault> {
+    pub fn finish(self) -> Result<Option<Box<dyn Participant>>, Fault> {
         let doing = format!("cannot write {}", self.shown);
         let (mut spool, path) = match self.destination.finish().or_fault(&doing)? {
-            Destination::File(file) => return Ok(Publication::File(file)),
+            Destination::File(file) => return Ok(Some(Box::new(Published { staged: Some(file), change: None }))),
             Destination::Spool(spool, path) => (spool.into_inner().or_fault(&doing)?, path),
         };
         spool.rewind().or_fault(&doing)?;
-        Ok(Publication::Send(Box::new(move || {
-            let copied = match path {
-                Some(path) => File::options()
-                    .append(true)
-                    .open(path)
-                    .and_then(|mut device| io::copy(&mut spool, &mut device))
-                    .map(drop),
-                None => io::copy(&mut spool, &mut io::stdout().lock()).and_then(|_| io::stdout().flush()),
-            };
-            match copied {
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Fault::new(CLOSED_PIPE)),
-                copied => copied.or_fault(doing),
-            }
-        })))
+        Ok(Some(Box::new(Send(
+            self.shown,
+            Some(Box::new(move || {
+                let copied = match path {
+                    Some(path) => File::options()
+                        .append(true)
+                        .open(path)
+                        .and_then(|mut device| io::copy(&mut spool, &mut device))
+                        .map(drop),
+                    None => io::copy(&mut spool, &mut io::stdout().lock()).and_then(|_| io::stdout().flush()),
+                };
+                match copied {
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Fault::new(CLOSED_PIPE)),
+                    copied => copied.or_fault(doing),
+                }
+            })),
+        ))))
     }
 }
 
@@ -101,7 +105,28 @@ impl Sink for Lines {
         self.0.write_all(rows.bytes(0..rows.len())).map_err(|error| self.0.fault(error))
     }
 
-    fn finish(self: Box<Self>) -> Result<Publication, Fault> {
+    fn finish(self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
         self.0.finish()
+    }
+}
+
+/// Something that cannot be taken back.
+pub(crate) struct Send(pub String, pub Option<Box<dyn FnOnce() -> Result<(), Fault> + std::marker::Send>>);
+
+impl Participant for Send {
+    fn name(&self) -> String {
+        self.0.clone()
+    }
+
+    fn commit_order(&self) -> CommitOrder {
+        CommitOrder::Message
+    }
+
+    fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
+        self.1.take().map_or(Ok(()), |send| send())
+    }
+
+    fn abort(&mut self) -> Result<bool, Fault> {
+        Ok(self.1.is_some())
     }
 }

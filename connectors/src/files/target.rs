@@ -132,7 +132,7 @@ impl Stager for FileTarget {
             )));
         }
         let size = self.file.size().filter(|size| appends && *size > 0);
-        let destination = packed(Destination::File(staging.file(path, &shown, appends)?))?;
+        let destination = packed(Destination::File(super::staged::StagedFile::new(staging, path, &shown, appends)?))?;
         let mut output = Output { destination, shown, is_new: size.is_none(), threads: staging.threads };
         if let Some(size) = size.filter(|_| !continues || self.file.is_plain()) {
             let is_open = !b"\r\n".contains(&self.last_byte(size)?);

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use weir_runtime::source::Request;
-use weir_runtime::store::frame;
+use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::{Cancel, Fault, OrFault, locked};
 
 use super::broker::Broker;
@@ -44,6 +44,10 @@ pub(super) struct Position {
     /// When the consumer was made. A new one of the same name starts afresh.
     created: i128,
     pub finished: Sequences,
+}
+
+impl Stored for Position {
+    const VERSION: u32 = 1;
 }
 
 #[derive(Default)]

@@ -9,9 +9,9 @@ use async_nats::jetstream::message::PublishMessage;
 use bytes::Bytes;
 use weir_expr::Failures;
 use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape, Spec};
-use weir_runtime::publish::Staging;
+use weir_runtime::publish::{Participant, Staging};
 use weir_runtime::source::Field;
-use weir_runtime::target::{Delivery, Layout, Publication, Rows, Sink, Stager, Target, TargetKind};
+use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetKind};
 use weir_runtime::{Binder, BlockKind, Cancel, Fault, OrFault, Payload, Role, Stage};
 
 use super::broker::{self, Broker};
@@ -163,25 +163,30 @@ impl Sink for Spool {
         self.1.write_all(rows.bytes(0..rows.len())).or_fault(STAGING)
     }
 
-    fn finish(self: Box<Self>) -> Result<Publication, Fault> {
+    fn finish(self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
         let (address, mut file) = (self.0, self.1.into_inner().or_fault(STAGING)?);
         file.rewind().or_fault(STAGING)?;
-        Ok(Publication::Send(Box::new(move || {
-            let (mut lines, phase) = (BufReader::new(file).split(b'\n').zip(0u64..), uuid::Uuid::new_v4().simple());
-            loop {
-                let (mut window, mut bytes) = (Vec::new(), 0);
-                while window.len() < WINDOW.0
-                    && bytes < WINDOW.1
-                    && let Some((line, number)) = lines.next()
-                {
-                    bytes +=
-                        window.push_mut((format!("{phase}-{number}"), Bytes::from(line.or_fault(STAGING)?))).1.len();
+        Ok(Some(Box::new(crate::files::Send(
+            address.subject.clone(),
+            Some(Box::new(move || {
+                let (mut lines, phase) = (BufReader::new(file).split(b'\n').zip(0u64..), uuid::Uuid::new_v4().simple());
+                loop {
+                    let (mut window, mut bytes) = (Vec::new(), 0);
+                    while window.len() < WINDOW.0
+                        && bytes < WINDOW.1
+                        && let Some((line, number)) = lines.next()
+                    {
+                        bytes += window
+                            .push_mut((format!("{phase}-{number}"), Bytes::from(line.or_fault(STAGING)?)))
+                            .1
+                            .len();
+                    }
+                    if window.is_empty() {
+                        return Ok(());
+                    }
+                    Cancel::default().wait(address.send(&window))??;
                 }
-                if window.is_empty() {
-                    return Ok(());
-                }
-                Cancel::default().wait(address.send(&window))??;
-            }
-        })))
+            })),
+        ))))
     }
 }

@@ -19,7 +19,7 @@ impl Work for LogActor {
         while let Ok(work) = self.work.recv().await {
             match work {
                 LogWork::Entries(entries) => stored = stored.and_then(|()| self.log.write(&entries)),
-                LogWork::ErrorRows(rows) => stored = stored.and_then(|()| self.log.keep(&rows)),
+                LogWork::ErrorRows(rows) => stored = stored.and_then(|()| self.log.keep(rows)),
                 LogWork::Sync(answer) => drop(answer.try_send(stored.clone().and_then(|()| self.log.sync()))),
             }
         }

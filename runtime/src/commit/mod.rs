@@ -20,6 +20,7 @@ use std::time::Instant;
 pub(crate) use journal::{Journal, LogWork};
 pub(crate) use ledger::{Allowance, Clock, Ledger};
 pub use saved::Checkpoint;
+pub(crate) use saved::Finished;
 
 use crate::chunk::{Context, Numbering};
 use crate::effects::Halt;
@@ -68,6 +69,7 @@ struct Holding {
 /// What the committer is given to work with.
 pub(crate) struct Equipment {
     pub plan: Arc<Plan>,
+    pub environment: crate::Environment,
     pub shelf: Shelf,
     pub staging: Staging,
     pub cursor: Option<Box<dyn Cursor>>,

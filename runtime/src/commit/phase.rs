@@ -9,10 +9,11 @@ use super::saved::Snapshot;
 use super::{Committer, Holding, Stopped, outlets_of};
 use crate::effects::Halt;
 use crate::plan::Outlet;
-use crate::publish::Publishing;
+use crate::publish::{Member, WritePhase};
 use crate::source::{Positioning, Table};
+use crate::store::PublishedRows;
 use crate::store::{Change, Kind, LastSuccess};
-use crate::target::{Closing, Publication};
+use crate::target::Closing;
 use crate::{Chunk, Counts, Exit, Fault, FlowReport, Role, Status};
 
 /// The occasion of a Write phase.
@@ -36,7 +37,7 @@ impl Committer {
         self.holds_checkpoint = false;
         self.write_phase(Phase::Checkpoint)?;
         if !self.with.staging.is_dry_run {
-            self.with.staging.sweep()?;
+            self.with.staging.sweep(&self.with.environment)?;
             self.begin_transactions()?;
         }
         Ok(self.open_sinks()?)
@@ -61,11 +62,14 @@ impl Committer {
         if is_last {
             self.judge_requirements(counts)?;
         }
-        let mut publishing = Publishing::default();
+        let mut publishing = WritePhase::default();
         // With rows spared or groups dropped, the source must be read again from where it was.
-        let snapshot = (!lost_rows).then(|| self.point_reached(phase)).transpose()?;
+        let mut snapshot = (!lost_rows).then(|| self.point_reached(phase)).transpose()?;
         self.gather_state(phase, snapshot.as_ref(), counts, &mut publishing)?;
         self.gather_targets(phase, &mut publishing)?;
+        publishing
+            .members
+            .extend(snapshot.as_mut().and_then(|it| it.mark.consumer.take()).map(|it| Member::new(it, Vec::new())));
         self.with.journal.sync()?;
         if self.with.staging.is_dry_run {
             self.with.ledger.counts.target_rows = counts.target_rows;
@@ -160,7 +164,7 @@ impl Committer {
         phase: Phase,
         snapshot: Option<&Snapshot>,
         counts: Counts,
-        publishing: &mut Publishing,
+        publishing: &mut WritePhase,
     ) -> Result<(), Fault> {
         let (plan, shelf, changes) = (&self.with.plan, &self.with.shelf, &mut publishing.changes);
         if counts.error_rows > 0 {
@@ -170,7 +174,11 @@ impl Committer {
             } else {
                 snapshot.map_or(self.last_phase.0, |snapshot| snapshot.checkpoint.records)
             };
-            changes.push(Change::save(Kind::Published, &name, &(reached, plan.schema()))?);
+            changes.push(Change::save(
+                Kind::Published,
+                &name,
+                &PublishedRows { last_record: reached, schema: plan.schema() },
+            )?);
         }
         if self.with.is_replay {
             changes.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.mark.changes.iter().cloned()));
@@ -182,7 +190,6 @@ impl Committer {
             let begun = plan.outlets.iter().zip(&self.holdings).filter(|(_, holding)| holding.is_begun);
             let replaced = begun.filter_map(|(outlet, _)| outlet.replaced()).collect();
             changes.extend(snapshot.changes(plan, is_unfinished, replaced)?);
-            publishing.moves.clone_from(&snapshot.mark.moves);
         }
         // The source stays at the last checkpoint, and so do the groups that were open then.
         let stays = snapshot.is_none()
@@ -195,7 +202,7 @@ impl Committer {
             let report = FlowReport { status, exited, counts, outputs: self.outputs(), ..FlowReport::default() };
             // One file that is replaced can be written again, so it is spared the cost of an intent.
             let changes = if self.transactions.is_empty() { &mut publishing.notes } else { &mut *changes };
-            changes.push(Change::save(Kind::Finished, "", &(step, report))?);
+            changes.push(Change::save(Kind::Finished, "", &super::Finished(step.clone(), report))?);
         }
         let ran_through = matches!(phase, Phase::End | Phase::Pause);
         for (name, value) in self.outputs().iter().filter(|(_, value)| ran_through && !value.is_null()) {
@@ -214,54 +221,52 @@ impl Committer {
         Ok(())
     }
 
-    fn gather_targets(&mut self, phase: Phase, publishing: &mut Publishing) -> Result<(), Fault> {
+    fn gather_targets(&mut self, phase: Phase, publishing: &mut WritePhase) -> Result<(), Fault> {
         for (at, holding) in self.holdings.iter_mut().enumerate() {
-            match holding.sink.take().map(|sink| sink.finish()).transpose()? {
-                Some(Publication::File(file)) => publishing.files.push((at, file)),
-                Some(Publication::Send(send)) => publishing.sends.push((at, send)),
-                Some(Publication::Nothing) | None => {}
+            if let Some(participant) = holding.sink.take().map(|sink| sink.finish()).transpose()?.flatten() {
+                publishing.members.push(Member::new(participant, vec![at]));
             }
         }
         let is_dry_run = self.with.staging.is_dry_run;
-        let is_complete =
-            matches!(phase, Phase::End) && self.with.ledger.counts.error_rows == 0 && !self.with.is_replay;
+        let counts = self.with.ledger.counts;
+        let partial = if !matches!(phase, Phase::End) || counts.error_rows > 0 || self.with.is_replay {
+            Some("the source was not read to its end with no error row")
+        } else if counts.exception_load_count > 0 {
+            Some("`exception` has set records aside")
+        } else if self.with.plan.nature.is_partial {
+            Some("a part of the source was left for a later run")
+        } else {
+            None
+        };
         // A dry run keeps its one transaction through its checkpoints.
         for transaction in self.transactions.iter().filter(|_| !(is_dry_run && matches!(phase, Phase::Checkpoint))) {
-            let targets: Vec<_> = outlets_of(&self.with.plan, transaction)
-                .map(|(at, target)| (target, self.holdings[at].staged))
-                .collect();
-            let needs_receipt = publishing.has_more_than_databases() && !is_dry_run;
-            let prepared = transaction.prepare(&Closing {
-                targets: &targets,
-                spares_replaced: phase.is_failure(),
-                is_complete,
-                needs_receipt,
-            })?;
-            for (_, (at, _)) in outlets_of(&self.with.plan, transaction)
-                .enumerate()
-                .filter(|(place, _)| prepared.undone.contains(place))
-            {
-                self.holdings[at].staged = 0;
+            let outlets: Vec<_> = outlets_of(&self.with.plan, transaction).collect();
+            let targets: Vec<_> = outlets.iter().map(|&(at, target)| (target, self.holdings[at].staged)).collect();
+            let closing = Closing { targets: &targets, spares_replaced: phase.is_failure(), partial };
+            let closed = transaction.clone().close(&closing)?;
+            for &place in &closed.undone {
+                self.holdings[outlets[place].0].staged = 0;
             }
-            prepared.notes.iter().try_for_each(|note| self.with.journal.warn(note))?;
-            publishing.transactions.push((transaction.clone(), prepared.receipt));
+            closed.notes.iter().try_for_each(|note| self.with.journal.warn(note))?;
+            publishing.members.push(Member::new(closed.participant, outlets.iter().map(|(at, _)| *at).collect()));
         }
         Ok(())
     }
 
-    fn publish(&mut self, mut publishing: Publishing) -> Result<(), Fault> {
+    fn publish(&mut self, mut publishing: WritePhase) -> Result<(), Fault> {
         let (plan, link) = (self.with.plan.clone(), self.with.context.stop.clone());
         let succeeds = !publishing.notes.is_empty();
+        publishing.prepare(&self.with.cancel)?;
+        link.check()?;
         // From the commit on, a signal must wait.
-        let published = publishing.publish(&self.with.shelf, || link.check().map(|()| link.shield(true)));
+        link.shield(true);
+        let published = publishing.commit(&self.with.shelf, &self.with.cancel);
         link.shield(plan.nature.is_endless);
-        let committed = publishing.transactions[..publishing.committed]
-            .iter()
-            .flat_map(|(transaction, _)| outlets_of(&plan, transaction).map(|(at, _)| at));
+        let committed = publishing.members.iter().filter(|member| member.is_committed);
         let out: Vec<usize> = if published.is_ok() {
             (0..plan.outlets.len()).collect()
         } else {
-            committed.chain(publishing.delivered.iter().copied()).collect()
+            committed.flat_map(|member| member.outlets.clone()).collect()
         };
         for &at in &out {
             let staged = std::mem::take(&mut self.holdings[at].staged);
@@ -275,7 +280,7 @@ impl Committer {
             }
             return Ok(());
         };
-        self.is_half_published = !out.is_empty() || publishing.is_pending || publishing.was_sending;
+        self.is_half_published = !out.is_empty() || publishing.is_pending || publishing.is_torn;
         let names: Vec<String> =
             out.iter().filter_map(|&at| plan.outlets[at].target()).map(|target| target.name()).collect();
         let named = if names.is_empty() { String::new() } else { format!("; already published: {}", names.join(", ")) };

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Committer;
 use crate::source::{Mark, Positioning, Schema};
+use crate::store::frame::Stored;
 use crate::store::{Change, Kind, Shelf};
 use crate::{BlockInfo, Fault, Plan};
 
@@ -21,6 +22,18 @@ pub struct Checkpoint {
     schema: Schema,
     /// The files that it has replaced, and goes on adding to.
     replaced: Vec<String>,
+}
+
+impl Stored for Checkpoint {
+    const VERSION: u32 = 1;
+}
+
+/// The workflow step that the flow last finished, with its report.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Finished(pub String, pub crate::FlowReport);
+
+impl Stored for Finished {
+    const VERSION: u32 = 1;
 }
 
 /// What a fold or a block remembers.

@@ -137,6 +137,8 @@ impl Committer {
             fields: input.record(row),
             unparsed: input.unparsed(row),
             is_group: rank == Rank::Groups,
+            id: input.id(row),
+            key: input.key(row),
         }
     }
 

@@ -1,19 +1,32 @@
-//! The Write phase's last part: making staged writes visible, all or nothing, through any crash.
+//! The Write phase's last part: a two-phase commit that makes staged writes visible, all or nothing, through any crash.
 //!
-//! The steps are: sync the staged files; record the intent; commit the databases; append to and rename the files; send
-//! the messages; move the source's files; save the state. After a crash, recovery asks the database whether it
-//! committed, and rolls the rest forward or back.
+//! Every [`Participant`] is prepared. The *intent* is recorded: each one's [`Recipe`], and the state to save. They
+//! commit in their [`CommitOrder`], and the state is saved, which ends the intent. A start that finds an intent makes the
+//! participants again, asks each for its [`Fate`], and finishes the phase or takes it back.
 
-mod files;
 mod intent;
-mod staged;
+mod participant;
+mod phase;
+mod recovery;
+mod staging;
 
-pub(crate) use intent::{Publishing, recover};
-pub use staged::{StagedFile, Staging};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Kills the process at the step that `WEIR_CRASH_AT` names, in debug builds, so that tests can crash at every step.
-fn crash_point(step: &str) {
-    if cfg!(debug_assertions) && std::env::var("WEIR_CRASH_AT").is_ok_and(|wanted| wanted == step) {
+pub use participant::{CommitOrder, Fate, Participant, ParticipantKind, Recipe, Recover};
+pub(crate) use phase::{Member, WritePhase};
+pub(crate) use recovery::recover;
+pub use staging::Staging;
+
+/// In debug builds, kills the process if `WEIR_CRASH_AT` is `step`, or is `step:N` and this is the Nth time.
+/// So tests can crash at every step.
+pub fn crash_point(step: &str) {
+    static TIMES: AtomicU32 = AtomicU32::new(0);
+    if !cfg!(debug_assertions) {
+        return;
+    }
+    let Ok(wanted) = std::env::var("WEIR_CRASH_AT") else { return };
+    let (name, time) = wanted.split_once(':').unwrap_or((&wanted, "1"));
+    if name == step && time.parse() == Ok(TIMES.fetch_add(1, Ordering::Relaxed) + 1) {
         let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
     }
 }

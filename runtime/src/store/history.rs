@@ -78,7 +78,7 @@ impl Store {
         }
         self.with(|database| {
             database.execute(
-                "DELETE FROM state WHERE app = ? AND kind IN ('published', 'replayed') AND name LIKE ? || '.%'",
+                "DELETE FROM state WHERE app = ? AND kind IN ('published', 'replayed', 'repair') AND name LIKE ? || '.%'",
                 (app, run),
             )?;
             database.execute("DELETE FROM runs WHERE app = ? AND run = ?", (app, run)).map(drop)

@@ -16,7 +16,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 pub use history::StoredRun;
 pub use run_log::{Entry, Frames, LogFrame, RunLog};
-pub use state::{Change, Kind, LastSuccess, Shelf};
+pub use state::{Change, Kind, LastSuccess, PublishedRows, ReplayedRows, Shelf};
 
 use crate::{Fault, OrFault, locked};
 
@@ -82,10 +82,13 @@ impl Store {
         work(&mut locked(&self.database)).or_fault(format_args!("cannot use the store in {}", self.folder.display()))
     }
 
+    fn folder_of(&self, app: &str) -> PathBuf {
+        self.folder.join("apps").join(utf8_percent_encode(app, FILE_NAME_SAFE).to_string())
+    }
+
     /// The path of one of an app's files.
     fn path(&self, app: &str, name: &str, extension: &str) -> PathBuf {
-        let safe = |name| utf8_percent_encode(name, FILE_NAME_SAFE).to_string();
-        self.folder.join("apps").join(safe(app)).join(format!("{}.{extension}", safe(name)))
+        self.folder_of(app).join(format!("{}.{extension}", utf8_percent_encode(name, FILE_NAME_SAFE)))
     }
 
     /// Opens one of an app's files and locks it; `None` if another holds the lock.

@@ -6,12 +6,11 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_expr::{Level, Moment};
 
 use super::Store;
-use super::frame::{self, Unread};
+use super::frame::{self, Stored, Unread};
 use crate::{ErrorRow, Fault, OrFault, locked};
 
 /// Neighbouring entries of one flow, or of the app itself.
@@ -23,6 +22,10 @@ pub struct LogFrame {
     /// Each entry's level, place in `blocks`, record, and length in `text`.
     entries: Vec<(Level, Option<u32>, Option<u64>, u32)>,
     text: String,
+}
+
+impl Stored for LogFrame {
+    const VERSION: u32 = 1;
 }
 
 /// One line of the batch log.
@@ -100,7 +103,7 @@ impl RunLog {
         self.write(&entries)
     }
 
-    pub(crate) fn keep(&self, rows: &[ErrorRow]) -> Result<(), Fault> {
+    pub(crate) fn keep(&self, rows: Vec<ErrorRow>) -> Result<(), Fault> {
         let (frame, mut errors) = (frame::encode(&rows)?, locked(&self.errors));
         let file = match &mut *errors {
             Some(file) => Ok(file),
@@ -126,7 +129,7 @@ pub struct Frames<T> {
     holds: PhantomData<T>,
 }
 
-impl<T: DeserializeOwned> Frames<T> {
+impl<T: Stored> Frames<T> {
     fn read(&mut self) -> std::io::Result<Option<Result<T, String>>> {
         let file = match &mut self.file {
             Some(file) => file,
@@ -155,7 +158,7 @@ impl<T: DeserializeOwned> Frames<T> {
     }
 }
 
-impl<T: DeserializeOwned> Iterator for Frames<T> {
+impl<T: Stored> Iterator for Frames<T> {
     type Item = Result<T, Fault>;
 
     fn next(&mut self) -> Option<Result<T, Fault>> {

@@ -1,13 +1,15 @@
 //! Each flow's saved state: marks, checkpoints, persisted outputs, and the intent of a Write phase under way.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rusqlite::{OptionalExtension, TransactionBehavior};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use weir_expr::Moment;
+use weir_expr::{Moment, Value};
 
-use super::{Store, frame};
+use super::Store;
+use super::frame::{self, Stored};
+use crate::source::Schema;
 use crate::{Counts, Fault};
 
 /// What a saved value is.
@@ -27,11 +29,14 @@ pub enum Kind {
     Replayed,
     /// The workflow step that the flow last finished, with its report.
     Finished,
+    /// What replays need to know of waiting error rows and of later runs, under names that start with `run.task`.
+    Repair,
 }
 
 impl Kind {
     fn name(self) -> &'static str {
-        ["output", "mark", "checkpoint", "intent", "success", "published", "replayed", "finished"][self as usize]
+        ["output", "mark", "checkpoint", "intent", "success", "published", "replayed", "finished", "repair"]
+            [self as usize]
     }
 }
 
@@ -40,6 +45,35 @@ impl Kind {
 pub struct LastSuccess {
     pub at: Moment,
     pub counts: Option<Counts>,
+}
+
+impl Stored for LastSuccess {
+    const VERSION: u32 = 1;
+}
+
+impl Stored for Value {
+    const VERSION: u32 = 1;
+}
+
+/// How far a task that had error rows has published.
+#[derive(Default, Serialize, Deserialize)]
+pub struct PublishedRows {
+    /// The number of the last record that no later run reads again.
+    pub last_record: u64,
+    /// The fields that its source had.
+    pub schema: Schema,
+}
+
+impl Stored for PublishedRows {
+    const VERSION: u32 = 1;
+}
+
+/// The numbers of a task's error rows that have been replayed.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ReplayedRows(pub BTreeSet<u64>);
+
+impl Stored for ReplayedRows {
+    const VERSION: u32 = 1;
 }
 
 /// A value to save, or with `None` to forget.
@@ -51,7 +85,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn save(kind: Kind, name: &str, value: &impl Serialize) -> Result<Change, Fault> {
+    pub fn save(kind: Kind, name: &str, value: &impl Stored) -> Result<Change, Fault> {
         Ok(Change { kind, name: name.to_owned(), frame: Some(frame::encode(value)?) })
     }
 
@@ -77,7 +111,7 @@ impl Shelf {
         })
     }
 
-    pub fn get<T: DeserializeOwned>(&self, kind: Kind, name: &str) -> Result<Option<T>, Fault> {
+    pub fn get<T: Stored>(&self, kind: Kind, name: &str) -> Result<Option<T>, Fault> {
         self.frame(kind, name)?.map(|saved| frame::decode(&saved)).transpose()
     }
 
@@ -91,7 +125,7 @@ impl Shelf {
         })
     }
 
-    pub fn all<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<(String, T)>, Fault> {
+    pub fn all<T: Stored>(&self, kind: Kind) -> Result<Vec<(String, T)>, Fault> {
         self.frames(kind)?.into_iter().map(|(name, saved)| Ok((name, frame::decode(&saved)?))).collect()
     }
 
@@ -114,6 +148,11 @@ impl Shelf {
             together.commit()?;
             database.pragma_update(None, "synchronous", "NORMAL")
         })
+    }
+
+    /// The app's private folder.
+    pub(crate) fn folder(&self) -> std::path::PathBuf {
+        self.store.folder_of(&self.app)
     }
 
     /// Takes the lock against a second start.

@@ -3,8 +3,9 @@
 use std::io::Write;
 
 use weir_expr::Failures;
+use weir_runtime::publish::Participant;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Publication, Rows, Sink};
+use weir_runtime::target::{Rows, Sink};
 use weir_runtime::{Fault, Payload};
 
 use super::Encoder;
@@ -59,7 +60,7 @@ impl Sink for Array {
         self.output.write_all(bytes).map_err(|error| self.output.fault(error))
     }
 
-    fn finish(mut self: Box<Self>) -> Result<Publication, Fault> {
+    fn finish(mut self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
         let end: &[u8] = if self.is_empty { b"]\n" } else { b"\n]\n" };
         self.output.write_all(end).map_err(|error| self.output.fault(error))?;
         self.output.finish()

@@ -18,8 +18,9 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use weir_expr::{Column, Decimal, Failures, Moment, Texts, Type};
+use weir_runtime::publish::Participant;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Publication, Rows, Sink};
+use weir_runtime::target::{Rows, Sink};
 use weir_runtime::{Fault, OrFault, Payload};
 
 use crate::files::format::Writing;
@@ -244,7 +245,7 @@ impl Sink for ParquetSink {
         self.add(rows).or_fault(format_args!("cannot write {}", self.shown))
     }
 
-    fn finish(mut self: Box<Self>) -> Result<Publication, Fault> {
+    fn finish(mut self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
         let doing = format!("cannot write {}", self.shown);
         self.close_group().or_fault(&doing)?;
         self.file.into_inner().or_fault(doing)?.finish()

@@ -3,8 +3,9 @@
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 use weir_expr::{Column, Decimal, Failures, Moment, Type, Value, convert};
 use weir_runtime::config::Node;
+use weir_runtime::publish::Participant;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Publication, Rows, Sink};
+use weir_runtime::target::{Rows, Sink};
 use weir_runtime::{Fault, Payload};
 
 use crate::files::format::Writing;
@@ -131,7 +132,7 @@ impl Sink for SheetSink {
         self.write_rows(rows.columns(), rows.len()).map_err(|error| self.output.fault(error))
     }
 
-    fn finish(mut self: Box<Self>) -> Result<Publication, Fault> {
+    fn finish(mut self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
         self.book.save_to_writer(&mut self.output).map_err(|error| self.output.fault(error))?;
         self.output.finish()
     }

@@ -5,6 +5,9 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use weir_runtime::publish::{CommitOrder, Fate, Participant, ParticipantKind, Recipe};
+use weir_runtime::store::frame::{self, Stored};
+use weir_runtime::{Cancel, Fault, OrFault};
 
 /// A staged file and where it goes.
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,13 +51,21 @@ impl FileChange {
     }
 
     /// Takes back an append that was made just now.
-    pub fn undo(&self) -> io::Result<()> {
-        let at = self.append_at.ok_or(io::ErrorKind::Unsupported)?;
+    pub fn undo(&self) -> io::Result<bool> {
+        let Some(at) = self.append_at else { return Ok(self.staged.exists()) };
         let target = File::options().write(true).open(&self.target)?;
+        let len = target.metadata()?.len();
         // Another writer's rows are not ours to cut.
-        let is_as_left = target.metadata()?.len() == at + std::fs::metadata(&self.staged)?.len();
-        if is_as_left { target.set_len(at) } else { Err(io::ErrorKind::Unsupported.into()) }
+        if len == at + std::fs::metadata(&self.staged)?.len() {
+            target.set_len(at).map(|()| true)
+        } else {
+            Ok(len == at)
+        }
     }
+}
+
+impl Stored for FileChange {
+    const VERSION: u32 = 1;
 }
 
 fn are_same(a: impl Read, b: impl Read, len: u64) -> io::Result<bool> {
@@ -102,4 +113,47 @@ pub(super) fn sync_moves(moves: &[(PathBuf, PathBuf)]) -> io::Result<()> {
     let folders: std::collections::BTreeSet<&Path> =
         moves.iter().flat_map(|(from, to)| [from.parent(), to.parent()]).flatten().collect();
     folders.into_iter().filter(|folder| folder.exists()).try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+/// Source files, each with its new path.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Moves(pub Vec<(PathBuf, PathBuf)>);
+
+impl Stored for Moves {
+    const VERSION: u32 = 1;
+}
+
+pub(super) static MOVE: ParticipantKind = ParticipantKind {
+    name: "move",
+    recover: |saved, _| Ok(Box::new(frame::decode::<Moves>(saved)?)),
+    sweep: |_, _| {},
+};
+
+impl Participant for Moves {
+    fn name(&self) -> String {
+        "the source's files".into()
+    }
+
+    fn commit_order(&self) -> CommitOrder {
+        CommitOrder::Source
+    }
+
+    fn prepare(&mut self, _: &Cancel) -> Result<Option<Recipe>, Fault> {
+        Recipe::new(&MOVE, self).map(Some)
+    }
+
+    fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
+        for (from, to) in &self.0 {
+            move_file(from, to).or_fault(format_args!("cannot move {} to {}", from.display(), to.display()))?;
+        }
+        sync_moves(&self.0).or_fault("cannot move the source's files")
+    }
+
+    fn fate(&mut self, _: &Cancel) -> Result<Fate, Fault> {
+        Ok(Fate::Pending)
+    }
+
+    fn abort(&mut self) -> Result<bool, Fault> {
+        Ok(!self.0.iter().any(|(_, to)| to.exists()))
+    }
 }

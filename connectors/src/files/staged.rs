@@ -1,42 +1,73 @@
 //! Files that are written where no reader sees them.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use super::files::FileChange;
-use crate::{Fault, OrFault};
+use weir_runtime::publish::{CommitOrder, Fate, Participant, ParticipantKind, Recipe, Staging};
+use weir_runtime::store::frame;
+use weir_runtime::{Cancel, Fault, OrFault};
 
-/// Makes a flow's staged files. It holds the flow's lock, and lists the files there so that a crash leaves none for good.
-pub struct Staging {
-    lock: File,
-    /// Whether the rows will be discarded.
-    pub is_dry_run: bool,
-    /// How many threads a sink may use for encoding.
-    pub threads: usize,
+use super::publication::FileChange;
+
+pub(super) static FILE: ParticipantKind = ParticipantKind {
+    name: "file",
+    recover: |saved, _| Ok(Box::new(Published { staged: None, change: Some(frame::decode(saved)?) })),
+    sweep: |place, _| {
+        if place.starts_with(b"/") && place.ends_with(b".weir-tmp") {
+            let _ = std::fs::remove_file(std::ffi::OsStr::from_bytes(place));
+        }
+    },
+};
+
+pub(super) struct Published {
+    pub staged: Option<StagedFile>,
+    pub change: Option<FileChange>,
 }
 
-impl Staging {
-    pub(crate) fn new(lock: File, is_dry_run: bool, threads: usize) -> Staging {
-        Staging { lock, is_dry_run, threads }
+impl Participant for Published {
+    fn name(&self) -> String {
+        self.change.as_ref().map(|change| change.shown.clone()).unwrap_or_default()
     }
 
-    /// Removes the files that were listed. No intent may be waiting for them.
-    pub(crate) fn sweep(&self) -> Result<(), Fault> {
-        let (mut lock, mut listed) = (&self.lock, Vec::new());
-        lock.rewind().and_then(|()| lock.read_to_end(&mut listed)).or_fault("cannot read the flow's lock")?;
-        for path in listed.split(|&byte| byte == 0).filter(|path| path.ends_with(b".weir-tmp")) {
-            let _ = std::fs::remove_file(std::ffi::OsStr::from_bytes(path));
-        }
-        if listed.is_empty() { Ok(()) } else { lock.set_len(0).or_fault("cannot write the flow's lock") }
+    fn commit_order(&self) -> CommitOrder {
+        if self.is_atomic() { CommitOrder::Final } else { CommitOrder::Reversible }
     }
 
+    fn prepare(&mut self, _: &Cancel) -> Result<Option<Recipe>, Fault> {
+        self.change = self.staged.as_mut().map(StagedFile::prepare).transpose()?;
+        self.change.as_ref().map(|change| Recipe::new(&FILE, change)).transpose()
+    }
+
+    fn is_atomic(&self) -> bool {
+        self.change.as_ref().is_some_and(|change| change.append_at.is_none())
+    }
+
+    fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
+        let made = self.change.iter().try_for_each(|change| change.make(self.staged.is_none()));
+        made.or_fault(format_args!("cannot write {}", self.name()))
+    }
+
+    fn fate(&mut self, _: &Cancel) -> Result<Fate, Fault> {
+        Ok(Fate::Pending)
+    }
+
+    fn abort(&mut self) -> Result<bool, Fault> {
+        self.change.as_ref().map_or(Ok(true), FileChange::undo).or_fault(self.name())
+    }
+
+    fn keep(&mut self) {
+        self.staged.iter_mut().for_each(|staged| staged.path.disable_cleanup(true));
+    }
+}
+
+impl StagedFile {
     /// Stages bytes that will replace `target`, or be appended to it. `shown` names it in messages.
-    pub fn file(&self, target: &Path, shown: &str, appends: bool) -> Result<StagedFile, Fault> {
+    pub fn new(staging: &Staging, target: &Path, shown: &str, appends: bool) -> Result<StagedFile, Fault> {
         let create = || {
             let old = std::fs::metadata(target).ok();
             if old.as_ref().is_some_and(|old| old.is_dir()) {
@@ -49,7 +80,7 @@ impl Staging {
             let mode = old.as_ref().map_or(0o666, |old| old.mode() & 0o777);
             // It is listed before it is made, so that no crash can come between.
             let make = |path: &Path| {
-                (&self.lock).write_all(&[path.as_os_str().as_bytes(), b"\0"].concat())?;
+                staging.list(path.as_os_str().as_bytes())?;
                 File::options().read(true).write(true).create_new(true).mode(mode).open(path)
             };
             let (file, path) = tempfile::Builder::new()
@@ -79,7 +110,7 @@ impl Staging {
 }
 
 /// A hidden file beside its target. Dropping it removes it.
-pub struct StagedFile {
+pub(super) struct StagedFile {
     file: BufWriter<File>,
     pub(super) path: TempPath,
     target: PathBuf,

@@ -1,0 +1,100 @@
+//! A transaction's part in the two-phase commit. Its receipt tells a later start whether it was committed.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use weir_runtime::config::Unresolved;
+use weir_runtime::publish::{CommitOrder, Fate, Participant, ParticipantKind, Recipe};
+use weir_runtime::store::frame::{self, Stored};
+use weir_runtime::{Cancel, Environment, Fault, OrFault};
+
+use super::connection::Database;
+use super::engine::Failure;
+use super::session::Session;
+
+pub(super) static KIND: ParticipantKind = ParticipantKind { name: "database", recover, sweep: |_, _| {} };
+
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    connection: String,
+    text: String,
+}
+
+impl Stored for Receipt {
+    const VERSION: u32 = 1;
+}
+
+pub(super) struct Commit {
+    database: Arc<Database>,
+    receipt: Receipt,
+    /// `None` in recovery, when the transaction has ended one way or the other.
+    session: Option<Arc<Session>>,
+    is_surely_undone: bool,
+}
+
+impl Commit {
+    pub fn new(session: Arc<Session>, receipt: String) -> Commit {
+        let database = session.database.clone();
+        let receipt = Receipt { connection: database.name.clone(), text: receipt };
+        Commit { database, receipt, session: Some(session), is_surely_undone: false }
+    }
+}
+
+fn recover(saved: &[u8], environment: &Environment) -> Result<Box<dyn Participant>, Fault> {
+    let receipt: Receipt = frame::decode(saved)?;
+    let name = &receipt.connection;
+    let connection: Arc<dyn Any + Send + Sync> = environment
+        .connections
+        .get(name, environment)
+        .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault(why))?;
+    let database = connection.downcast().map_err(|_| Fault(format!("`{name}` is no longer a database")))?;
+    Ok(Box::new(Commit { database, receipt, session: None, is_surely_undone: false }))
+}
+
+impl Participant for Commit {
+    fn name(&self) -> String {
+        format!("the database {}", self.database.name)
+    }
+
+    fn commit_order(&self) -> CommitOrder {
+        CommitOrder::Transaction
+    }
+
+    fn prepare(&mut self, _: &Cancel) -> Result<Option<Recipe>, Fault> {
+        Recipe::new(&KIND, &self.receipt).map(Some)
+    }
+
+    fn is_atomic(&self) -> bool {
+        true
+    }
+
+    fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
+        let Some(session) = &self.session else { return Ok(()) };
+        session.within(|link, _| {
+            link.commit().map_err(|(failure, is_sure)| {
+                self.is_surely_undone = is_sure;
+                Failure::Fault(format!("cannot commit: {failure}"))
+            })
+        })
+    }
+
+    fn fate(&mut self, cancel: &Cancel) -> Result<Fate, Fault> {
+        let lost = Fate::Lost(format!("{} had not committed", self.name()));
+        if self.is_surely_undone {
+            return Ok(lost);
+        }
+        if self.session.is_some() {
+            return Err(Fault::new("the commit got no answer"));
+        }
+        let link = self.database.engine.connect(cancel, true);
+        let was_committed =
+            link.and_then(|mut link| link.was_committed(&self.receipt.text)).or_fault(&self.database)?;
+        Ok(if was_committed { Fate::Committed } else { lost })
+    }
+
+    /// One that has not committed is rolled back when its link is dropped, and one that has is never asked.
+    fn abort(&mut self) -> Result<bool, Fault> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,1 @@
+//! A call that was sent is never sent again.

@@ -1,0 +1,1 @@
+//! What a second run does after the first has stopped.

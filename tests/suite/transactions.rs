@@ -1,0 +1,1 @@
+//! Databases between runs and beside other writers.

@@ -1,0 +1,1 @@
+//! What a released Weir has stored opens, and runs go on from it.

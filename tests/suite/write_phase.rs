@@ -1,0 +1,1 @@
+//! Files in the Write phase: beside other writers, and round a crash.
