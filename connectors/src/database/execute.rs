@@ -73,6 +73,7 @@ fn bind_target(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<
         session,
         write: Arc::new(Write { action, table: Arc::default(), columns, used, key: Vec::new() }),
         fields: layout.columns.to_vec(),
+        row_key: Vec::new(),
         is_new: false,
         sweep: Sweep::None,
         allows_empty: false,

@@ -64,8 +64,8 @@ pub fn mark_at(name: &str, value: &str) -> Result<Change, Fault> {
 pub(super) struct NetChange {
     /// The name of its mark.
     pub name: String,
-    field: usize,
-    key: Vec<usize>,
+    pub field: usize,
+    pub key: Vec<usize>,
     lookback: Option<Duration>,
 }
 

@@ -8,7 +8,7 @@ use weir_runtime::source::{
     Decoded, Finder, Input, Nature, Opened, Piece, Positioning, Reader, Request, Schema, Search, Source, SourceKind,
     Table,
 };
-use weir_runtime::{Binder, Fault, OrFault, Stage};
+use weir_runtime::{Binder, Fault, OrFault, RecordId, Stage};
 
 use super::connection::Database;
 use super::engine::{Batch, Batches, DbColumn, Form, Misread, Query, TableInfo};
@@ -61,6 +61,28 @@ impl Relation {
 struct DatabaseSource {
     relation: Relation,
     net_change: Option<NetChange>,
+    naming: Arc<Naming>,
+}
+
+/// What a later run knows the rows by.
+struct Naming {
+    /// The name of the table or query.
+    source: String,
+    /// The columns that name a row, if any do.
+    key: Vec<usize>,
+    /// The column that rises whenever a row changes.
+    version: Option<usize>,
+}
+
+impl Naming {
+    fn new(source: String, relation: &Relation, net_change: Option<&NetChange>) -> Naming {
+        if let Some(changes) = net_change {
+            return Naming { source, key: changes.key.clone(), version: Some(changes.field) };
+        }
+        let primary_key = relation.table.iter().flat_map(|table| &table.primary_key);
+        let key = primary_key.filter_map(|name| relation.columns.iter().position(|column| column.name == *name));
+        Naming { source, key: key.collect(), version: None }
+    }
 }
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
@@ -132,7 +154,8 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         Some(_) => Some(NetChange::bind(node, &relation, &name, binder)?),
         None => None,
     };
-    Some(Arc::new(DatabaseSource { relation, net_change }))
+    let naming = Arc::new(Naming::new(name, &relation, net_change.as_ref()));
+    Some(Arc::new(DatabaseSource { relation, net_change, naming }))
 }
 
 impl Source for DatabaseSource {
@@ -163,7 +186,9 @@ impl Source for DatabaseSource {
         let link = session.database.engine.connect(&request.stop, false);
         let batches = link.and_then(|link| link.stream(query, columns, is_written)).or_fault(&session.database)?;
         let names = self.relation.columns.iter().map(|column| column.name.clone()).collect();
-        Ok(Opened { reader: Box::new(RowReader { batches, names, sieve, database: session.database.clone() }), cursor })
+        let reader =
+            RowReader { batches, names, naming: self.naming.clone(), sieve, database: session.database.clone() };
+        Ok(Opened { reader: Box::new(reader), cursor })
     }
 
     fn finder(&self, search: &Search) -> Option<Arc<dyn Finder>> {
@@ -173,6 +198,7 @@ impl Source for DatabaseSource {
 
 struct RowReader {
     batches: Batches,
+    naming: Arc<Naming>,
     names: Arc<[String]>,
     sieve: Option<Arc<Sieve>>,
     database: Arc<Database>,
@@ -181,12 +207,19 @@ struct RowReader {
 impl Reader for RowReader {
     fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
         let batch = (self.batches)(bytes).or_fault(&self.database)?;
-        Ok(batch.map(|batch| Box::new(Rows { batch, names: self.names.clone(), sieve: self.sieve.clone() }) as _))
+        let Some(batch) = batch else { return Ok(None) };
+        Ok(Some(Box::new(Rows {
+            batch,
+            naming: self.naming.clone(),
+            names: self.names.clone(),
+            sieve: self.sieve.clone(),
+        })))
     }
 }
 
 struct Rows {
     batch: Box<dyn Batch>,
+    naming: Arc<Naming>,
     names: Arc<[String]>,
     sieve: Option<Arc<Sieve>>,
 }
@@ -210,7 +243,8 @@ impl Piece for Rows {
         }
         broken.sort_by_key(|(row, _)| *row);
         misread.sort_by_key(|value| value.row);
-        Decoded { broken, ..Decoded::of(Stored { table: Table { names: self.names, columns, origin: None }, misread }) }
+        let table = Table { names: self.names, columns, origin: None };
+        Decoded { broken, ..Decoded::of(Stored { table, misread, naming: self.naming }) }
     }
 }
 
@@ -218,6 +252,27 @@ impl Piece for Rows {
 struct Stored {
     table: Table,
     misread: Vec<Misread>,
+    naming: Arc<Naming>,
+}
+
+impl Stored {
+    /// A value as JSON. One that did not fit is its text.
+    fn json(&self, row: u32, column: usize) -> String {
+        let from_row = &self.misread[self.misread.partition_point(|value| value.row < row)..];
+        match from_row.iter().take_while(|value| value.row == row).find(|value| value.column == column) {
+            Some(value) => json::quoted(&value.text),
+            None => self.table.columns[column].value(row as usize).to_json(),
+        }
+    }
+
+    fn id_of<'a>(&self, row: u32, columns: impl IntoIterator<Item = &'a usize>) -> RecordId {
+        let mut text = self.naming.source.clone();
+        for &column in columns {
+            text.push('\0');
+            text += &self.json(row, column);
+        }
+        RecordId::of(text.as_bytes())
+    }
 }
 
 impl Input for Stored {
@@ -230,14 +285,17 @@ impl Input for Stored {
     }
 
     fn record(&self, row: u32) -> String {
-        let own = self.misread[self.misread.partition_point(|value| value.row < row)..]
-            .iter()
-            .take_while(|value| value.row == row);
-        let value = |(at, column): (usize, &Column)| {
-            own.clone()
-                .find(|value| value.column == at)
-                .map_or_else(|| column.value(row as usize).to_json(), |value| json::quoted(&value.text))
-        };
-        json::object(self.table.names.iter().map(String::as_str).zip(self.table.columns.iter().enumerate().map(value)))
+        json::object(self.table.names.iter().enumerate().map(|(at, name)| (name.as_str(), self.json(row, at))))
+    }
+
+    fn id(&self, row: u32) -> RecordId {
+        match &self.naming.version {
+            Some(version) => self.id_of(row, self.naming.key.iter().chain([version])),
+            None => RecordId::of(self.record(row).as_bytes()),
+        }
+    }
+
+    fn key(&self, row: u32) -> Option<RecordId> {
+        (!self.naming.key.is_empty()).then(|| self.id_of(row, &self.naming.key))
     }
 }

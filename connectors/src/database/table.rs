@@ -40,6 +40,8 @@ pub(super) struct TableTarget {
     pub transaction: Arc<dyn Transaction>,
     pub write: Arc<Write>,
     pub fields: Vec<Field>,
+    /// The places in `fields` of those that name its row. Unlike the write's key, an insert has them too.
+    pub row_key: Vec<usize>,
     pub shown: String,
     /// Whether its table has yet to be made.
     pub is_new: bool,
@@ -144,7 +146,9 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
             Diagnostic::error(&node.at, "the record has no field to write").help("list the columns under `fields`"),
         );
     }
-    let key = match key.iter().map(|name| place_of(&columns, name).ok_or(name)).collect::<Result<Vec<_>, _>>() {
+    let places = key.iter().map(|name| place_of(&columns, name).ok_or(name)).collect::<Result<Vec<_>, _>>();
+    let row_key = places.clone().unwrap_or_default();
+    let key = match places {
         _ if action == Action::Insert && (!is_new || key.is_empty()) => Vec::new(),
         Ok(key) if !key.is_empty() => key,
         Ok(_) => {
@@ -166,7 +170,17 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     let (fields, used) = (columns.iter().map(DbColumn::field).collect(), (0..columns.len()).collect());
     let write = Arc::new(Write { action, table, columns, used, key });
     let (transaction, allows_empty) = (session.clone(), node.flag("allow_empty"));
-    Some(Arc::new(TableTarget { session, transaction, write, fields, shown: named.shown, is_new, sweep, allows_empty }))
+    Some(Arc::new(TableTarget {
+        session,
+        transaction,
+        write,
+        fields,
+        row_key,
+        shown: named.shown,
+        is_new,
+        sweep,
+        allows_empty,
+    }))
 }
 
 impl Target for TableTarget {
@@ -184,6 +198,14 @@ impl Target for TableTarget {
 
     fn replaces(&self) -> bool {
         self.sweep == Sweep::Replace
+    }
+
+    fn needs_every_row(&self) -> bool {
+        self.sweep != Sweep::None
+    }
+
+    fn key(&self) -> &[usize] {
+        &self.row_key
     }
 
     fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
