@@ -6,6 +6,7 @@ use std::io::Write;
 use std::path::Path;
 
 use serde_json::{Map, Value};
+use weir_connectors::files::spreadsheet::{guarded, unguarded};
 use weir_expr::json;
 use weir_runtime::{ErrorRow, Fault, OrFault};
 
@@ -27,20 +28,6 @@ fn cell(value: &Value) -> Cow<'_, str> {
         Value::String(text) => text.into(),
         other => other.to_string().into(),
     }
-}
-
-/// Whether a spreadsheet would take the text, less any apostrophes before it, for a formula.
-fn looks_like_formula(text: &str) -> bool {
-    let text = text.trim_start_matches('\'');
-    text.starts_with(['=', '+', '-', '@', '\t', '\r']) && weir_expr::Decimal::parse(text.as_bytes()).is_none()
-}
-
-fn guarded(text: &str) -> String {
-    if looks_like_formula(text) { format!("'{text}") } else { text.to_owned() }
-}
-
-fn unguarded(text: &str) -> &str {
-    text.strip_prefix('\'').filter(|rest| looks_like_formula(rest)).unwrap_or(text)
 }
 
 /// A field's column, which must not be one of [`OWN`].
@@ -65,7 +52,7 @@ pub(crate) fn export_csv(
     }
     let mut table = csv::Writer::from_writer(out);
     let mut line = |cells: Vec<String>| {
-        table.write_record(cells.iter().map(|cell| guarded(cell))).map_err(|error| match error.into_kind() {
+        table.write_record(cells.iter().map(|cell| guarded(cell).into_owned())).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => std::io::Error::other(format!("{other:?}")),
         })

@@ -21,6 +21,7 @@ mod stream;
 mod target;
 mod xlsx;
 
+pub use csv::spreadsheet;
 pub use format::format_of;
 pub use listing::matching;
 pub use output::CLOSED_PIPE;

@@ -8,6 +8,7 @@ mod options;
 mod read;
 mod scan;
 mod split;
+pub mod spreadsheet;
 mod write;
 
 pub(super) use options::{KEYS, READING_KEYS};

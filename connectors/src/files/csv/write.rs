@@ -11,15 +11,20 @@ use super::Dialect;
 use super::encode::{encode, write_field};
 use super::head::Head;
 use super::options::Options;
+use super::spreadsheet::{guarded, unguarded};
 use crate::files::format::Writing;
 use crate::files::output::{Lines, Output};
 use crate::files::source_file::SourceFile;
+
+/// The blocks whose files are meant for people, who will open them in a spreadsheet.
+const FOR_PEOPLE: [&str; 2] = ["errors", "exception"];
 
 struct CsvWriting {
     dialect: Dialect,
     encoding: &'static Encoding,
     columns: Vec<Field>,
     options: Options,
+    guards_formulas: bool,
 }
 
 pub(super) fn bind(
@@ -40,15 +45,17 @@ pub(super) fn bind(
         ));
     }
     let dialect = Dialect { delimiter: options.delimiter.unwrap_or(delimiter), quote: options.quote };
-    let mut writing =
-        CsvWriting { dialect, encoding: options.encoding.unwrap_or(UTF_8), columns: given.to_vec(), options };
+    let guards_formulas = FOR_PEOPLE.contains(&binder.info().name);
+    let encoding = options.encoding.unwrap_or(UTF_8);
+    let mut writing = CsvWriting { dialect, encoding, columns: given.to_vec(), options, guards_formulas };
     if let Some(file) = existing.filter(|_| writing.options.heading.names.is_none()) {
         let Head { dialect, names, encoding, .. } = binder.reach(Head::read(file, &writing.options), node)?;
         let type_of = |name: &str| {
             find_name(given.iter().map(|field| field.name.as_str()), name).map_or(Type::Untyped, |at| given[at].ty)
         };
         (writing.dialect, writing.encoding) = (dialect, encoding);
-        writing.columns = names.iter().map(|name| Field::new(name, type_of(name))).collect();
+        let names = names.iter().map(|name| if guards_formulas { unguarded(name) } else { name });
+        writing.columns = names.map(|name| Field::new(name, type_of(name))).collect();
     }
     if !writing.encoding.is_ascii_compatible()
         && (existing.is_some() || node.flag("append") || binder.has_checkpoints())
@@ -75,6 +82,9 @@ fn respelled(number: &str, decimal: char, thousands: Option<char>) -> String {
 impl CsvWriting {
     fn print(&self, column: &Column, failures: &mut Failures) -> Texts {
         let mut texts = convert::to_text(column).into_owned();
+        if self.guards_formulas && !column.ty.is_number() && !column.ty.is_time() {
+            texts = texts.iter().map(|text| text.map(guarded)).collect();
+        }
         let notation = self.options.notation.as_deref();
         if let Some(marks) =
             notation.filter(|marks| column.ty.is_number() && marks.decimal.or(marks.thousands).is_some())
@@ -129,7 +139,8 @@ impl Writing for CsvWriting {
 
     fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
         let print = |at| self.print(&rows.column(at, self.columns[at].ty), failures);
-        let lines = encode(rows, self.dialect, self.options.nulls.is_empty(), print);
+        let may_copy = self.options.nulls.is_empty() && !self.guards_formulas;
+        let lines = encode(rows, self.dialect, may_copy, print);
         if self.encoding == UTF_8 {
             return lines;
         }
@@ -144,7 +155,8 @@ impl Writing for CsvWriting {
     fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault> {
         let (mut header, mut bytes) = (Vec::new(), Vec::new());
         for column in self.columns.iter().filter(|_| self.options.heading.names.is_none()) {
-            write_field(column.name.as_bytes(), self.dialect, &mut header);
+            let name = if self.guards_formulas { guarded(&column.name) } else { column.name.as_str().into() };
+            write_field(name.as_bytes(), self.dialect, &mut header);
             header.push(self.dialect.delimiter);
         }
         if let Some(last) = header.last_mut() {
