@@ -5,17 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_runtime::config::parse_duration;
+use weir_runtime::store::Store;
 use weir_runtime::{Cancel, OrFault, io_runtime};
 
 use super::run::{Tuning, listen};
 use super::signals;
 use super::terminal::say;
 use crate::Error;
-use crate::service::{Service, Setup, router};
+use crate::app::yaml_files;
+use crate::service::{Access, Service, Setup, router, token};
 
 /// Run every app in a folder, with an API, metrics and a console
 #[derive(clap::Args)]
-#[command(after_help = "Any address but loopback needs a token, from WEIR_TOKEN or --token-file.
+#[command(after_help = "The API and the console need a token. On loopback Weir makes one, keeps it in the state folder and prints a link
+with it. For any other address, give one with WEIR_TOKEN or --token-file.
 
 Examples:
   weir serve apps/
@@ -26,7 +29,7 @@ pub(super) struct Arguments {
     /// Where to listen
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9470")]
     listen: String,
-    /// A file that holds the token for the API and the metrics
+    /// A file that holds the token [default: `token` in the state folder]
     #[arg(long, value_name = "PATH")]
     token_file: Option<PathBuf>,
     /// How long runs may go on after SIGTERM
@@ -40,17 +43,27 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
-    let read = |path: PathBuf| {
-        std::fs::read_to_string(&path).map_err(|error| Error::usage(format!("cannot read {}: {error}", path.display())))
-    };
-    let token = arguments.token_file.map(read).transpose()?.or(std::env::var("WEIR_TOKEN").ok());
-    let token: Option<Arc<str>> = token.as_deref().map(str::trim).filter(|token| !token.is_empty()).map(Arc::from);
+    let given_token = token::given(arguments.token_file.as_deref())?;
     let listener = listen(&arguments.listen)?;
     let address = listener.local_addr()?;
-    if token.is_none() && !address.ip().is_loopback() {
+    if given_token.is_none() && !address.ip().is_loopback() {
         return Err(Error::usage(format!(
             "{address} can be reached from other machines, so it needs a token: set WEIR_TOKEN, or give --token-file"
         )));
+    }
+    // A mistyped folder must not be made for the sake of its state.
+    yaml_files(&arguments.folder)?;
+    let state_folder = arguments.state.clone().unwrap_or_else(|| arguments.folder.join(".weir"));
+    Store::open(&state_folder)?;
+    let access = Access {
+        is_own_token: given_token.is_none(),
+        token: given_token.map_or_else(|| token::kept_in(&state_folder), Ok)?,
+        listens_on_loopback: address.ip().is_loopback(),
+    };
+    let mut greeting = format!("listening on http://{address}");
+    if access.is_own_token {
+        // A browser sends a fragment to no server.
+        greeting += &format!("\nthe console is at http://{address}/#token={}", access.token);
     }
     let stop = Cancel::default();
     signals::heed(&stop)?;
@@ -61,12 +74,12 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
         say,
         stop,
     })?);
-    let (io, routes) = (io_runtime()?, router(service.clone(), token));
+    let (io, routes) = (io_runtime()?, router(service.clone(), access));
     let listener = (io.enter(), tokio::net::TcpListener::from_std(listener)).1.or_fault("cannot listen")?;
     io.spawn(
         axum::serve(axum::serve::ListenerExt::tap_io(listener, |socket| drop(socket.set_nodelay(true))), routes)
             .into_future(),
     );
-    say(&format!("listening on http://{address}"));
+    say(&greeting);
     Ok(u8::from(!service.run(arguments.grace)))
 }

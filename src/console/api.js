@@ -21,6 +21,8 @@ export function parseExactly(text) {
 /** @template T @param {string} path @param {object} [body] Makes it a POST. @returns {Promise<T>} */
 export async function call(path, body) {
   const token = sessionStorage.getItem("token");
+  // No header can hold such a token, and the browser's own error would look like a service that is down.
+  if (token && /[^ -~]/.test(token)) throw new Refused(401, "that is not the service's token");
   const response = await fetch(`api/${path}`, {
     method: body ? "POST" : "GET",
     headers: { "content-type": "application/json", ...(token ? { authorization: `Bearer ${token}` } : {}) },

@@ -23,6 +23,7 @@ function signIn() {
       "form",
       { class: "card sign-in", submit },
       h("h1", {}, "Sign in"),
+      h("p", { class: "quiet" }, "Open the link that the service printed when it started, or enter its token."),
       h("label", {}, "Token", token),
       wrong,
       h("button", { class: "primary" }, "Sign in"),
@@ -56,7 +57,16 @@ async function keepFresh(mine) {
   }
 }
 
+/** Takes the token from the link that the service prints, and leaves it out of the address and its history. */
+function takeToken() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (token === null) return;
+  sessionStorage.setItem("token", token);
+  history.replaceState(null, "", "#/");
+}
+
 function route() {
+  takeToken();
   const [, app, run, tab] = location.hash.split("/");
   document.title = app ? `${decodeURIComponent(app)} · Weir` : "Weir";
   view = app ? appPage(decodeURIComponent(app), Number(run) || null, tab || "diagram") : appsPage();

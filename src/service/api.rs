@@ -16,7 +16,7 @@ use weir_runtime::{Fault, OrFault, Reason, locked};
 use super::hosted::Hosted;
 use super::loaded::Loaded;
 use super::pages::{self, Paging};
-use super::{Service, console, guard, openapi};
+use super::{Access, Service, console, guard, openapi};
 use crate::history::{LogFilter, exact, names_a_secret};
 use crate::repair::{Mended, Replay};
 use crate::{Error, Options, RunRecord, metrics};
@@ -46,7 +46,7 @@ type Answer<T = Json<Value>> = Result<T, Refusal>;
 type Shared = State<Arc<Service>>;
 type OfRun = Path<(String, i64)>;
 
-pub(crate) fn router(service: Arc<Service>, token: Option<Arc<str>>) -> Router {
+pub(crate) fn router(service: Arc<Service>, access: Access) -> Router {
     let ready = async |State(service): Shared| {
         if service.is_ready() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "draining\n") }
     };
@@ -68,7 +68,7 @@ pub(crate) fn router(service: Arc<Service>, token: Option<Arc<str>>) -> Router {
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such path; /openapi.json lists them".into()))
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
         .layer(axum::middleware::map_response(as_refusal))
-        .layer(axum::middleware::from_fn_with_state(token, guard::guard))
+        .layer(axum::middleware::from_fn_with_state(Arc::new(access), guard::guard))
 }
 
 /// Gives the framework's own refusals the form of Weir's.

@@ -1,4 +1,4 @@
-//! Who may ask: no page from another origin, and with a token no one who lacks it.
+//! Who may ask: no page from another origin, and no one who lacks the token.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -20,20 +20,28 @@ const HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
+/// What a request must show.
+pub(crate) struct Access {
+    pub token: String,
+    /// Whether Weir made the token. Such a service is for this machine alone.
+    pub is_own_token: bool,
+    pub listens_on_loopback: bool,
+}
+
 fn is_loopback(host: &str) -> bool {
     let Ok(authority) = host.parse::<Authority>() else { return false };
     authority.host().eq_ignore_ascii_case("localhost")
         || authority.host().trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-fn judge(headers: &HeaderMap, path: &str, token: Option<&str>) -> Result<(), Refusal> {
+fn judge(headers: &HeaderMap, path: &str, access: &Access) -> Result<(), Refusal> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let (host, has_data) = (text("host").unwrap_or_default(), path.starts_with("/api/") || path == "/metrics");
     // Another site's name can be made to point at loopback.
-    if token.is_none() && !is_loopback(host) {
+    if access.is_own_token && !is_loopback(host) {
         return Err(Refusal(
             StatusCode::FORBIDDEN,
-            "with no token, the Host must be localhost or a loopback address".into(),
+            "the Host must be localhost or a loopback address, unless the service has WEIR_TOKEN or --token-file".into(),
         ));
     }
     let is_foreign = text("origin")
@@ -44,10 +52,11 @@ fn judge(headers: &HeaderMap, path: &str, token: Option<&str>) -> Result<(), Ref
     let given = text("authorization")
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    // A request that a proxy passes on has the proxy's name for its host.
+    let is_local_scrape = path == "/metrics" && access.listens_on_loopback && is_loopback(host);
     // Hashes are compared, so that the time taken tells nothing of the token.
-    if has_data
-        && token.is_some_and(|token| Sha256::digest(token) != Sha256::digest(given.map_or("", |(_, given)| given)))
-    {
+    let has_token = given.is_some_and(|(_, given)| Sha256::digest(given) == Sha256::digest(&access.token));
+    if has_data && !is_local_scrape && !has_token {
         return Err(Refusal(
             StatusCode::UNAUTHORIZED,
             "send the service's token as `Authorization: Bearer TOKEN`".into(),
@@ -56,8 +65,8 @@ fn judge(headers: &HeaderMap, path: &str, token: Option<&str>) -> Result<(), Ref
     Ok(())
 }
 
-pub(super) async fn guard(State(token): State<Option<Arc<str>>>, request: Request, next: Next) -> Response {
-    let mut response = match judge(request.headers(), request.uri().path(), token.as_deref()) {
+pub(super) async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
+    let mut response = match judge(request.headers(), request.uri().path(), &access) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
     };

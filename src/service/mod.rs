@@ -7,6 +7,7 @@ mod hosted;
 mod loaded;
 mod openapi;
 mod pages;
+pub(crate) mod token;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub(crate) use api::router;
+pub(crate) use guard::Access;
 use hosted::Hosted;
 use weir_runtime::{Cancel, Reason, Settings, locked};
 

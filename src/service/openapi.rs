@@ -85,7 +85,8 @@ pub(super) fn document() -> Value {
         ("/readyz", "200 until it drains, then 503"),
         ("/metrics", "Prometheus text"),
     ] {
-        paths[path]["get"] = json!({"summary": summary, "responses": {"200": {"description": "Plain text"}}});
+        let responses = json!({"200": {"description": "Plain text"}});
+        paths[path]["get"] = json!({"summary": summary, "security": [{}, {"token": []}], "responses": responses});
     }
     let counts = crate::Counts::default().named().map(|(name, _)| (name, "integer"));
     let flow = [
@@ -100,7 +101,7 @@ pub(super) fn document() -> Value {
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Weir", "version": env!("CARGO_PKG_VERSION"), "description": "Bodies are at most 1 MiB. Objects may gain keys."},
-        "security": [{}, {"token": []}],
+        "security": [{"token": []}],
         "paths": paths,
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},

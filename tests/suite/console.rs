@@ -95,7 +95,11 @@ fn a_user_starts_a_run_reads_its_log_and_mends_a_row() {
         {label: Scale, description: Multiplies, set: {qty: 'Warning(note, qty * $factor)'}}, write: {file: out.csv}]}}");
     let (served, browser) = (Served::start(&sandbox, ""), Browser::start(&sandbox));
     browser.ask("url", json!({"url": format!("http://127.0.0.1:{}/", served.port)}));
+    browser.act("//input[@type='password']", "value", json!({"text": "“quoted”\n"}));
+    browser.shows("That is not the service's token");
+    browser.ask("url", json!({"url": format!("http://127.0.0.1:{}/#token={}", served.port, served.token)}));
     browser.click("Run…");
+    assert_eq!(browser.script("return location.hash"), "#/");
     browser.fill("factor", "10");
     browser.click("Start");
     browser.shows("succeeded");

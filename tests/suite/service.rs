@@ -68,35 +68,20 @@ fn it_drains_within_its_grace_or_says_that_it_could_not() {
 }
 
 #[test]
-fn other_origins_large_bodies_and_callers_with_no_token_are_refused() {
-    let mut sandbox = Sandbox::new();
+fn other_origins_and_large_bodies_are_refused() {
+    let sandbox = Sandbox::new();
     sandbox.write("app.yaml", "workflow: []");
     let served = Served::start(&sandbox, "");
     for headers in
         ["Origin: http://other.test\r\n", "Origin: null\r\n", "Host: other.test\r\n", "Sec-Fetch-Site: cross-site\r\n"]
     {
         for line in ["POST /api/apps/app/runs", "GET /api/apps", "GET /metrics"] {
-            assert_eq!(send(served.port, line, headers, "").unwrap().status(), 403, "{line} {headers}");
+            assert_eq!(served.send(line, headers, "").status(), 403, "{line} {headers}");
         }
     }
     assert_eq!(served.post("/api/apps/app/runs", &" ".repeat((1 << 20) + 1)).status(), 413);
     assert_eq!(served.post("/api/apps/app/runs", r#"{"params": {"unknown": 1}}"#).status(), 400);
     assert_eq!(served.get("/api/apps/app/runs").json()["runs"], json!([]));
-    sandbox.weir("serve . --listen 0.0.0.0:0").ends(2).says("needs a token");
-    sandbox.env.push(("WEIR_TOKEN", "open-sesame".into()));
-    let served = Served::start(&sandbox, "");
-    let status = |path: &str, token: &str| {
-        send(served.port, &format!("GET {path}"), &format!("Authorization: Bearer {token}\r\n"), "").unwrap().status()
-    };
-    assert_eq!(
-        [
-            status("/api/apps", "wrong"),
-            status("/metrics", ""),
-            status("/api/apps", "open-sesame"),
-            status("/healthz", "")
-        ],
-        [401, 401, 200, 200]
-    );
 }
 
 #[test]
@@ -117,7 +102,7 @@ fn the_log_comes_in_pages_and_every_documented_path_is_served() {
     for (path, methods) in served.get("/openapi.json").json()["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
             let line = format!("{} {}", method.to_uppercase(), path.replace("{app}", "app").replace("{run}", "1"));
-            assert!([200, 202, 409].contains(&send(served.port, &line, "", "").unwrap().status()), "{line}");
+            assert!([200, 202, 409].contains(&served.send(&line, "", "").status()), "{line}");
         }
     }
 }

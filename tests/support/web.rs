@@ -67,6 +67,7 @@ pub fn send(port: u16, line: &str, headers: &str, body: &str) -> io::Result<Mess
 pub struct Served {
     pub process: Process,
     pub port: u16,
+    pub token: String,
 }
 
 impl Served {
@@ -77,15 +78,23 @@ impl Served {
         let port =
             || sandbox.read("said").split_once("listening on http://127.0.0.1:")?.1.split_once('\n')?.0.parse().ok();
         eventually("the service listens", || port().is_some());
-        Served { process, port: port().unwrap() }
+        let given = sandbox.env.iter().find(|(name, _)| *name == "WEIR_TOKEN").map(|(_, token)| token.clone());
+        let printed = || Some(sandbox.read("said").split_once("/#token=")?.1.split_once('\n')?.0.to_owned());
+        eventually("the service prints its link", || given.is_some() || printed().is_some());
+        Served { process, port: port().unwrap(), token: given.or_else(printed).unwrap() }
+    }
+
+    /// As [`send`], with the token.
+    pub fn send(&self, line: &str, headers: &str, body: &str) -> Message {
+        send(self.port, line, &format!("Authorization: Bearer {}\r\n{headers}", self.token), body).unwrap()
     }
 
     pub fn get(&self, path: &str) -> Message {
-        send(self.port, &format!("GET {path}"), "", "").unwrap()
+        self.send(&format!("GET {path}"), "", "")
     }
 
     pub fn post(&self, path: &str, body: &str) -> Message {
-        send(self.port, &format!("POST {path}"), "", body).unwrap()
+        self.send(&format!("POST {path}"), "", body)
     }
 
     /// Waits for a run to end, and gives its record.
