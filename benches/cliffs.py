@@ -1,6 +1,7 @@
 """Weir beside its own clean run of the same flow."""
 
 import json
+import os
 import subprocess
 import threading
 import urllib.request
@@ -30,9 +31,10 @@ PAIRS = {
 
 
 class Service:
-    def __init__(self, base: str) -> None:
-        self.base = base
+    def __init__(self, link: str) -> None:
+        self.base, token = link.split("/#token=")
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self.opener.addheaders = [("Authorization", f"Bearer {token}")]
 
     def call(self, path: str, body: bytes | None = None) -> Any:
         with self.opener.open(self.base + path, body) as reply:
@@ -66,11 +68,15 @@ class Service:
 
 @contextmanager
 def served(bench: Bench) -> Iterator[Service]:
+    environment = {name: value for name, value in os.environ.items() if name != "WEIR_TOKEN"}
     with subprocess.Popen(
-        [bench.weir, "serve", bench.folder, "--listen", "127.0.0.1:0"], stderr=subprocess.PIPE, text=True
+        [bench.weir, "serve", bench.folder, "--listen", "127.0.0.1:0"],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment,
     ) as process:
         try:
-            yield Service(next(line for line in process.stderr or [] if "listening" in line).split()[-1])
+            yield Service(next(line for line in process.stderr or [] if "#token=" in line).split()[-1])
         finally:
             process.terminate()
             process.communicate()

@@ -17,12 +17,14 @@ use crate::service::{Access, Service, Setup, router, token};
 
 /// Run every app in a folder, with an API, metrics and a console
 #[derive(clap::Args)]
-#[command(after_help = "The API and the console need a token. On loopback Weir makes one, keeps it in the state folder and prints a link
+#[command(
+    after_help = "The API and the console need a token. On loopback Weir makes one, keeps it in the state folder and prints a link
 with it. For any other address, give one with WEIR_TOKEN or --token-file.
 
 Examples:
   weir serve apps/
-  WEIR_TOKEN=$(cat token) weir serve apps/ --listen 0.0.0.0:9470")]
+  WEIR_TOKEN=$(cat token) weir serve apps/ --listen 0.0.0.0:9470"
+)]
 pub(super) struct Arguments {
     /// The folder of app files
     folder: PathBuf,

@@ -52,9 +52,11 @@ pub(crate) fn export_csv(
     }
     let mut table = csv::Writer::from_writer(out);
     let mut line = |cells: Vec<String>| {
-        table.write_record(cells.iter().map(|cell| guarded(cell).into_owned())).map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => error,
-            other => std::io::Error::other(format!("{other:?}")),
+        table.write_record(cells.iter().map(|cell| guarded(cell).into_owned())).map_err(|error| {
+            match error.into_kind() {
+                csv::ErrorKind::Io(error) => error,
+                other => std::io::Error::other(format!("{other:?}")),
+            }
         })
     };
     line(OWN.map(String::from).into_iter().chain(names.keys().map(|name| column_of(name))).collect())?;

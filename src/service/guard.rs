@@ -41,7 +41,8 @@ fn judge(headers: &HeaderMap, path: &str, access: &Access) -> Result<(), Refusal
     if access.is_own_token && !is_loopback(host) {
         return Err(Refusal(
             StatusCode::FORBIDDEN,
-            "the Host must be localhost or a loopback address, unless the service has WEIR_TOKEN or --token-file".into(),
+            "the Host must be localhost or a loopback address, unless the service has WEIR_TOKEN or --token-file"
+                .into(),
         ));
     }
     let is_foreign = text("origin")

@@ -56,7 +56,9 @@ fn make(folder: &Path, path: &Path) -> io::Result<()> {
 fn checked(text: &str, place: &str) -> Result<String, Error> {
     let token = text.trim();
     if token.is_empty() {
-        return Err(Error::usage(format!("{place} is empty; put a token in it, such as `openssl rand -hex 24` prints")));
+        return Err(Error::usage(format!(
+            "{place} is empty; put a token in it, such as `openssl rand -hex 24` prints"
+        )));
     }
     if !token.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
         return Err(Error::usage(format!("the token in {place} must be one line of ASCII, to fit in a header")));
