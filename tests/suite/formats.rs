@@ -163,3 +163,33 @@ fn more_rows_than_a_sheet_holds_is_a_fault() {
     sandbox.write("in.csv", format!("n\n{}", "\"\"\n".repeat(1 << 20)));
     copy(&sandbox, "in.csv", "out.xlsx").ends(1).says("at most 1048576 rows");
 }
+
+#[test]
+fn a_parquet_file_of_long_repeated_values_is_read_in_little_memory() {
+    use arrow_array::{DictionaryArray, Int32Array, StringArray};
+    use parquet::arrow::ArrowWriter;
+    use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+    let sandbox = Sandbox::new();
+    let rows = 3000;
+    let long =
+        DictionaryArray::new(Int32Array::from(vec![0; rows]), Arc::new(StringArray::from(vec!["x".repeat(100_000)])));
+    let numbers = Int32Array::from_iter_values(1..=rows as i32);
+    let batch = RecordBatch::try_from_iter([("n", Arc::new(numbers) as ArrayRef), ("t", Arc::new(long))]).unwrap();
+    let properties = WriterProperties::builder().set_statistics_enabled(EnabledStatistics::None).build();
+    let file = std::fs::File::create(sandbox.path("long.parquet")).unwrap();
+    let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(properties)).unwrap();
+    writer.write(&batch).unwrap();
+    writer.close().unwrap();
+    // The second reads the long column only to keep its error row.
+    for block in ["filter: t != null", "{if: n == 7, then: [reject: n]}"] {
+        sandbox.set_flow("", &format!("query: {{file: long.parquet}}, tolerance: {{errors: 1}}, for_each: [{block}]"));
+        let done = sandbox.weir("run app.yaml --json --threads 2 --metrics-file run.prom").ends(0);
+        assert_eq!(done.flow()["source_rows"], rows);
+        let metrics = sandbox.read("run.prom");
+        let peak = metrics.lines().find_map(|line| line.strip_prefix("process_peak_resident_memory_bytes "));
+        assert!(peak.unwrap().parse::<f64>().unwrap() < 200e6, "{block}: {peak:?}");
+    }
+    let kept = &sandbox.weir("errors app.yaml --json").lines()[0]["fields"];
+    assert_eq!((kept["n"].as_i64(), kept["t"].as_str().map(str::len)), (Some(7), Some(100_000)));
+}

@@ -4,6 +4,7 @@ mod arrays;
 mod read;
 mod schema;
 mod stripes;
+mod widths;
 mod write;
 
 use std::sync::Arc;

@@ -14,9 +14,16 @@ use weir_runtime::{Fault, OrFault};
 use super::arrays::{column_of, type_of};
 use super::schema::{self, Hint};
 use super::stripes::Stripes;
+use super::widths::widest_row;
 use crate::files::format::{FileReader, Reading};
 use crate::files::header::MOST_COLUMNS;
 use crate::files::source_file::SourceFile;
+
+/// A batch of nothing but the longest values may be this many times the size that was asked for. With less, one long
+/// value would make every batch of its file small.
+const LEEWAY: usize = 16;
+/// The most that is decoded at once to show a batch's error rows whole.
+const MOST_WHOLE_BYTES: usize = 16 << 20;
 
 pub(super) struct Parquet;
 
@@ -63,12 +70,20 @@ struct Shared {
     rows: usize,
     /// Roughly the memory that a row needs.
     row_bytes: usize,
+    /// The most that a row needs with every column.
+    whole_row_bytes: OnceLock<usize>,
     origin: Origin,
 }
 
 impl Shared {
     fn builder(&self) -> ParquetRecordBatchReaderBuilder<At> {
         ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
+    }
+
+    fn widest_row(&self, is_read: impl Fn(usize) -> bool) -> usize {
+        let measure = || Ok(widest_row(&Arc::new(self.file.clone()), self.metadata.metadata(), is_read));
+        // The library panics on some damaged files, which is reported when their rows are read.
+        Fault::catch("the file", measure).unwrap_or(0)
     }
 
     /// Every column of some rows, for error rows.
@@ -109,6 +124,7 @@ impl Reading for Parquet {
         let shared = Arc::new(Shared {
             rows,
             row_bytes: widest.max(0) as usize + 8 * own.len() + 8,
+            whole_row_bytes: OnceLock::new(),
             file,
             metadata,
             own,
@@ -143,6 +159,8 @@ impl FileReader for ParquetReader {
         shared.wanted = request.fields.iter().zip(&request.used).map(wanted).collect();
         shared.read =
             (0..shared.own.len()).filter(|at| shared.wanted.iter().any(|(_, place)| *place == Some(*at))).collect();
+        let widest = shared.widest_row(|column| shared.read.binary_search(&column).is_ok());
+        shared.row_bytes = shared.row_bytes.max(widest / LEEWAY);
         Ok(())
     }
 
@@ -252,6 +270,14 @@ impl Input for ParquetInput {
             let (names, columns): (Vec<_>, _) = read.unzip();
             Table { names: names.into(), columns, origin: None }
         };
+        let is_too_large = || {
+            let row_bytes = self.shared.whole_row_bytes.get_or_init(|| self.shared.widest_row(|_| true));
+            row_bytes.saturating_mul(self.len) > MOST_WHOLE_BYTES
+        };
+        if self.lacks_some && is_too_large() {
+            let alone = self.shared.whole(self.first + row as usize, 1);
+            return alone.map_or_else(|| at_hand().record(row), |table| table.record(0));
+        }
         let whole = self.whole.get_or_init(|| {
             self.lacks_some.then(|| self.shared.whole(self.first, self.len)).flatten().or_else(|| Some(at_hand()))
         });
