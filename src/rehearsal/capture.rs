@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use weir_expr::{Column, Failures, Value, find_name};
+use weir_expr::{Column, Failures, Texts, Type, Value, find_name};
 use weir_runtime::config::Node;
 use weir_runtime::publish::{Participant, Staging};
 use weir_runtime::source::Field;
@@ -25,38 +25,63 @@ pub(super) struct Capture {
     real: Option<Arc<dyn Target>>,
     replaces: bool,
     takes_any_key: bool,
+    ignores_other_fields: bool,
     published: Published,
 }
 
 impl Capture {
-    pub fn new(block: &BlockInfo, node: &Node, layout: &Layout, real: Option<Arc<dyn Target>>) -> Capture {
+    pub fn new(
+        block: &BlockInfo,
+        node: &Node,
+        format: Option<&str>,
+        layout: &Layout,
+        real: Option<Arc<dyn Target>>,
+    ) -> Capture {
         let place =
             ["file", "table", "subject", "post", "put", "patch", "delete"].iter().find_map(|key| node.text(key));
-        let file = node.text("file").map(|file| node.text("format").unwrap_or(file));
+        let is_json = format.map_or(node.get("table").is_none(), |format| format.starts_with("json"));
         Capture {
             name: place.filter(|_| block.label == block.name).unwrap_or(&block.label).to_owned(),
             columns: real.as_ref().map_or(layout.columns, |real| real.columns()).to_vec(),
-            replaces: node.flag("replace") || (file.is_some() && !node.flag("append")),
-            takes_any_key: real
-                .as_ref()
-                .map_or(file.map_or(node.get("table").is_none(), |file| file.contains("json")), |real| {
-                    real.takes_any_key()
-                }),
+            replaces: node.flag("replace") || (format.is_some() && !node.flag("append")),
+            takes_any_key: real.as_ref().map_or(is_json, |real| real.takes_any_key()),
+            ignores_other_fields: real.as_ref().map_or(layout.block == "delete", |real| real.ignores_other_fields()),
             real,
             published: Published::default(),
         }
     }
 
     pub fn captured(&self) -> Captured {
-        Captured {
-            name: self.name.clone(),
-            columns: self.columns.clone(),
-            rows: std::mem::take(&mut locked(&self.published)),
+        let mut captured = Captured { name: self.name.clone(), columns: self.columns.clone(), rows: Vec::new() };
+        for mut row in std::mem::take(&mut *locked(&self.published)) {
+            if let Some(Value::Text(record)) = row.pop() {
+                captured.add_other_keys(&record, self.columns.len(), &mut row);
+            }
+            captured.rows.push(row);
         }
+        for row in &mut captured.rows {
+            row.resize(captured.columns.len(), Value::Null);
+        }
+        captured
     }
 }
 
 impl Captured {
+    /// Adds to `row` the keys of `record` that are not among the first `own` columns.
+    fn add_other_keys(&mut self, record: &str, own: usize, row: &mut Vec<Value>) {
+        let members: serde_json::Map<_, _> = serde_json::from_str(record).unwrap_or_default();
+        for (key, value) in members.into_iter().filter(|(_, value)| !value.is_null()) {
+            let at = find_name(self.columns.iter().map(|column| column.name.as_str()), &key).unwrap_or_else(|| {
+                self.columns.push(Field::new(key, Type::Json));
+                self.columns.len() - 1
+            });
+            if at >= own {
+                row.resize(self.columns.len(), Value::Null);
+                row[at] = Value::Json(value.to_string());
+            }
+        }
+    }
+
     pub fn value<'a>(&self, row: &'a [Value], column: &str) -> Option<&'a Value> {
         row.get(find_name(self.columns.iter().map(|column| column.name.as_str()), column)?)
     }
@@ -76,7 +101,7 @@ impl Target for Capture {
     }
 
     fn ignores_other_fields(&self) -> bool {
-        self.real.as_ref().is_some_and(|real| real.ignores_other_fields())
+        self.ignores_other_fields
     }
 
     fn replaces(&self) -> bool {
@@ -86,9 +111,11 @@ impl Target for Capture {
     fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
         // For the rows that it would refuse.
         self.real.as_ref().map(|real| real.encode(rows, failures));
-        Payload::Columns(
-            self.columns.iter().enumerate().map(|(at, column)| rows.column(at, column.ty).into_owned()).collect(),
-        )
+        let own = self.columns.iter().enumerate().map(|(at, column)| rows.column(at, column.ty).into_owned());
+        // After them comes the source's record, if its other keys go to the target too.
+        let takes_record = rows.is_whole && self.takes_any_key;
+        let records: Texts = rows.rows.iter().map(|&row| takes_record.then(|| rows.input.record(row))).collect();
+        Payload::Columns(own.chain([Column::of_texts(Type::Text, records)]).collect())
     }
 
     fn delivery(&self) -> Delivery<'_> {

@@ -2,22 +2,26 @@
 
 use std::sync::Arc;
 
+use weir_connectors::files::json::schema_of;
 use weir_expr::{Type, Value, json};
 use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Nature, Opened, Origin, Piece, Reader, Request, Schema, Source};
 use weir_runtime::{ErrorRow, Fault, KeptRows, Spelling};
 
+use super::json_rows::JsonRows;
+
 struct Given {
     schema: Schema,
     rows: Vec<ErrorRow>,
     spelling: Spelling,
+    is_json: bool,
     /// Whether it is an optional lookup with no rows, any of whose columns is null.
     is_blank: bool,
     origin: Option<Origin>,
 }
 
 /// The rows that `case` gives for the source that `real` describes.
-pub(super) fn source(case: &Node, real: &Node) -> Result<Arc<dyn Source>, String> {
+pub(super) fn source(case: &Node, real: &Node, format: Option<&str>) -> Result<Arc<dyn Source>, String> {
     let rows = match real.text("as") {
         None => case.list("rows"),
         Some(name) => case
@@ -26,7 +30,6 @@ pub(super) fn source(case: &Node, real: &Node) -> Result<Arc<dyn Source>, String
             .ok_or(format!("the test gives no rows under `lookups: {{{name}: […]}}`"))?
             .items(),
     };
-    let format = real.text("format").or(real.text("file").map(weir_connectors::files::format_of));
     let is_like = |word: &str| format.as_ref().is_some_and(|format| format.contains(word));
     let is_typed = is_like("parquet") || real.get("table").or(real.get("sql")).is_some();
     let is_csv = format.is_some() && !is_typed && !is_like("json") && !is_like("xlsx");
@@ -62,11 +65,16 @@ pub(super) fn source(case: &Node, real: &Node) -> Result<Arc<dyn Source>, String
         titles: 0,
     });
     let is_open = fields.is_empty() || !(is_csv || is_typed);
+    let is_json = !(is_csv || is_typed || is_like("xlsx"));
+    let kept: Vec<ErrorRow> = rows.iter().zip(1..).map(row).collect();
+    // The fields of a JSON source are the keys of its first record.
+    let first = if is_json { kept.iter().find_map(|row| schema_of(&row.fields).ok()) } else { None };
     Ok(Arc::new(Given {
+        is_json,
         spelling: Spelling::of(real),
         is_blank: rows.is_empty() && real.get("as").is_some() && !real.flag("required"),
-        schema: Schema { fields, is_open },
-        rows: rows.iter().zip(1..).map(row).collect(),
+        schema: first.unwrap_or(Schema { fields, is_open }),
+        rows: kept,
         origin,
     }))
 }
@@ -108,14 +116,15 @@ impl Source for Given {
             spelling: self.spelling.clone(),
             origin: self.origin.clone(),
         };
-        Ok(Opened { reader: Box::new(Once(Some(rows))), cursor: None })
+        let piece: Box<dyn Piece> = if self.is_json { Box::new(JsonRows(rows)) } else { Box::new(rows) };
+        Ok(Opened { reader: Box::new(Once(Some(piece))), cursor: None })
     }
 }
 
-struct Once(Option<KeptRows>);
+struct Once(Option<Box<dyn Piece>>);
 
 impl Reader for Once {
     fn read(&mut self, _: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
-        Ok(self.0.take().map(|rows| Box::new(rows) as _))
+        Ok(self.0.take())
     }
 }

@@ -3,6 +3,7 @@
 mod capture;
 mod case;
 mod given;
+mod json_rows;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -10,12 +11,13 @@ use std::sync::{Arc, Mutex};
 pub(crate) use capture::Captured;
 pub(crate) use case::{TEST_FILE_KEYS, run_case};
 use weir_expr::{Level, Value};
-use weir_runtime::config::{Content, Node, parse};
+use weir_runtime::config::{Content, Escape, Node, Resolved, parse};
 use weir_runtime::source::Source;
 use weir_runtime::store::{Change, Shelf, Store};
 use weir_runtime::target::{Layout, Target};
 use weir_runtime::{
-    BlockInfo, Environment, ErrorRow, Fault, FlowJob, FlowReport, OrFault, Rehearsal, Settings, locked, run_flow,
+    BlockInfo, Environment, ErrorRow, Fault, FlowJob, FlowReport, OrFault, Rehearsal, Secrets, Settings, Variables,
+    locked, run_flow,
 };
 
 use capture::Capture;
@@ -28,6 +30,7 @@ pub(crate) struct Stage {
     /// A test, whose rows stand in for every source.
     pub given: Option<Node>,
     pub watched: Option<u64>,
+    variables: Variables,
     /// By their places in the app file, because a flow is bound more than once.
     captures: Mutex<BTreeMap<usize, Arc<Capture>>>,
     sightings: Mutex<Vec<Sighting>>,
@@ -49,7 +52,7 @@ impl Rehearsal for Stage {
     }
 
     fn source(&self, node: &Node) -> Result<Arc<dyn Source>, String> {
-        given::source(self.given.as_ref().unwrap_or(node), node)
+        given::source(self.given.as_ref().unwrap_or(node), node, self.format_of(node))
     }
 
     fn reply(&self, name: &str) -> Value {
@@ -64,7 +67,7 @@ impl Rehearsal for Stage {
         layout: &Layout,
         real: Option<Arc<dyn Target>>,
     ) -> Arc<dyn Target> {
-        let capture = Arc::new(Capture::new(block, node, layout, real));
+        let capture = Arc::new(Capture::new(block, node, self.format_of(node), layout, real));
         locked(&self.captures).insert(node.at.start, capture.clone());
         capture
     }
@@ -83,15 +86,24 @@ impl Stage {
         Stage { watched, ..Stage::default() }
     }
 
+    /// The format of a source or target that is a file.
+    fn format_of<'a>(&self, node: &'a Node) -> Option<&'a str> {
+        let file = node.text("file")?;
+        let filled = Resolved::fill(file, Escape::None, &self.variables, &Secrets::default());
+        let by_name = weir_connectors::files::format_of(filled.as_ref().map_or(file, |filled| &filled.value));
+        Some(node.text("format").unwrap_or(by_name))
+    }
+
     /// Runs a flow in a store of its own, which starts with `saved`.
     pub fn run(
-        self,
+        mut self,
         environment: &Environment,
         name: &str,
         node: &Node,
         saved: &[Change],
         settings: &Settings,
     ) -> Result<Rehearsed, Fault> {
+        self.variables = environment.variables.clone();
         let (folder, stage, app) =
             (tempfile::tempdir().or_fault("cannot make a temporary folder")?, Arc::new(self), &environment.app);
         let store = Arc::new(Store::open(folder.path())?);

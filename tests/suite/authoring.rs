@@ -96,3 +96,52 @@ fn the_schema_has_every_block_and_completions_every_command() {
     assert_eq!(schema["definitions"]["block"]["anyOf"].as_array().unwrap().len(), weirflow::registry().blocks.len());
     sandbox.weir("completions bash").ends(0).says("replay");
 }
+
+#[test]
+fn a_test_of_json_rows_ends_as_a_run_of_them_does() {
+    let all_rows = [
+        r#"{"a": 1}|{"a": 2, "b": 3}"#,
+        r#"{"a": 1}|{"a": 2, "A": 3}"#,
+        r#"{"a": 1, "b": null}|{"b": 2}"#,
+        r#"{"a": "NA"}|{"a": "1,5"}"#,
+    ];
+    let all_blocks = [
+        "write: {file: from_json.csv}",
+        "write: {file: out.jsonl}",
+        "write: {file: out.csv, fields: {b: b}}",
+        "write: {file: out.csv, fields: {twice: a * 2}}",
+        "insert: {connection: db, table: made}",
+    ];
+    for (rows, block) in all_rows.iter().flat_map(|rows| all_blocks.map(|block| (rows, block))) {
+        let sandbox = Sandbox::new();
+        let query = "{file: '${input}', nulls: [NA], decimal: ','}";
+        let flow = format!("{{query: {query}, tolerance: {{errors: 9}}, for_each: [{block}]}}");
+        sandbox.write(
+            "app.yaml",
+            format!("params: {{input: in.jsonl}}\nconnections: {{db: 'sqlite:x.db'}}\nflows: {{load: {flow}}}"),
+        );
+        sandbox.write("in.jsonl", rows.replace('|', "\n"));
+        let ran = sandbox.run().flow();
+        let outputs = ["target_rows", "error_rows", "warnings"].map(|name| format!("{name}: {}", ran[name])).join(", ");
+        let expect = format!("{{status: {}, outputs: {{{outputs}}}}}", ran["status"]);
+        sandbox.write(
+            "app.test.yaml",
+            format!("tests: [{{name: same, rows: [{}], expect: {expect}}}]", rows.replace('|', ", ")),
+        );
+        let tested = sandbox.weir("test");
+        assert_eq!(tested.code, Some(0), "{rows} {block}: {}{}", tested.out, tested.said);
+    }
+}
+
+#[test]
+fn a_test_sees_the_later_keys_that_a_json_target_gets() {
+    let sandbox =
+        Sandbox::with_flow("", "query: {file: in.jsonl}, for_each: [set: {a: a * 2}, write: {file: out.jsonl}]");
+    let rows = "rows: [{a: 1}, {a: 2, b: [x]}, {a: 3, c: text}]";
+    let expected = "[{a: 2, b: null}, {a: 4, b: [x]}, {a: 6, b: null, c: text}]";
+    sandbox.write(
+        "app.test.yaml",
+        format!("tests: [{{name: keys, {rows}, expect: {{targets: {{out.jsonl: {expected}}}}}}}]"),
+    );
+    sandbox.weir("test").ends(0);
+}
