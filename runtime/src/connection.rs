@@ -6,11 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use weir_expr::did_you_mean;
 
-use crate::config::{Diagnostic, Escape, Key, Node, Resolved, Shape, Unresolved};
+use crate::config::{Content, Diagnostic, Escape, Key, Node, Resolved, Shape, Unresolved};
 use crate::{Environment, Registry, locked};
 
 /// A server or database file. Making one opens nothing. One value serves every flow of a run.
-pub trait Connection: Any + Send + Sync {}
+pub trait Connection: Any + Send + Sync {
+    /// It replaces `earlier`, which had the same URL, because a variable in their settings has changed.
+    fn take_over_from(&self, _earlier: &dyn Connection) {}
+}
 
 /// Makes a connection from its name, its URL and its settings.
 pub type MakeConnection = fn(&str, Resolved, &Node, &Environment) -> Result<Arc<dyn Connection>, Unresolved>;
@@ -33,7 +36,28 @@ impl ConnectionKind {
 #[derive(Default)]
 pub struct Connections {
     declared: Vec<(String, Node)>,
-    made: Mutex<HashMap<(String, String), Arc<dyn Connection>>>,
+    /// By name and URL.
+    made: Mutex<HashMap<(String, String), Made>>,
+}
+
+struct Made {
+    connection: Arc<dyn Connection>,
+    /// What [`varying_settings`] gave when it was made.
+    settings: Vec<String>,
+}
+
+/// The present values of the settings that use a variable. One that cannot be filled in is reported by its kind.
+fn varying_settings(node: &Node, environment: &Environment) -> Vec<String> {
+    match &node.content {
+        Content::Scalar { text, .. } => {
+            match Resolved::fill(text, Escape::None, &environment.variables, &environment.secrets) {
+                Ok(filled) if filled.varies => vec![filled.value],
+                _ => Vec::new(),
+            }
+        }
+        Content::List(items) => items.iter().flat_map(|item| varying_settings(item, environment)).collect(),
+        Content::Map(entries) => entries.iter().flat_map(|(_, value)| varying_settings(value, environment)).collect(),
+    }
 }
 
 fn url_of(node: &Node) -> &str {
@@ -91,16 +115,19 @@ impl Connections {
         let escape = if url_of(node).contains("://") { Escape::Url } else { Escape::None };
         let url = Resolved::fill(url_of(node), escape, &environment.variables, &environment.secrets)?;
         let key = (name.to_owned(), url.value.clone());
+        let settings = varying_settings(node, environment);
         let mut made = locked(&self.made);
-        if let Some(connection) = made.get(&key) {
-            return Ok(connection.clone());
+        if let Some(made) = made.get(&key).filter(|made| made.settings == settings) {
+            return Ok(made.connection.clone());
         }
         let kind = kind_of(&url.value, &environment.registry);
         let kind = kind.ok_or_else(|| {
             Unresolved::Mistake(format!("{name} is {}: {}", url.shown, unknown_scheme(&environment.registry)), None)
         })?;
         let connection = (kind.make)(name, url, node, environment)?;
-        made.insert(key, connection.clone());
+        if let Some(earlier) = made.insert(key, Made { connection: connection.clone(), settings }) {
+            connection.take_over_from(&*earlier.connection);
+        }
         Ok(connection)
     }
 }

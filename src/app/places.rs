@@ -1,32 +1,40 @@
 //! Shows mistakes at their places in the app file.
 
+use std::ops::Range;
+
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde_json::json;
 use weir_runtime::Secrets;
-use weir_runtime::config::Diagnostic;
+use weir_runtime::config::{Diagnostic, secret_places};
 
 use super::App;
 
-/// `text` with stars for its URLs' passwords, byte for byte so that places still hold.
-fn masked(text: &str) -> String {
-    let mask = |word: &str| {
-        let hidden = Secrets::hide_passwords(word);
-        let same_start = word.bytes().zip(hidden.bytes()).take_while(|(a, b)| a == b).count();
-        let same_end = word[same_start..]
-            .bytes()
-            .rev()
-            .zip(hidden[same_start..].bytes().rev())
-            .take_while(|(a, b)| a == b)
-            .count();
-        let end = word.len() - same_end;
-        format!("{}{}{}", &word[..same_start], "*".repeat(end - same_start), &word[end..])
-    };
-    text.split_inclusive(char::is_whitespace).map(mask).collect()
+/// `text` with stars for its secrets, byte for byte so that places still hold.
+fn masked(text: &str, secrets: &[Range<usize>]) -> String {
+    let mut bytes = text.as_bytes().to_vec();
+    for secret in secrets {
+        bytes[secret.clone()].fill(b'*');
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// A mistake whose words quote none of the secrets at its place.
+fn discreet(found: &Diagnostic, text: &str, secrets: &[Range<usize>]) -> Diagnostic {
+    let quoted = Secrets::default();
+    for secret in secrets.iter().filter(|secret| secret.start < found.at.end && found.at.start < secret.end) {
+        for piece in text[secret.clone()].split(['"', '\'', ',', '{', '}', '[', ']']) {
+            quoted.add(piece, "***");
+        }
+    }
+    let help = found.help.as_ref().map(|help| quoted.scrub(help));
+    Diagnostic { message: quoted.scrub(&found.message), help, ..found.clone() }
 }
 
 /// Mistakes for people, each with its lines of the file.
 pub(crate) fn render(path: &std::path::Path, text: &str, found: &[Diagnostic], in_color: bool) -> String {
-    let (text, path) = (masked(text), path.display().to_string());
+    let secrets = secret_places(text);
+    let found: Vec<Diagnostic> = found.iter().map(|found| discreet(found, text, &secrets)).collect();
+    let (text, path) = (masked(text, &secrets), path.display().to_string());
     let renderer = if in_color { Renderer::styled() } else { Renderer::plain() };
     let each = found.iter().map(|found| {
         let level = if found.is_error() { Level::ERROR } else { Level::WARNING };
@@ -54,7 +62,7 @@ impl App {
             "block": found.block,
             "line": before.matches('\n').count() + 1,
             "column": before.chars().rev().take_while(|c| *c != '\n').count() + 1,
-            "message": found.text(),
+            "message": discreet(found, &self.text, &secret_places(&self.text)).text(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use weir_expr::{Decimal, Type, Value, did_you_mean};
 use weir_runtime::config::{Diagnostic, Node};
-use weir_runtime::{Stage, Variable, Variables};
+use weir_runtime::{Secrets, Stage, Variable, Variables};
 
 use crate::Error;
 
@@ -32,6 +32,7 @@ pub(super) fn declare(
         }
         let value = match given.iter().rfind(|(given, _)| given == name) {
             Some((_, text)) => param(text, first.ty()).map_err(|why| {
+                let why = without_secret(name, why);
                 Error::usage(format!("--param {name} is of type {}, as its default is: {why}", first.ty()))
             })?,
             None if first.is_null() && stage != Stage::Offline => {
@@ -45,6 +46,11 @@ pub(super) fn declare(
         (variable.is_constant, variable.is_missing) = (true, is_missing);
     }
     Ok(variables)
+}
+
+/// Why a value did not convert, which quotes the value.
+fn without_secret(name: &str, why: String) -> String {
+    if Secrets::names_a_secret(name) { "the value given does not fit that type".into() } else { why }
 }
 
 fn param(text: &str, ty: Type) -> Result<Value, String> {
@@ -75,7 +81,7 @@ pub(crate) fn assign(variable: &mut Variable, value: &Value) -> Result<(), Strin
     let (name, held) = (&variable.name, variable.ty);
     let ty =
         accepted_type(held, value.ty()).ok_or_else(|| format!("`{name}` is {held}, and cannot take {}", value.ty()))?;
-    variable.value = value.convert(ty).map_err(|why| format!("`{name}`: {why}"))?;
+    variable.value = value.convert(ty).map_err(|why| format!("`{name}`: {}", without_secret(name, why)))?;
     let is_whole = |value: &Decimal| value.scale() == 0;
     if let (Type::Int, Value::Decimal(number)) = (held, &variable.value)
         && let Some(whole) = Some(*number).filter(is_whole).and_then(Decimal::to_int)

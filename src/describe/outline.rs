@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use weir_runtime::config::{Content, Node};
-use weir_runtime::{BlockInfo, Plan, Secrets};
+use weir_runtime::{BlockInfo, Plan};
 
 use crate::App;
 use crate::workflow::{branches_of, kind_of, main_steps};
@@ -53,6 +53,7 @@ impl Outline {
 }
 
 fn part(id: String, kind: &str, node: &Node, branches: Vec<Branch>) -> Part {
+    let node = &node.without_secrets();
     let own = node.get(kind).unwrap_or(node);
     let place = [
         "file", "table", "stream", "subject", "get", "post", "put", "patch", "delete", "sql", "in", "while", "message",
@@ -73,8 +74,8 @@ fn part(id: String, kind: &str, node: &Node, branches: Vec<Branch>) -> Part {
         kind: kind.to_owned(),
         label: node.text("label").unwrap_or(kind).to_owned(),
         description: node.text("description").map(str::to_owned),
-        summary: Secrets::hide_passwords(&summary.split_whitespace().collect::<Vec<_>>().join(" ")),
-        settings: Secrets::hide_passwords(settings(node, "").trim_start()),
+        summary: summary.split_whitespace().collect::<Vec<_>>().join(" "),
+        settings: settings(node, "").trim_start().to_owned(),
         branches,
     }
 }
@@ -101,7 +102,7 @@ fn settings(node: &Node, indent: &str) -> String {
 
 fn steps(list: &[Node], path: &str) -> Vec<Part> {
     let step = |(step, number): (&Node, usize)| {
-        let id = format!("{path}{number}");
+        let (id, step) = (format!("{path}{number}"), &step.without_secrets());
         let branch = |(fork, number): (crate::workflow::Fork, usize)| Branch {
             label: fork.label().to_owned(),
             parts: steps(fork.steps, &format!("{id}.{number}.")),

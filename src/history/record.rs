@@ -77,8 +77,17 @@ fn named(values: &[(String, Value)]) -> Map<String, serde_json::Value> {
 
 /// Whether a name says that its value is a secret.
 pub(crate) fn names_a_secret(name: &str) -> bool {
-    let name = name.to_lowercase().replace('_', "");
-    ["password", "passwd", "secret", "apikey", "token"].iter().any(|word| name.ends_with(word))
+    Secrets::names_a_secret(name)
+}
+
+/// What to store in place of a value that holds a secret.
+fn stand_in(name: &str, value: &Value, secrets: &Secrets) -> Option<Value> {
+    let (Value::Text(text) | Value::Untyped(text) | Value::Json(text)) = value else {
+        // A number that merely equals a secret, as a count may equal a port, is none.
+        return names_a_secret(name).then(|| secrets.add_named(name, value)).flatten().map(Value::Text);
+    };
+    let shown = secrets.add_named(name, value).unwrap_or_else(|| secrets.scrub(text));
+    (shown != *text).then_some(Value::Text(shown))
 }
 
 impl RunRecord {
@@ -100,19 +109,26 @@ impl RunRecord {
 
     /// Takes the present params and variables, less their secrets.
     pub(crate) fn keep_variables(&mut self, variables: &Variables, secrets: &Secrets) {
-        (self.params, self.variables, self.hidden) = Default::default();
+        self.params.clear();
+        self.variables.clear();
+        // One variable may hold a copy of another's secret.
+        for variable in &variables.0 {
+            secrets.add_variable(variable);
+        }
         for variable in variables.0.iter().filter(|variable| variable.name != "error_message") {
-            let (name, mut value) = (variable.name.clone(), variable.value.clone());
-            if let Value::Text(text) | Value::Untyped(text) | Value::Json(text) = &value {
-                let is_secret = variable.is_constant && names_a_secret(&name) && !text.is_empty();
-                let shown = if is_secret { "***".into() } else { secrets.scrub(text) };
-                if shown != *text {
-                    secrets.add(text, &shown);
-                    self.hidden.push(name.clone());
-                    value = Value::Text(shown);
-                }
+            let stand_in = stand_in(&variable.name, &variable.value, secrets);
+            // A name stays listed, since `settled` and `flow_variables` hold its earlier values.
+            if stand_in.is_some() && !self.hidden.contains(&variable.name) {
+                self.hidden.push(variable.name.clone());
             }
-            if variable.is_constant { &mut self.params } else { &mut self.variables }.push((name, value));
+            let kept = if variable.is_constant { &mut self.params } else { &mut self.variables };
+            kept.push((variable.name.clone(), stand_in.unwrap_or_else(|| variable.value.clone())));
+        }
+        // An output that a step has assigned to a secret variable is known for a secret only now.
+        for (name, value) in self.flows.iter_mut().flat_map(|flow| &mut flow.outputs) {
+            if let Some(shown) = stand_in(name, value, secrets) {
+                *value = shown;
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::Sandbox;
+use crate::support::mock::{Mock, reply};
 use crate::support::web::{Served, send};
 
 fn status(served: &Served, line: &str, headers: &str) -> u16 {
@@ -67,4 +68,125 @@ fn csv_for_people_is_guarded_against_formulas_and_other_csv_is_not() {
     assert!(bad.starts_with("n,'@a,b,error\n") && bad.matches("\n-1,'=1+1,\"'+x,y\",").count() == 2, "{bad}");
     assert_eq!(sandbox.read("review.csv"), "n,'@a,b,issues\n-2,'@sum,'-a,'=odd\n");
     assert_eq!(sandbox.read("out.csv"), "n,@a,b\n-3,=2+2,b\n");
+}
+
+/// All that the commands print, and all that the state folder holds.
+fn everything_told(sandbox: &Sandbox, commands: &[&str]) -> String {
+    let mut told = String::new();
+    for command in commands {
+        let done = sandbox.weir(command);
+        told += &(done.out + &done.said);
+    }
+    let folders = [".weir", ".weir/apps/app"].into_iter().filter_map(|folder| sandbox.path(folder).read_dir().ok());
+    for file in folders.flatten() {
+        told += &String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap_or_default());
+    }
+    told
+}
+
+#[test]
+fn params_and_variables_with_secret_names_are_not_kept_and_paging_variables_are() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "a,b\nmade-,up-by-flow\n");
+    sandbox.write("token.txt", "MARK-login\n");
+    sandbox.write("app.yaml", "params: {aws_secret_access_key: null, pin_secret: 0, dsn: 'host=db password=MARK-dsn', sort_key: id}
+variables: {access_token: '', copy: '', session_key: '', next_page_token: ''}
+flows:
+  first: {query: {file: in.csv}, for_each: [output: {found: {max: a & b}}]}
+  load: {query: {file: in.csv}, for_each: [{if: a != null, then: [log: {warning: $aws_secret_access_key & $pin_secret & $dsn & $access_token}]}]}
+workflow:
+  - {command: [cat, token.txt], assign: {access_token: stdout, copy: stdout}}
+  - {run: first, assign: {session_key: found}}
+  - set: {next_page_token: '\"page-7\"'}
+  - run: load
+  - terminate: refused ${access_token}");
+    let run = "run app.yaml --param aws_secret_access_key=MARK-aws --param pin_secret=86753091";
+    let mistyped = "run app.yaml --param aws_secret_access_key=x --param pin_secret=MARK-pin";
+    let told = everything_told(&sandbox, &[run, mistyped, "history app.yaml --run 1 --json", "log app.yaml"]);
+    assert!(!["MARK", "86753091"].iter().any(|secret| told.contains(secret)), "{told}");
+    let record = sandbox.weir("history app.yaml --run 1 --json").lines().remove(0);
+    assert_eq!(record["error"], "refused ***");
+    assert_eq!(record["flows"][0]["outputs"]["found"], "***");
+    assert_eq!(record["params"]["dsn"], "host=db password=***");
+    assert_eq!(record["params"]["sort_key"], "id");
+    assert_eq!(record["variables"]["next_page_token"], "page-7");
+}
+
+#[test]
+fn secrets_in_the_app_file_are_left_out_of_what_quotes_it() {
+    let sandbox = Sandbox::new();
+    for (app, still_shown) in [
+        (
+            "connections: {c: {url: 'http://h/?api_key=MARK', auth: {baerer: MARK}, headers: {X-Id: MARK}, tiemout: 3s}}",
+            "tiemout: 3s",
+        ),
+        ("connections: {c: {url: 'nats://h', token: MARK-é, x: 'Bearer ${env.T}'}}", "Bearer ${env.T}"),
+        ("connections: {db: 'host=h password=MARK user=u'}", "user=u"),
+        ("params: {private_key: MARK, 'a b': 1}", "'a b': 1"),
+        (
+            "workflow: [{command: [curl, -H, 'Authorization: Basic MARK', --token, MARK, -u, 'u:MARK'], retyr: 1}]",
+            "--token",
+        ),
+        ("workflow: [notify: {webhook: 'http://h/MARK', mesage: x}]", "mesage"),
+        ("connections:\n  c:\n    auth: {bearer: MARK-token${x}}", "line"),
+        ("connections:\n  c:\n    headers:\n      X-Id: \"MARK-token\" more", "line"),
+    ] {
+        sandbox.write("app.yaml", app);
+        let told =
+            everything_told(&sandbox, &["check app.yaml", "check app.yaml --json", "run app.yaml", "graph app.yaml"]);
+        assert!(!told.contains("MARK") && told.contains(still_shown), "{told}");
+    }
+    sandbox.write(
+        "app.yaml",
+        "params: {dsn: 'Server=h;Pwd=MARK', secret_key: MARK, region: north}
+variables: {api_token: ''}
+connections: {c: 'http://127.0.0.1:1'}
+flows: {load: {query: {connection: c, get: '/rows?access_token=MARK'}}}
+workflow: [command: [tool, --password=MARK, --api-key, MARK, 'Bearer MARK'], set: {api_token: '\"MARK\"'}, run: load]",
+    );
+    let shown = Served::start(&sandbox, "").get("/api/apps/app").body + &sandbox.weir("graph app.yaml").ends(0).out;
+    assert!(!shown.contains("MARK") && shown.contains("north") && shown.contains("--api-key"), "{shown}");
+}
+
+#[test]
+fn a_server_that_echoes_a_secret_url_or_header_gives_nothing_away() {
+    let mock = Mock::start(|request, _| {
+        let pieces = request.target().replace("%20", " ").replace(['/', '?', '=', '&'], " , ");
+        let token = request.header("authorization").rsplit(' ').next().unwrap();
+        reply(404, "", format!("no {} ({pieces}) for {token}", request.target()))
+    });
+    let mut sandbox = Sandbox::new();
+    sandbox.env.push(("ADDRESS", format!("{}/hooks/MARK%20one/MARK-0002?code=MARK-0003", mock.url)));
+    for app in [
+        "workflow: [notify: {webhook: '${env.ADDRESS}', message: hi}]".to_owned(),
+        format!("workflow: [notify: {{webhook: '{}/MARK', message: hi}}]", mock.url),
+        "connections: {c: {url: '${env.ADDRESS}', headers: {Authorization: Token MARK-0004}}}\nflows: {load: {query: {connection: c, get: /rows}}}".to_owned(),
+    ] {
+        sandbox.write("app.yaml", app);
+        sandbox.run().ends(1).says("404");
+        let told = everything_told(&sandbox, &["run app.yaml", "log app.yaml"]);
+        assert!(!told.contains("MARK"), "{told}");
+    }
+}
+
+#[test]
+fn credentials_are_sent_with_the_present_values_of_their_variables() {
+    let (sandbox, mock) = (Sandbox::new(), Mock::start(|_, _| reply(200, "", "[]")));
+    sandbox.write(
+        "app.yaml",
+        format!(
+            "variables: {{token: '', tenant: none}}
+connections: {{c: {{url: '{}', auth: {{bearer: '${{token}}'}}, headers: {{X-Tenant: '${{tenant}}'}}}}}}
+flows: {{load: {{query: {{connection: c, get: /rows}}}}}}
+workflow: [{{command: [echo, first], assign: {{token: stdout}}}}, run: load, set: {{tenant: '\"north\"'}}, run: load]",
+            mock.url
+        ),
+    );
+    sandbox.run().ends(0);
+    let sent: Vec<_> = mock
+        .seen()
+        .iter()
+        .map(|call| format!("{} {}", call.header("authorization"), call.header("x-tenant")))
+        .collect();
+    assert_eq!(sent, ["Bearer first none", "Bearer first north"]);
 }

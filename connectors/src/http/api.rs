@@ -1,5 +1,6 @@
 //! An API as one of an app's connections.
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use weir_runtime::config::{Key, Node, Resolved, Shape, Unresolved, parse_duratio
 use weir_runtime::{Cancel, Connection, ConnectionKind, Environment, Fault, OrFault, locked};
 
 use super::auth::{self, OAuth};
+use super::echoes;
 use super::exchange::Call;
 use crate::settings::{self, mistake};
 
@@ -55,7 +57,15 @@ pub(super) struct Api {
     held_until: Mutex<Instant>,
 }
 
-impl Connection for Api {}
+impl Connection for Api {
+    /// The rate holds over the whole run, whatever the credentials are.
+    fn take_over_from(&self, earlier: &dyn Connection) {
+        if let Some(earlier) = (earlier as &dyn Any).downcast_ref::<Api>() {
+            *locked(&self.next_call) = *locked(&earlier.next_call);
+            *locked(&self.held_until) = *locked(&earlier.held_until);
+        }
+    }
+}
 
 fn spacing(rate: &str) -> Option<Duration> {
     let (calls, per) = rate.split_once('/')?;
@@ -74,6 +84,9 @@ fn spacing(rate: &str) -> Option<Duration> {
 
 fn make(name: &str, url: Resolved, node: &Node, environment: &Environment) -> Result<Arc<dyn Connection>, Unresolved> {
     let mut api = Api::at(&url).map_err(|why| mistake(format!("{name}: {why}")))?;
+    if let Ok(whole) = Url::parse(&url.value) {
+        echoes::add_likely_secrets(&whole, &url.shown, &environment.secrets);
+    }
     api.oauth = auth::bind(node, environment, &mut api.credentials)?;
     if let Some(rate) = node.text("rate") {
         api.spacing =
@@ -160,5 +173,11 @@ pub fn post_webhook(url: &Resolved, body: String, cancel: &Cancel) -> Result<(),
     (api.retries, api.shown) =
         (2, if url.shown.starts_with("${") { url.shown.clone() } else { api.base.origin().ascii_serialization() });
     let call = Call { body: Some(body.into()), ..Call::new(Method::POST, api.base.clone()) };
-    cancel.wait(api.call(&call))??.refusal.map_or(Ok(()), |why| Err(Fault(why)))
+    let why = match cancel.wait(api.call(&call))? {
+        Ok(reply) => reply.refusal,
+        Err(fault) => Some(fault.0),
+    };
+    let Some(why) = why else { return Ok(()) };
+    let whole = Url::parse(&url.value).unwrap_or(api.base);
+    Err(Fault(echoes::scrub(&why, &whole, &api.shown)))
 }

@@ -12,6 +12,7 @@ use weir_runtime::config::{Key, Node, Shape, Unresolved};
 use weir_runtime::{Environment, Fault, Secrets};
 
 use super::api::Api;
+use super::echoes;
 use super::exchange::Call;
 use crate::settings::{filled, mistake, secret};
 
@@ -65,7 +66,13 @@ pub(super) fn bind(
     environment: &Environment,
     headers: &mut HeaderMap,
 ) -> Result<Option<OAuth>, Unresolved> {
-    let mut add = |name: &str, value: String| put(headers, name, &value).map_err(mistake);
+    let mut add = |name: &str, value: String| {
+        // A value that is only a scheme has a variable that no step has set yet.
+        if Secrets::names_a_secret(name) && !["Bearer", "Basic", "Token"].contains(&value.trim()) {
+            echoes::add_header(&value, &environment.secrets);
+        }
+        put(headers, name, &value).map_err(mistake)
+    };
     connection.map("headers").try_for_each(|(name, _, value)| add(name, filled(value, environment)?))?;
     let Some(auth) = connection.get("auth") else { return Ok(None) };
     let plain = |node: &Node, key: &str| node.get(key).map_or(Ok(String::new()), |value| filled(value, environment));
@@ -75,14 +82,14 @@ pub(super) fn bind(
         add("authorization", format!("Bearer {}", hidden(auth, "bearer")?))?;
     }
     if let Some(login) = auth.get("basic") {
-        let value = basic(&plain(login, "user")?, &hidden(login, "password")?);
-        environment.secrets.add(&value["Basic ".len()..], "***");
-        add("authorization", value)?;
+        add("authorization", basic(&plain(login, "user")?, &hidden(login, "password")?))?;
     }
     let Some(oauth) = auth.get("oauth2") else { return Ok(None) };
+    let url =
+        Url::parse(&plain(oauth, "token_url")?).map_err(|why| mistake(format!("`token_url` is not a URL: {why}")))?;
+    echoes::add_likely_secrets(&url, oauth.text("token_url").unwrap_or_default(), &environment.secrets);
     Ok(Some(OAuth {
-        url: Url::parse(&plain(oauth, "token_url")?)
-            .map_err(|why| mistake(format!("`token_url` is not a URL: {why}")))?,
+        url,
         client: (plain(oauth, "client_id")?, hidden(oauth, "client_secret")?),
         scope: plain(oauth, "scope")?,
         secrets: environment.secrets.clone(),

@@ -2,6 +2,7 @@
 
 mod api;
 mod auth;
+mod echoes;
 mod exchange;
 mod pager;
 mod path;

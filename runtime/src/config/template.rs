@@ -11,7 +11,7 @@ const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove
 #[derive(Clone, Debug, Default)]
 pub struct Resolved {
     pub value: String,
-    /// For messages: the same, but with `${env.X}` as written and no password.
+    /// For messages: the same, but with `${env.X}` as written and no secret.
     pub shown: String,
     /// Whether it used a variable, whose value can change during a run.
     pub varies: bool,
@@ -70,7 +70,7 @@ impl Resolved {
                 (None, Some(variable)) if variable.is_missing => missing = Some(format!("`{name}` has no value yet")),
                 (None, Some(variable)) => {
                     filled.varies |= !variable.is_constant;
-                    filled.push(&encode(variable.value.to_string()), None);
+                    filled.push(&encode(variable.value.to_string()), secrets.add_variable(variable).as_deref());
                 }
                 (None, None) => {
                     let help =

@@ -1,0 +1,83 @@
+//! Finds the secrets that text holds by its form: in URLs, and as `password=…`.
+
+use std::ops::Range;
+
+use super::names::names_a_secret;
+
+/// Names that mean a secret in a URL's query, though not elsewhere.
+const IN_QUERIES: [&str; 4] = ["key", "sig", "signature", "x-amz-signature"];
+/// What may follow a value in a sentence or in YAML.
+const PUNCTUATION: [char; 7] = [')', ':', ',', '}', ']', '"', '\''];
+
+/// The words of `text`, each with its place.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    text.split_whitespace().map(|word| (word.as_ptr().addr() - text.as_ptr().addr(), word))
+}
+
+/// The password of each URL in `text`, and each secret of its query.
+pub(super) fn in_urls(text: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    for (start, url) in words(text).filter(|(_, word)| word.contains("://")) {
+        let parts = after_user(url).into_iter().chain(assigned(url, true));
+        found.extend(parts.map(|part| start + part.start..start + part.end));
+    }
+    found
+}
+
+/// As [`in_urls`], with the secrets of connection strings and command lines too.
+pub(crate) fn anywhere(text: &str) -> Vec<Range<usize>> {
+    [in_urls(text), assigned(text, false)].concat()
+}
+
+fn after_user(url: &str) -> Option<Range<usize>> {
+    let user = url.find("://")? + 3;
+    let colon = user + url[user..].find([':', '/'])?;
+    let password = colon + 1..url.rfind('@')?;
+    (url[colon..].starts_with(':') && is_literal(url.get(password.clone())?)).then_some(password)
+}
+
+/// Whether it is a value, and not a template or formula that stands for one.
+fn is_literal(value: &str) -> bool {
+    !value.is_empty() && !value.starts_with("${")
+}
+
+/// The value of each `name=value` whose name is that of a secret.
+fn assigned(text: &str, is_url: bool) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    for (equals, _) in text.match_indices('=') {
+        let before = text[..equals].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+        let (name, rest) = (&text[before.len()..equals], &text[equals + 1..]);
+        let is_secret = names_a_secret(name) || (is_url && IN_QUERIES.contains(&name.to_lowercase().as_str()));
+        if !is_secret || rest.starts_with('=') || (is_url && rest.starts_with('{')) {
+            continue;
+        }
+        let (skipped, value) = match rest.split_at_checked(1) {
+            Some((quote @ ("'" | "\""), quoted)) if !is_url => {
+                (1, quoted.lines().next().and_then(|line| line.split(quote).next()).unwrap_or_default())
+            }
+            _ => {
+                let ends = |c: char| c.is_whitespace() || c == '&' || (c == ';' && !is_url);
+                (0, rest.split(ends).next().unwrap_or_default().trim_end_matches(PUNCTUATION))
+            }
+        };
+        if is_literal(value) {
+            let start = equals + 1 + skipped;
+            found.push(start..start + value.len());
+        }
+    }
+    found
+}
+
+/// `text` with `***` for each of `parts`, which may overlap.
+pub(crate) fn hidden(text: &str, mut parts: Vec<Range<usize>>) -> String {
+    parts.sort_by_key(|part| part.start);
+    let (mut shown, mut copied) = (String::new(), 0);
+    for part in parts {
+        if part.start >= copied {
+            shown += &text[copied..part.start];
+            shown += "***";
+        }
+        copied = copied.max(part.end);
+    }
+    shown + &text[copied..]
+}
