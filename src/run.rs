@@ -1,12 +1,13 @@
 //! One run of an app, from its check to its record.
 
 use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use weir_expr::{Level, Moment, Type, Value};
 use weir_runtime::config::{Diagnostic, Node};
-use weir_runtime::{Cancel, Environment, Settings, Stage, Status, locked};
+use weir_runtime::{Cancel, Environment, OrFault, Settings, Stage, Status, locked};
 
 use crate::history::History;
 use crate::metrics::AppMetrics;
@@ -14,6 +15,9 @@ use crate::workflow::{Checked, Ending, FAILURE_PATH, Progress, Runner, check, ma
 use crate::{App, Error, RunRecord};
 
 const KEEP: Duration = Duration::from_secs(45 * 86_400);
+/// A run that goes on prunes this many times within `keep`, but not more often than the next says.
+const PRUNINGS: u32 = 16;
+const SHORTEST_PRUNING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How to run an app.
 #[derive(Clone, Default)]
@@ -137,8 +141,8 @@ impl Run {
     /// Does the run's work, and stores its ending.
     pub fn finish(self, work: impl FnOnce(&Run) -> Result<(), Ending>) -> RunRecord {
         let runner = &self.runner;
-        let ended =
-            weir_runtime::Fault::catch("the workflow", || Ok(work(&self))).unwrap_or_else(|fault| Err(fault.into()));
+        let ended = weir_runtime::Fault::catch("the workflow", || self.while_pruning(|| work(&self)))
+            .unwrap_or_else(|fault| Err(fault.into()));
         let Ending { status, error } = ended.err().unwrap_or(Ending { status: Status::Succeeded, error: None });
         let error = error.map(|error| runner.environment.secrets.scrub(&error));
         // A flow has logged its own failure.
@@ -154,11 +158,44 @@ impl Run {
         record
     }
 
+    fn keep(&self) -> Duration {
+        self.runner.app.root.duration("keep").unwrap_or(KEEP)
+    }
+
+    /// Does `work`, which may never end, and meanwhile holds the history and the run's own log to `keep`.
+    fn while_pruning<T>(&self, work: impl FnOnce() -> T) -> Result<T, weir_runtime::Fault> {
+        std::thread::scope(|scope| {
+            // Dropping the sender ends the thread, in a panic too.
+            let (_working, ended) = sync_channel(0);
+            let thread = std::thread::Builder::new().name("weir-prune".into());
+            thread.spawn_scoped(scope, || self.prune_until(ended)).or_fault("cannot start a thread")?;
+            Ok(work())
+        })
+    }
+
+    fn prune_until(&self, ended: Receiver<()>) {
+        let keep = self.keep();
+        let interval = (keep / PRUNINGS).max(SHORTEST_PRUNING_INTERVAL);
+        let mut last_fault = None;
+        while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+            let mut fault = self.runner.log.trim(keep).err().map(|fault| fault.0);
+            if !self.runner.environment.dry_run {
+                fault = fault.or(self.history.prune(keep).err().map(|fault| fault.0));
+            }
+            if let Some(why) = &fault
+                && fault != last_fault
+            {
+                self.runner.say(Level::Warning, &format!("the history was not pruned: {why}"));
+            }
+            last_fault = fault;
+        }
+    }
+
     fn prune(&self) {
         if self.runner.environment.dry_run {
             return;
         }
-        let said = match self.history.prune(self.runner.app.root.duration("keep").unwrap_or(KEEP)) {
+        let said = match self.history.prune(self.keep()) {
             Ok(spared) if spared.is_empty() => return,
             Ok(spared) => format!(
                 "{} runs, from run {}, are kept past `keep` because their error rows wait for `weir replay` or `weir errors --discard`",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use weir_runtime::store::LogFrame;
 
 use super::Subject;
-use super::terminal::{complain, json_line, one_line, time};
+use super::terminal::{complain, json_line, one_line, say, time};
 use crate::Error;
 use crate::history::{LogFilter, entry_json, time_json};
 
@@ -37,7 +37,13 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     let (run, mut code) = (record.run, 0);
     let mut frames = history.store.log(&app.name, run);
     loop {
-        for frame in &mut frames {
+        loop {
+            let frame = frames.next();
+            if std::mem::take(&mut frames.has_skipped) {
+                out.flush()?;
+                say("entries older than `keep` have been removed");
+            }
+            let Some(frame) = frame else { break };
             match frame {
                 Ok(frame) => show(&frame, &arguments, out)?,
                 Err(fault) => code = complain(&format!("error: {fault}"), 1),

@@ -56,7 +56,7 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
     // A mistyped folder must not be made for the sake of its state.
     yaml_files(&arguments.folder)?;
     let state_folder = arguments.state.clone().unwrap_or_else(|| arguments.folder.join(".weir"));
-    Store::open(&state_folder)?;
+    let store = Arc::new(Store::open(&state_folder)?);
     let access = Access {
         is_own_token: given_token.is_none(),
         token: given_token.map_or_else(|| token::kept_in(&state_folder), Ok)?,
@@ -72,6 +72,7 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
     let service = Arc::new(Service::new(Setup {
         folder: arguments.folder,
         state: arguments.state,
+        store,
         settings: arguments.tuning.settings(),
         say,
         stop,

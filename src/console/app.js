@@ -136,6 +136,7 @@ export function appPage(name, number, tab) {
             ? h("button", { class: "danger", click: cancel }, `Cancel run ${live.run}`)
             : h("button", { class: "primary", disabled: !app.loaded, click: () => startRun(name) }, "Run…"),
         ),
+        app.queued && h("p", {}, badge("queued"), " It is due, and starts when other runs leave room."),
         app.mistakes &&
           problem(
             app.loaded ? "The file has mistakes, so the version before it stays in use" : "The file has mistakes",

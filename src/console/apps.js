@@ -41,7 +41,7 @@ function row(app) {
     h(
       "td",
       {},
-      app.loaded && badge(app.running ? "running" : (last?.status ?? "new")),
+      app.loaded && badge(app.running ? "running" : app.queued ? "queued" : (last?.status ?? "new")),
       " ",
       (app.mistakes || app.refusal) && badge(app.mistakes ? "mistakes" : "refused"),
     ),

@@ -52,7 +52,7 @@ export function logTab() {
     const path =
       (asked = `${pathOf(news.app.name, news.run?.run)}/log${query({ ...filter, after: pages.at(-1), limit: "200" })}`);
     if (path === settled) return;
-    /** @type {Page & {entries: Entry[]}} */
+    /** @type {Page & {entries: Entry[], trimmed: boolean}} */
     const page = await call(path);
     if (path !== asked) return;
     settled = news.run?.status !== "running" || page.more ? path : "";
@@ -61,11 +61,16 @@ export function logTab() {
     show(
       list,
       page.damage?.map((text) => problem("A part of the log is damaged", text)),
+      page.trimmed && h("p", { class: "quiet" }, "Entries older than the app's keep have been removed."),
       page.entries.length
         ? table(["Time", "Level", "Place", "#Record", "Message"], h("tbody", {}, page.entries.map(row)))
         : empty(
             "No entries",
-            Object.values(filter).some(Boolean) ? "None matches these filters." : "The run has logged nothing yet.",
+            Object.values(filter).some(Boolean)
+              ? "None matches these filters."
+              : page.trimmed
+                ? "The run has logged nothing since."
+                : "The run has logged nothing yet.",
           ),
       (page.more || pages.length > 1) &&
         h(

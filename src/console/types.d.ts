@@ -42,6 +42,7 @@ interface App {
   mistakes: string | null;
   refusal: string | null;
   running: boolean;
+  queued: boolean;
   trigger: string;
   next_run: string | null;
   recent: Brief[];

@@ -16,7 +16,7 @@ use weir_runtime::{Fault, OrFault, Reason, locked};
 use super::hosted::Hosted;
 use super::loaded::Loaded;
 use super::pages::{self, Paging};
-use super::{Access, Service, console, guard, openapi};
+use super::{Access, Service, console, guard, openapi, queue};
 use crate::history::{LogFilter, exact, names_a_secret};
 use crate::repair::{Mended, Replay};
 use crate::{Error, Options, RunRecord, metrics};
@@ -119,6 +119,10 @@ impl Service {
         if !self.is_ready() {
             return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the service is draining".into()));
         }
+        if !hosted.is_running() && queue::room_for_files(&self.loads()) == 0 {
+            let why = "the service is near its limit on open files; ask again when other runs have ended";
+            return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, why.into()));
+        }
         let started = hosted
             .start(loaded, options, replay)?
             .ok_or_else(|| Refusal(StatusCode::CONFLICT, format!("`{name}` is already running")))?;
@@ -158,6 +162,7 @@ fn summary(hosted: &Hosted) -> Result<Value, Fault> {
         "mistakes": state.mistakes,
         "refusal": state.refusal,
         "running": state.running.is_some(),
+        "queued": state.is_queued(),
         "trigger": trigger.iter().find(|(_, applies)| *applies).map_or("request", |(name, _)| name),
         "next_run": state.next_start().map(|time| format!("{time:.0}")),
         "recent": recent.iter().map(brief).collect::<Vec<_>>(),
@@ -178,7 +183,9 @@ async fn show_app(State(service): Shared, Path(name): Path<String>) -> Answer {
         if let Some(loaded) = hosted.loaded() {
             let param = |(name, _, default): (&str, _, &weir_runtime::config::Node)| {
                 let (value, text) = (default.as_value().unwrap_or_default(), default.as_text().unwrap_or_default());
-                let is_secret = names_a_secret(name) || weir_runtime::Secrets::hide_passwords(text) != text;
+                let is_secret = (names_a_secret(name) && default.as_flag().is_none())
+                    || text.contains("${env.")
+                    || default.without_secrets() != *default;
                 json!({"name": name, "required": value.is_null(), "secret": is_secret, "default": (!is_secret).then(|| exact(&value))})
             };
             (shown["params"], shown["outline"]) = (loaded.app.root.map("params").map(param).collect(), json!(loaded.outline));
@@ -286,8 +293,9 @@ async fn scrape(State(service): Shared) -> Answer<impl IntoResponse> {
                     "0 if the app's last start did not get as far as a run.",
                     state.refusal.is_none(),
                 ),
+                ("weir_app_queued", "1 while the app is due and waits for its turn.", state.is_queued()),
             ];
-            readings.extend(gauges.map(|(name, help, is_ok)| (name, help, labels.clone(), f64::from(is_ok))));
+            readings.extend(gauges.map(|(name, help, holds)| (name, help, labels.clone(), f64::from(holds))));
             loaded.extend(state.loaded.clone());
         }
         Ok((

@@ -10,6 +10,7 @@ use weir_runtime::{Cancel, Fault, FlowReport, OrFault, Reason, Settings, Status,
 
 use super::Setup;
 use super::loaded::Loaded;
+use super::queue::Load;
 use super::watch::{Seen, Watch, seen};
 use crate::repair::Replay;
 use crate::run::{Ready, Run};
@@ -33,6 +34,8 @@ pub(super) struct State {
     /// Why the last start did not get as far as a run.
     pub refusal: Option<String>,
     pub running: Option<Running>,
+    /// Since when it has been due, and waited for its turn.
+    pub queued: Option<Instant>,
     /// The next start by the schedule, and the next of an endless or failed run.
     due: [Option<Timestamp>; 2],
     failures: u32,
@@ -47,6 +50,7 @@ pub(super) struct State {
 
 pub(super) struct Running {
     cancel: Cancel,
+    began: Instant,
     /// Its flows that never end by themselves.
     endless_flows: Vec<String>,
     /// Whether those are to be asked for a last checkpoint.
@@ -70,6 +74,10 @@ impl Running {
 pub(super) type Started = Receiver<Result<i64, Error>>;
 
 impl State {
+    pub fn is_queued(&self) -> bool {
+        self.queued.is_some() && self.running.is_none()
+    }
+
     pub fn next_start(&self) -> Option<Timestamp> {
         self.due.iter().flatten().min().copied()
     }
@@ -112,6 +120,7 @@ impl Hosted {
             self.pause_if_endless();
             let state = &mut *locked(&self.state);
             (state.due, state.watch, state.was_gone) = (Default::default(), None, true);
+            state.queued = None;
             return state.running.is_some();
         }
         locked(&self.state).wanted_name = None;
@@ -154,6 +163,7 @@ impl Hosted {
             (state.due, state.failures) =
                 ([by_schedule, (loaded.is_endless() && loaded.schedule.is_none()).then_some(now)], 0);
             (state.watch, state.refusal) = (Watch::of(&loaded.app, last_success), None);
+            state.queued = None;
         }
         (state.loaded, state.mistakes) = (Some(Arc::new(loaded)), None);
     }
@@ -175,27 +185,56 @@ impl Hosted {
         state.running.as_ref().filter(is_it).map(|running| running.cancel.cancel(reason)).is_some()
     }
 
-    /// Returns the time until the next start, if that is known.
-    pub fn start_if_due(self: &Arc<Self>) -> Option<Duration> {
+    /// Returns the time until it is next due, if that is known.
+    pub fn queue_if_due(&self) -> Option<Duration> {
         let (now, state) = (Timestamp::now(), &mut *locked(&self.state));
-        let loaded = state.loaded.clone()?;
-        loaded.metrics.upkeep();
+        state.loaded.as_ref()?.metrics.upkeep();
         if let Some(running) = &state.running {
             running.pause_if_due();
             return None;
         }
-        if state.next_start().is_some_and(|due| due <= now) || state.watch.as_mut().is_some_and(Watch::has_news) {
-            if let Some((schedule, due)) = loaded.schedule.as_ref().zip(state.due[0].filter(|due| *due <= now)) {
-                // Starts that were missed while a run went on come to just this one.
-                state.due[0] = schedule.after(due).filter(|next| *next > now).or_else(|| schedule.after(now));
-            }
-            state.refusal = self
-                .launch(state, loaded, Options::default(), None)
-                .err()
-                .map(|fault| fault.0)
-                .or(state.refusal.take());
+        // Files that arrive while it is queued belong to the run to come.
+        let has_news = state.watch.as_mut().is_some_and(Watch::has_news);
+        if has_news || state.next_start().is_some_and(|due| due <= now) {
+            state.queued.get_or_insert_with(Instant::now);
         }
-        state.next_start().and_then(|due| due.duration_since(now).try_into().ok())
+        let next = match (state.queued, &state.loaded.as_ref()?.schedule) {
+            // A short schedule is due again within the tick in which it starts.
+            (Some(_), Some(schedule)) => schedule.after(now),
+            (Some(_), None) => None,
+            (None, _) => state.next_start(),
+        };
+        next?.duration_since(now).try_into().ok()
+    }
+
+    pub fn queued_since(&self) -> Option<Instant> {
+        let state = locked(&self.state);
+        if state.is_queued() { state.queued } else { None }
+    }
+
+    /// `None` if no run is going on.
+    pub fn load(&self) -> Option<Load> {
+        let state = locked(&self.state);
+        let running = state.running.as_ref()?;
+        // The check before a run looks at each flow's source.
+        let is_in_flow = running.progress.as_ref().is_none_or(|progress| !locked(&progress.live).is_empty());
+        Some(Load { age: running.began.elapsed(), is_endless: !running.endless_flows.is_empty(), is_in_flow })
+    }
+
+    pub fn start_queued(self: &Arc<Self>) {
+        let (now, state) = (Timestamp::now(), &mut *locked(&self.state));
+        let Some(loaded) = state.loaded.clone() else { return };
+        if !state.is_queued() {
+            return;
+        }
+        if let Some((schedule, due)) = loaded.schedule.as_ref().zip(state.due[0].filter(|due| *due <= now)) {
+            // Starts that were missed in the queue, or while a run went on, come to just this one.
+            state.due[0] = schedule.after(due).filter(|next| *next > now).or_else(|| schedule.after(now));
+        }
+        // If it cannot be launched it stays queued.
+        if let Err(fault) = self.launch(state, loaded, Options::default(), None) {
+            state.refusal = Some(fault.0);
+        }
     }
 
     /// `None` if a run is going on.
@@ -233,6 +272,7 @@ impl Hosted {
         let (hosted, (tell, started)) = (self.clone(), sync_channel(1));
         let running = Running {
             cancel: options.cancel.clone(),
+            began: Instant::now(),
             endless_flows: loaded.endless_flows.clone().into_iter().filter(|_| replay.is_none()).collect(),
             must_pause: false,
             progress: None,
@@ -261,6 +301,9 @@ impl Hosted {
         };
         std::thread::Builder::new().name("weir-run".into()).spawn(work).or_fault("cannot start a thread")?;
         (state.running, state.due[1]) = (Some(running), state.due[1].filter(|_| !is_plain));
+        if is_plain {
+            state.queued = None;
+        }
         Ok(started)
     }
 

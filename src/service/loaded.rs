@@ -39,8 +39,7 @@ impl Loaded {
             return Err(Error::usage(format!("another file has an app named `{}`", app.name)));
         }
         let earlier = earlier.filter(|earlier| earlier.app.name == app.name);
-        let history = earlier
-            .map_or_else(|| History::open(&app, setup.state.as_deref()), |earlier| Ok(earlier.history.clone()))?;
+        let history = History { store: setup.store.clone(), app: app.name.clone() };
         Ok(Loaded {
             metrics: Arc::new(AppMetrics::new(&history, &checked.plans, earlier.map(|earlier| &*earlier.metrics))?),
             outline: Outline::of(&app, &checked.plans),

@@ -7,6 +7,7 @@ mod hosted;
 mod loaded;
 mod openapi;
 mod pages;
+mod queue;
 pub(crate) mod token;
 mod watch;
 
@@ -19,13 +20,17 @@ use std::time::{Duration, Instant};
 pub(crate) use api::router;
 pub(crate) use guard::Access;
 use hosted::Hosted;
-use weir_runtime::{Cancel, Reason, Settings, locked};
+use queue::{Admission, Load};
+use weir_runtime::store::Store;
+use weir_runtime::{Cancel, Fault, Reason, Settings, locked};
 
 use crate::Error;
 use crate::app::{is_test_file, yaml_files};
 
 /// How often app files are looked at.
 const TICK: Duration = Duration::from_millis(250);
+/// How often the queue is looked at while an app waits in it.
+const QUEUE_TICK: Duration = Duration::from_millis(10);
 /// How long a run that is canceled at the end of the grace period has to wind down.
 const WINDING_DOWN: Duration = Duration::from_secs(5);
 
@@ -33,6 +38,8 @@ const WINDING_DOWN: Duration = Duration::from_secs(5);
 pub(crate) struct Setup {
     pub folder: PathBuf,
     pub state: Option<PathBuf>,
+    /// One for all apps, so that an app at rest holds no file open.
+    pub store: Arc<Store>,
     pub settings: Settings,
     /// Tells whoever runs the service.
     pub say: fn(&str),
@@ -83,9 +90,10 @@ impl Service {
     /// Starts apps as they are due until the service is stopped, and then drains. Returns whether every run ended by itself.
     pub fn run(&self, grace: Duration) -> bool {
         let mut was_readable = true;
+        let mut admission = Admission::new();
         loop {
-            let wait = self.apps().iter().filter_map(|app| app.start_if_due()).min().unwrap_or(TICK).min(TICK);
-            if self.setup.stop.wait(async { tokio::time::sleep(wait).await }).is_err() {
+            let wait = self.apps().iter().filter_map(|app| app.queue_if_due()).min().unwrap_or(TICK).min(TICK);
+            if self.start_queued_for(wait, &mut admission).is_err() {
                 return self.drain(grace);
             }
             let looked = self.look_at_files();
@@ -95,6 +103,30 @@ impl Service {
                 .filter(|_| was_readable)
                 .inspect(|error| (self.setup.say)(&format!("error: {error}")));
             was_readable = looked.is_ok();
+        }
+    }
+
+    fn loads(&self) -> Vec<Load> {
+        self.apps().iter().filter_map(|app| app.load()).collect()
+    }
+
+    /// Starts queued apps as there is room, the longest waiting first, until `time` is over or the service is stopped.
+    fn start_queued_for(&self, time: Duration, admission: &mut Admission) -> Result<(), Fault> {
+        let deadline = Instant::now() + time;
+        loop {
+            let mut queued: Vec<_> =
+                self.apps().into_iter().filter_map(|app| Some((app.queued_since()?, app))).collect();
+            queued.sort_by_key(|(since, _)| *since);
+            let room = if queued.is_empty() { 0 } else { admission.admit(&self.loads()) };
+            for (_, app) in queued.iter().take(room) {
+                app.start_queued();
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            let wait = if queued.len() > room { left.min(QUEUE_TICK) } else { left };
+            self.setup.stop.wait(async { tokio::time::sleep(wait).await })?;
+            if wait == left {
+                return Ok(());
+            }
         }
     }
 
@@ -110,6 +142,7 @@ impl Service {
                 std::thread::sleep(Duration::from_millis(10));
             }
         };
+        self.apps().iter().for_each(|app| locked(&app.state).queued = None);
         (self.setup.say)("draining: no new run starts");
 
         let busy = busy_after(grace);

@@ -106,7 +106,7 @@ pub(super) fn document() -> Value {
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             "schemas": {
-                "App": object(&[("name", "string"), ("description", "string?"), ("loaded", "boolean"), ("mistakes", "string?"), ("refusal", "string?"), ("running", "boolean"), ("trigger", "string"), ("next_run", "string?"), ("recent", "object[]"), ("params", "object[]"), ("outline", "object")]),
+                "App": object(&[("name", "string"), ("description", "string?"), ("loaded", "boolean"), ("mistakes", "string?"), ("refusal", "string?"), ("running", "boolean"), ("queued", "boolean"), ("trigger", "string"), ("next_run", "string?"), ("recent", "object[]"), ("params", "object[]"), ("outline", "object")]),
                 "Run": object(&[("run", "integer"), ("status", "string"), ("error", "string?"), ("started", "string"), ("ended", "string?"), ("params", "object"), ("variables", "object"), ("flows", "Flow[]"), ("branches", "object[]"), ("dry_run", "boolean"), ("replays", "integer?"), ("resumes", "integer?")]),
                 "Flow": object(&[&flow[..], &counts].concat()),
                 "Entry": object(&[("time", "string"), ("level", "string"), ("flow", "string?"), ("block", "string?"), ("record", "integer?"), ("message", "string")]),

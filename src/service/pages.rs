@@ -39,26 +39,26 @@ impl Paging {
 pub(super) fn log(history: &History, run: i64, paging: &Paging, filter: &LogFilter) -> Result<Value, Error> {
     let (mut frames, mut entries, mut damage, mut bytes) =
         (history.store.log(&history.app, run), Vec::new(), Vec::new(), 0);
-    let mut skipped;
-    (frames.offset, skipped) = paging.cursor()?.unwrap_or_default();
-    loop {
-        let start = frames.offset;
+    let (first_frame, shown_before) = paging.cursor()?.unwrap_or_default();
+    frames.offset = first_frame;
+    let (next, more) = 'page: loop {
         match frames.next() {
-            None => return Ok(json!({"entries": entries, "damage": damage, "next": start.to_string(), "more": false})),
+            None => break (frames.offset.to_string(), false),
             Some(Err(fault)) => damage.push(fault.0),
             Some(Ok(frame)) => {
-                let time = time_json(frame.time);
-                for (at, entry) in entry_json(&frame, &time, filter).enumerate().skip(std::mem::take(&mut skipped)) {
+                let (time, start) = (time_json(frame.time), frames.last_offset);
+                // The frame that the cursor names may have been removed since.
+                let skipped = if start == first_frame { shown_before } else { 0 };
+                for (at, entry) in entry_json(&frame, &time, filter).enumerate().skip(skipped) {
                     if entries.len() == paging.limit() || bytes > MOST_BYTES {
-                        return Ok(
-                            json!({"entries": entries, "damage": damage, "next": format!("{start}.{at}"), "more": true}),
-                        );
+                        break 'page (format!("{start}.{at}"), true);
                     }
                     bytes += entries.push_mut(json!(entry))["message"].as_str().map_or(0, str::len);
                 }
             }
         }
-    }
+    };
+    Ok(json!({"entries": entries, "damage": damage, "trimmed": frames.has_skipped, "next": next, "more": more}))
 }
 
 pub(super) fn errors(

@@ -191,3 +191,81 @@ fn the_steps_before_an_endless_flow_get_the_grace_period() {
     sandbox.write("go", "");
     assert_eq!((served.process.code(), sandbox.has("ended")), (Some(0), true));
 }
+
+#[test]
+fn an_endless_run_holds_its_log_and_the_history_to_keep() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app.yaml", "workflow: []");
+    sandbox.run().ends(0);
+    sandbox.write("log.csv", "n\nfirst\nsecond\n");
+    sandbox.write("app.yaml", "keep: 2s\nflows: {tail: {query: {file: log.csv, follow: true}, commit: {every: 1}, tolerance: {errors: 0}, for_each: [log: {info: n}]}}");
+    let mut served = Served::start(&sandbox, "");
+    let page = |after: &str| served.get(&format!("/api/apps/app/runs/2/log?block=log&limit=1&after={after}")).json();
+    eventually("the entries are logged", || page("0")["entries"].is_array());
+    let followed = std::fs::File::create(sandbox.path("followed")).unwrap();
+    let mut follower = Process::start(sandbox.command("log app.yaml --follow").stdout(followed).stderr(Stdio::null()));
+    eventually("the old entries go", || page("0")["trimmed"] == true && page("0")["entries"] == json!([]));
+    eventually("the old run goes", || served.get("/api/apps/app/runs/1").status() == 404);
+    sandbox.weir("log app.yaml").ends(0).says("older than `keep`");
+
+    // A cursor into what has been removed goes on with what is left.
+    let mut after = "0.1".to_owned();
+    for word in ["third", "fourth"] {
+        sandbox.append("log.csv", &format!("{word}\n"));
+        eventually(word, || {
+            let page = page(&after);
+            let has_entry = page["entries"][0].is_object();
+            if has_entry {
+                assert_eq!(page["entries"][0]["message"], word);
+                after = page["next"].as_str().unwrap().to_owned();
+            }
+            has_entry
+        });
+        eventually("the entry is followed", || sandbox.read("followed").contains(word));
+    }
+    served.process.signal(Signal::TERM);
+    assert_eq!((served.process.code(), follower.code()), (Some(0), Some(0)));
+    assert_eq!(sandbox.read("followed").matches("third").count(), 1);
+}
+
+#[test]
+fn apps_that_are_due_at_once_queue_for_open_files() {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", numbers(1));
+    for n in 0..40 {
+        sandbox.write(&format!("a{n}.yaml"), format!("schedule: {{every: 1h}}\n{WAITS}"));
+    }
+    sandbox.write("a.yaml", "flows: {tail: {query: {file: log.csv, follow: true}, tolerance: {errors: 0}}}");
+    let served = Served::start_with_file_limit(&sandbox, 160);
+    let count = |holds: fn(&serde_json::Value) -> bool| {
+        served.get("/api/apps").json()["apps"].as_array().unwrap().iter().filter(|app| holds(app)).count()
+    };
+    eventually("some run and the others wait", || {
+        count(|app| app["running"] == true) > 2 && count(|app| app["queued"] == true && app["recent"] == json!([])) > 20
+    });
+    assert_eq!(served.metric("weir_app_queued{app=\"a9\"}"), Some(1.0));
+    sandbox.write("go", "");
+    eventually("each has run", || count(|app| app["recent"][0]["status"] == "succeeded") == 40);
+    assert_eq!(count(|app| app["queued"] == true), 0);
+}
+
+#[test]
+fn runs_that_wait_or_never_end_leave_the_cores_to_others() {
+    let sandbox = Sandbox::new();
+    let places = 2 * std::thread::available_parallelism().unwrap().get().min(8);
+    sandbox.write("log.csv", numbers(1));
+    for n in 0..places {
+        sandbox.write(&format!("a{n}.yaml"), format!("schedule: {{every: 1h}}\n{WAITS}"));
+        sandbox.write(
+            &format!("b{n}.yaml"),
+            "flows: {tail: {query: {file: log.csv, follow: true}, tolerance: {errors: 0}}}",
+        );
+    }
+    sandbox.write("last.yaml", "schedule: {every: 1h}\nworkflow: []");
+    let served = Served::start(&sandbox, "--threads 1");
+    assert_eq!(served.ending("last", 1)["status"], "succeeded");
+    sandbox.write("go", "");
+    for n in 0..places {
+        served.ending(&format!("a{n}"), 1);
+    }
+}

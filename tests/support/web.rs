@@ -74,7 +74,16 @@ impl Served {
     /// Serves the sandbox's folder.
     pub fn start(sandbox: &Sandbox, words: &str) -> Served {
         sandbox.write("said", "");
-        let process = sandbox.start(&format!("serve . --listen 127.0.0.1:0 {words}"));
+        Served::once_listening(sandbox, sandbox.start(&format!("serve . --listen 127.0.0.1:0 {words}")))
+    }
+
+    pub fn start_with_file_limit(sandbox: &Sandbox, files: usize) -> Served {
+        let script = format!("ulimit -n {files} && exec \"$0\" serve . --listen 127.0.0.1:0 2> said");
+        let process = Process::start(sandbox.command_of("sh").args(["-c", &script, env!("CARGO_BIN_EXE_weir")]));
+        Served::once_listening(sandbox, process)
+    }
+
+    fn once_listening(sandbox: &Sandbox, process: Process) -> Served {
         let port =
             || sandbox.read("said").split_once("listening on http://127.0.0.1:")?.1.split_once('\n')?.0.parse().ok();
         eventually("the service listens", || port().is_some());

@@ -1,6 +1,7 @@
 //! The list of each app's runs. What a run's record holds is the caller's business.
 
 use std::fs::File;
+use std::time::UNIX_EPOCH;
 
 use rusqlite::TransactionBehavior;
 use weir_expr::Moment;
@@ -50,16 +51,24 @@ impl Store {
         })
     }
 
-    /// The runs that started before `time`, but never the latest, from which the next takes its number.
+    /// The runs that have logged nothing since `time`, but never the latest, from which the next takes its number.
     pub fn runs_before(&self, app: &str, time: Moment) -> Result<Vec<StoredRun>, Fault> {
         let query = "SELECT run, record FROM runs WHERE app = ?1 AND run < coalesce(
             (SELECT run FROM runs WHERE app = ?1 AND started >= ?2 ORDER BY run LIMIT 1), (SELECT max(run) FROM runs WHERE app = ?1))";
-        self.with(|database| {
+        let mut runs: Vec<StoredRun> = self.with(|database| {
             database
                 .prepare_cached(query)?
                 .query_map((app, time.seconds), |row| Ok(StoredRun { run: row.get(0)?, record: row.get(1)? }))?
                 .collect()
-        })
+        })?;
+        // A long run started long ago, however recent its last entries are.
+        let has_logged_since = |run: i64| {
+            let written = self.segments(app, run, "log").last_written();
+            let written = written.and_then(|written| written.duration_since(UNIX_EPOCH).ok());
+            written.is_some_and(|written| written.as_nanos() as i128 > time.to_nanos())
+        };
+        runs.retain(|stored| !has_logged_since(stored.run));
+        Ok(runs)
     }
 
     /// Whether a process still holds the run's log.
@@ -69,6 +78,8 @@ impl Store {
 
     /// Removes a run with its log and error rows.
     pub fn remove_run(&self, app: &str, run: i64) -> Result<(), Fault> {
+        let log = self.segments(app, run, "log");
+        log.remove_all_but_first().or_fault(format_args!("cannot remove the segments of {}", log.first.display()))?;
         for path in ["log", "errors"]
             .map(|extension| self.path(app, &run.to_string(), extension))
             .iter()

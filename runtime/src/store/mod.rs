@@ -3,6 +3,7 @@
 pub mod frame;
 mod history;
 mod run_log;
+mod segments;
 mod state;
 
 use std::fs::{DirBuilder, File};

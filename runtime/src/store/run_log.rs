@@ -1,16 +1,18 @@
-//! A run's batch log and error rows: two files of frames that only grow.
+//! A run's batch log and error rows, as files of frames.
 
 use std::fs::File;
 use std::io::{BufReader, Seek, SeekFrom, Write};
 use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weir_expr::{Level, Moment};
 
 use super::Store;
 use super::frame::{self, Stored, Unread};
+use super::segments::{self, SegmentWriter, Segments};
 use crate::{ErrorRow, Fault, OrFault, locked};
 
 /// Neighbouring entries of one flow, or of the app itself.
@@ -74,7 +76,7 @@ impl LogFrame {
 /// Where a live run writes. Its flows share it.
 pub struct RunLog {
     pub run: i64,
-    log: Mutex<File>,
+    log: Mutex<SegmentWriter>,
     errors: Mutex<Option<File>>,
     errors_path: PathBuf,
 }
@@ -86,14 +88,20 @@ impl RunLog {
             .lock(app, &run.to_string(), "log")?
             .ok_or_else(|| Fault(format!("the log of run {run} is in use")))?;
         // Left by a run that a power cut took out of the history.
-        log.set_len(0).or_fault("cannot start the batch log")?;
+        let log = SegmentWriter::new(store.segments(app, run, "log"), log).or_fault("cannot start the batch log")?;
         let _ = std::fs::remove_file(&errors_path);
         Ok(RunLog { run, log: Mutex::new(log), errors: Mutex::new(None), errors_path })
     }
 
     pub fn write(&self, entries: &LogFrame) -> Result<(), Fault> {
         let frame = frame::encode(entries)?;
-        locked(&self.log).write_all(&frame).or_fault("cannot write the batch log")
+        locked(&self.log).write(&frame).or_fault("cannot write the batch log")
+    }
+
+    /// Removes entries older than `keep`. Those written between two calls go together, once the newest is that old.
+    pub fn trim(&self, keep: Duration) -> Result<(), Fault> {
+        let mut log = locked(&self.log);
+        log.remove_older_than(keep).and_then(|()| log.rotate()).or_fault("cannot trim the batch log")
     }
 
     /// Writes one of Weir's own lines.
@@ -118,41 +126,80 @@ impl RunLog {
     }
 }
 
-/// Reads a file of frames. After a damaged one it goes on with the next that is whole.
+/// Reads a file of frames, through all of its segments. After a damaged one it goes on with the next that is whole.
 pub struct Frames<T> {
-    path: PathBuf,
-    file: Option<BufReader<File>>,
+    segments: Segments,
+    open: Option<OpenSegment>,
+    has_failed: bool,
     /// Where the next frame starts.
     pub offset: u64,
+    /// Where the frame that was last given starts.
+    pub last_offset: u64,
     /// Whether the file is still being written, so that a frame cut short is no damage.
     pub is_growing: bool,
+    /// Set when it passes over frames that were removed for their age.
+    pub has_skipped: bool,
     holds: PhantomData<T>,
 }
 
+struct OpenSegment {
+    file: BufReader<File>,
+    start: u64,
+    /// Where the next segment starts, once one has been seen. Nothing is added to this one after that.
+    next: Option<u64>,
+}
+
 impl<T: Stored> Frames<T> {
-    fn read(&mut self) -> std::io::Result<Option<Result<T, String>>> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None if !self.path.exists() => return Ok(None),
-            none => none.insert(BufReader::new(File::open(&self.path)?)),
-        };
-        let start = file.seek(SeekFrom::Start(self.offset))?;
-        match frame::read(file) {
-            Ok(value) => {
-                self.offset = file.stream_position()?;
-                Ok(value.map(Ok))
+    /// The last segment that starts at or before the offset and is still there.
+    fn open_segment(&self) -> std::io::Result<Option<OpenSegment>> {
+        for start in self.segments.starts()?.into_iter().rev().filter(|start| *start <= self.offset) {
+            if let Some(file) = segments::open(&self.segments.path(start))? {
+                return Ok(Some(OpenSegment { file: BufReader::new(file), start, next: None }));
             }
-            Err(Unread::Io(error)) => Err(error),
-            Err(Unread::Torn) if self.is_growing => Ok(None),
-            Err(why) => {
-                file.seek(SeekFrom::Start(start + 1))?;
-                let end = file.get_ref().metadata()?.len();
-                self.offset = frame::bytes_before_magic(file)?.map_or(end, |skipped| start + 1 + skipped);
-                Ok(Some(Err(format!(
-                    "bytes {start} to {} of {} cannot be read: {why}",
-                    self.offset,
-                    self.path.display()
-                ))))
+        }
+        Ok(None)
+    }
+
+    fn read(&mut self) -> std::io::Result<Option<Result<T, String>>> {
+        loop {
+            if self.open.is_none() {
+                self.open = self.open_segment()?;
+            }
+            let Some(segment) = &mut self.open else { return Ok(None) };
+            self.last_offset = self.offset;
+            let from = segment.file.seek(SeekFrom::Start(self.offset - segment.start))?;
+            let unread = match frame::read(&mut segment.file) {
+                Ok(Some(value)) => {
+                    self.offset = segment.start + segment.file.stream_position()?;
+                    return Ok(Some(Ok(value)));
+                }
+                Ok(None) => None,
+                Err(Unread::Io(error)) => return Err(error),
+                Err(why) => Some(why),
+            };
+            if segment.next.is_none() {
+                segment.next = self.segments.starts()?.into_iter().find(|start| *start > segment.start);
+                if segment.next.is_some() {
+                    // It may have grown between the read and its closing.
+                    continue;
+                }
+            }
+            let len = segment.file.get_ref().metadata()?.len();
+            match (unread, segment.next) {
+                (Some(Unread::Torn), None) if self.is_growing => return Ok(None),
+                (Some(why), _) if from < len => {
+                    segment.file.seek(SeekFrom::Start(from + 1))?;
+                    let to = frame::bytes_before_magic(&mut segment.file)?.map_or(len, |skipped| from + 1 + skipped);
+                    self.offset = segment.start + to;
+                    let path = self.segments.path(segment.start);
+                    return Ok(Some(Err(format!("bytes {from} to {to} of {} cannot be read: {why}", path.display()))));
+                }
+                (_, None) => return Ok(None),
+                (_, Some(next)) => {
+                    self.has_skipped |= self.offset < next;
+                    self.offset = self.offset.max(next);
+                    self.open = None;
+                }
             }
         }
     }
@@ -162,23 +209,32 @@ impl<T: Stored> Iterator for Frames<T> {
     type Item = Result<T, Fault>;
 
     fn next(&mut self) -> Option<Result<T, Fault>> {
+        if self.has_failed {
+            return None;
+        }
         match self.read() {
             Ok(next) => next.map(|frame| frame.map_err(Fault)),
             Err(error) => {
-                let fault = Fault(format!("cannot read {}: {error}", std::mem::take(&mut self.path).display()));
-                self.file = None;
-                Some(Err(fault))
+                self.has_failed = true;
+                Some(Err(Fault(format!("cannot read {}: {error}", self.segments.first.display()))))
             }
         }
     }
 }
 
 impl Store {
+    pub(super) fn segments(&self, app: &str, run: i64, extension: &str) -> Segments {
+        Segments { first: self.path(app, &run.to_string(), extension) }
+    }
+
     fn frames<T>(&self, app: &str, run: i64, extension: &str) -> Frames<T> {
         Frames {
-            path: self.path(app, &run.to_string(), extension),
-            file: None,
+            segments: self.segments(app, run, extension),
+            open: None,
+            has_failed: false,
             offset: 0,
+            last_offset: 0,
+            has_skipped: false,
             is_growing: self.is_live(app, run),
             holds: PhantomData,
         }
