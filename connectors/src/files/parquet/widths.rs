@@ -51,10 +51,12 @@ fn text_bytes<R: ChunkReader + 'static>(file: &Arc<R>, chunk: &ColumnChunkMetaDa
     // Only recent writers state it.
     let decoded = chunk.unencoded_byte_array_data_bytes().map(count);
     let mean = decoded.unwrap_or(count(chunk.uncompressed_size())) / count(chunk.num_values()).max(1);
-    if decoded.is_some_and(|bytes| bytes <= SMALL_CHUNK_BYTES) {
+    let has = |wanted: Encoding| chunk.encodings().any(|encoding| encoding == wanted);
+    // Such a value is stored less the start that it shares with the one before, and some writers count only the rest.
+    let shares_starts = has(Encoding::DELTA_BYTE_ARRAY);
+    if !shares_starts && decoded.is_some_and(|bytes| bytes <= SMALL_CHUNK_BYTES) {
         return Ok(mean);
     }
-    let has = |wanted: Encoding| chunk.encodings().any(|encoding| encoding == wanted);
     let pages = || SerializedPageReader::new(file.clone(), chunk, rows, None);
     let mut longest = 0;
     if (has(Encoding::RLE_DICTIONARY) || has(Encoding::PLAIN_DICTIONARY))
@@ -62,8 +64,7 @@ fn text_bytes<R: ChunkReader + 'static>(file: &Arc<R>, chunk: &ColumnChunkMetaDa
     {
         longest = longest_entry(&buf);
     }
-    if decoded.is_none() && has(Encoding::DELTA_BYTE_ARRAY) {
-        // Each value is stored less the start that it shares with the one before.
+    if shares_starts {
         let mut reader = ColumnReaderImpl::<ByteArrayType>::new(chunk.column_descr_ptr(), Box::new(pages()?));
         let mut values = Vec::new();
         reader.read_records(SAMPLED_ROWS, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut values)?;
