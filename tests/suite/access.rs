@@ -121,6 +121,7 @@ fn secrets_in_the_app_file_are_left_out_of_what_quotes_it() {
             "tiemout: 3s",
         ),
         ("connections: {c: {url: 'nats://h', token: MARK-é, x: 'Bearer ${env.T}'}}", "Bearer ${env.T}"),
+        ("connections: {c: {url: 'nats://h', pasword: MARK, tokn: MARK, haeders: {X-Id: MARK}}}", "nats://h"),
         ("connections: {db: 'host=h password=MARK user=u'}", "user=u"),
         ("params: {private_key: MARK, 'a b': 1}", "'a b': 1"),
         (

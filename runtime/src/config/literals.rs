@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use weir_expr::did_you_mean;
+
 use super::{Content, Node, parse};
 use crate::Secrets;
 use crate::secrets::passwords::{self, words};
@@ -33,7 +35,14 @@ fn is_secret_flag(word: &str) -> bool {
 }
 
 fn secrecy_of(owner: &str, key: &str, value: &Node) -> Secrecy {
-    let is_secret = if value.is_map() { holds_credentials(key) } else { Secrets::names_a_secret(key) };
+    // The line of a misspelled setting is the very one that a check shows.
+    let is_setting = !FORMULAS.contains(&owner) && !["params", "variables"].contains(&owner);
+    let is_near = |names: &[&'static str]| is_setting && did_you_mean(names.iter().copied(), key).is_some();
+    let is_secret = if value.is_map() {
+        holds_credentials(key) || is_near(&["auth", "headers"])
+    } else {
+        Secrets::names_a_secret(key) || is_near(&["password", "token", "bearer", "webhook"])
+    };
     if !is_secret || NAMED.contains(&owner) || value.is_null() || value.as_flag().is_some() {
         Secrecy::ByForm
     } else if FORMULAS.contains(&owner) {
