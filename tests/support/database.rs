@@ -75,6 +75,14 @@ impl Postgres {
         }
     }
 
+    /// Stops the server, and puts a copy of one of its folders in place of another. Its own is `data`.
+    pub fn copy_folder(&mut self, from: &str, to: &str) {
+        self.stop();
+        Done::of(self.folder.command_of("rm").args(["-rf", to])).ends(0);
+        Done::of(self.folder.command_of("cp").args(["-a", from, to])).ends(0);
+        self.restart();
+    }
+
     /// Signals the server and all its processes.
     pub fn signal_all(&self, which: Signal) {
         for pid in self.server.iter().map(|server| server.0.id()) {
@@ -96,6 +104,29 @@ impl Drop for Postgres {
     fn drop(&mut self) {
         self.signal_all(Signal::CONT);
         self.stop();
+    }
+}
+
+/// A transaction that stays open on a PostgreSQL server, for as long as a test likes.
+pub struct OpenTransaction {
+    runtime: tokio::runtime::Runtime,
+    client: tokio_postgres::Client,
+}
+
+impl OpenTransaction {
+    pub fn begin(database: &Database) -> OpenTransaction {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (client, connection) =
+            runtime.block_on(tokio_postgres::connect(&database.0, tokio_postgres::NoTls)).unwrap();
+        runtime.spawn(connection);
+        let transaction = OpenTransaction { runtime, client };
+        transaction.run("begin");
+        transaction
+    }
+
+    #[track_caller]
+    pub fn run(&self, sql: &str) {
+        self.runtime.block_on(self.client.batch_execute(sql)).unwrap();
     }
 }
 

@@ -4,8 +4,7 @@ use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::{Binder, BlockKind, Role};
 
 use super::engine::DbColumn;
-use super::table;
-use super::transaction::table_target;
+use super::table::{self, table_target};
 
 const AS: Key =
     Key::optional("as", Shape::Text, "Gives later blocks the stored row under this name, generated id included.");
@@ -57,7 +56,12 @@ pub(super) static UPSERT: BlockKind = BlockKind {
                 Key::optional(
                     "delete_missing",
                     Shape::Flag,
-                    "Deletes the rows that no record named, if the source was read to its end with no error row.",
+                    "Deletes the rows that no record named, if every record of the source has reached the flow's blocks and none was set aside.",
+                ),
+                Key::optional(
+                    "allow_deleted",
+                    Shape::Text,
+                    "The share of the table that `delete_missing` may delete, such as `80%`. Default: half, if it has over 100 rows.",
                 ),
                 ALLOW_EMPTY,
             ],

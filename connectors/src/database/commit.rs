@@ -6,11 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weir_runtime::config::Unresolved;
 use weir_runtime::publish::{CommitOrder, Fate, Participant, ParticipantKind, Recipe};
-use weir_runtime::store::frame::{self, Stored};
-use weir_runtime::{Cancel, Environment, Fault, OrFault};
+use weir_runtime::store::frame::{self, Older, Stored, Unread};
+use weir_runtime::{Cancel, Environment, Fault, OrFault, locked};
 
 use super::connection::Database;
-use super::engine::Failure;
+use super::engine::{Failure, Proof};
 use super::session::Session;
 
 pub(super) static KIND: ParticipantKind = ParticipantKind { name: "database", recover, sweep: |_, _| {} };
@@ -18,11 +18,16 @@ pub(super) static KIND: ParticipantKind = ParticipantKind { name: "database", re
 #[derive(Serialize, Deserialize)]
 struct Receipt {
     connection: String,
-    text: String,
+    proof: Proof,
 }
 
 impl Stored for Receipt {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+
+    fn upgrade(older: Older) -> Result<Receipt, Unread> {
+        let (connection, text) = older.read()?;
+        Ok(Receipt { connection, proof: Proof { database: None, text } })
+    }
 }
 
 pub(super) struct Commit {
@@ -31,13 +36,23 @@ pub(super) struct Commit {
     /// `None` in recovery, when the transaction has ended one way or the other.
     session: Option<Arc<Session>>,
     is_surely_undone: bool,
+    /// Whether an intent is left, so that the next start will ask after it.
+    is_kept: bool,
 }
 
 impl Commit {
-    pub fn new(session: Arc<Session>, receipt: String) -> Commit {
+    pub fn new(session: Arc<Session>, proof: Proof) -> Commit {
         let database = session.database.clone();
-        let receipt = Receipt { connection: database.name.clone(), text: receipt };
-        Commit { database, receipt, session: Some(session), is_surely_undone: false }
+        let receipt = Receipt { connection: database.name.clone(), proof };
+        Commit { database, receipt, session: Some(session), is_surely_undone: false, is_kept: false }
+    }
+}
+
+impl Drop for Commit {
+    fn drop(&mut self) {
+        if let Some(session) = &self.session {
+            locked(&session.state).work.needs_proof = self.is_kept || std::thread::panicking();
+        }
     }
 }
 
@@ -49,7 +64,7 @@ fn recover(saved: &[u8], environment: &Environment) -> Result<Box<dyn Participan
         .get(name, environment)
         .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault(why))?;
     let database = connection.downcast().map_err(|_| Fault(format!("`{name}` is no longer a database")))?;
-    Ok(Box::new(Commit { database, receipt, session: None, is_surely_undone: false }))
+    Ok(Box::new(Commit { database, receipt, session: None, is_surely_undone: false, is_kept: false }))
 }
 
 impl Participant for Commit {
@@ -71,7 +86,9 @@ impl Participant for Commit {
 
     fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
         let Some(session) = &self.session else { return Ok(()) };
-        session.within(|link, _| {
+        session.within(|link, work| {
+            work.needs_proof = true;
+            work.made_ahead.clear();
             link.commit().map_err(|(failure, is_sure)| {
                 self.is_surely_undone = is_sure;
                 Failure::Fault(format!("cannot commit: {failure}"))
@@ -89,12 +106,16 @@ impl Participant for Commit {
         }
         let link = self.database.engine.connect(cancel, true);
         let was_committed =
-            link.and_then(|mut link| link.was_committed(&self.receipt.text)).or_fault(&self.database)?;
+            link.and_then(|mut link| link.was_committed(&self.receipt.proof)).or_fault(&self.database)?;
         Ok(if was_committed { Fate::Committed } else { lost })
     }
 
     /// One that has not committed is rolled back when its link is dropped, and one that has is never asked.
     fn abort(&mut self) -> Result<bool, Fault> {
         Ok(true)
+    }
+
+    fn keep(&mut self) {
+        self.is_kept = true;
     }
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use weir_expr::{Column, Failures, Type, Value};
+use serde::{Deserialize, Serialize};
+use weir_expr::{Column, Failures, Moment, Type, Value};
 use weir_runtime::source::Field;
 use weir_runtime::target::Refusal;
 use weir_runtime::{Cancel, Fault, Payload};
@@ -236,6 +237,46 @@ pub(super) struct KeySet {
     pub tests: Vec<String>,
 }
 
+/// What a later start needs in order to ask whether a transaction was committed. Its texts are the engine's own.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Proof {
+    /// Which database it was in, if that was recorded.
+    pub database: Option<String>,
+    pub text: String,
+}
+
+impl Proof {
+    pub fn of_another_database() -> Failure {
+        Failure::Fault(
+            "this is not the database that the last run wrote, so it cannot tell whether that run committed; point the \
+             connection back for one run, or forget the Write phase with `weir state APP --reset write_phase`"
+                .into(),
+        )
+    }
+}
+
+/// What others are doing in a database.
+pub(super) struct Activity {
+    /// By the database's clock. A transaction that is not in `open` has ended, or began after this.
+    pub now: Moment,
+    pub open: Vec<OpenTransaction>,
+}
+
+pub(super) struct OpenTransaction {
+    pub name: String,
+    /// Whether it had another name before, as a prepared transaction had.
+    pub is_renamed: bool,
+}
+
+/// A foreign key that deletes or changes its rows when their parent is deleted.
+pub(super) struct Cascade {
+    /// The SQL name of the table that has it.
+    pub child: String,
+    pub columns: Vec<String>,
+    /// Whether the user can see all of that table's rows.
+    pub is_readable: bool,
+}
+
 /// A database, not yet opened.
 pub(super) trait Engine: Send + Sync {
     /// The same text for the same database.
@@ -312,10 +353,49 @@ pub(super) trait Link: Send {
     /// Writes one row, and gives the table's columns as stored.
     fn write_returning(&mut self, part: &Part) -> Outcome<Box<dyn Batch>>;
 
-    /// Checks deferred constraints. With an `owner`, gives a receipt by which the commit can be asked after.
-    fn prepare(&mut self, owner: Option<&str>) -> Outcome<String>;
+    /// First in a transaction: waits until no other flow is making or sweeping these tables, and keeps such flows
+    /// waiting to its own end. A database with one writer at a time has done so in `begin`.
+    fn take_turn(&mut self, _sql_names: &[&str]) -> Outcome<()> {
+        Ok(())
+    }
 
-    fn was_committed(&mut self, receipt: &str) -> Outcome<bool>;
+    /// Keeps others from writing a table, or pointing new rows at it, until the transaction ends.
+    fn lock(&mut self, _table: &TableInfo) -> Outcome<()> {
+        Ok(())
+    }
+
+    fn cascades(&mut self, parent: &TableInfo) -> Outcome<Vec<Cascade>>;
+
+    /// It may wait a moment for transactions to end, unless they are `known` to be long.
+    fn activity(&mut self, _known: &[&str]) -> Outcome<Activity> {
+        Ok(Activity { now: Moment::now(), open: Vec::new() })
+    }
+
+    /// Checks deferred constraints, if they can be checked before the commit.
+    fn check_deferred(&mut self) -> Outcome<()> {
+        Ok(())
+    }
+
+    /// Last before the commit. The link's earlier proofs are then of no more use.
+    fn prove(&mut self) -> Outcome<Proof>;
+
+    /// Rolls back what is open, and removes what the link's proofs have left in the database, if that takes no wait.
+    fn discard_proofs(&mut self) {}
+
+    fn was_committed(&mut self, proof: &Proof) -> Outcome<bool>;
+}
+
+/// How many rows there are in `from`, which is a query from its `FROM` on.
+pub(super) fn count(link: &mut dyn Link, from: &str) -> Outcome<i64> {
+    let query = Query { text: format!("SELECT count(*) {from}"), params: Vec::new() };
+    let (batch, _) = link.rows(&query, &[DbColumn::new("count", Type::Int, "", Form::Usual)], usize::MAX)?;
+    let columns = decoded_whole(batch)?;
+    Ok(columns[0].values::<i64>().first().copied().flatten().unwrap_or_default())
+}
+
+/// Whether [`count`] would find a row.
+pub(super) fn finds_any(link: &mut dyn Link, from: &str) -> Outcome<bool> {
+    Ok(count(link, &format!("FROM (SELECT 1 {from} LIMIT 1) first_row"))? > 0)
 }
 
 /// A batch's columns, if every value fits.
@@ -323,38 +403,4 @@ pub(super) fn decoded_whole(batch: Box<dyn Batch>) -> Outcome<Vec<Column>> {
     let mut failures = Vec::new();
     let columns = batch.decode(&mut failures);
     failures.into_iter().next().map_or(Ok(columns), |misread| Err(Failure::Fault(misread.why)))
-}
-
-/// Lists the texts that a column would cut.
-pub(super) fn check_texts(column: &DbColumn, values: &Column, failures: &mut Failures) {
-    let (texts, most) = (values.texts(), column.limit.map_or(usize::MAX, |limit| limit as usize));
-    if most == usize::MAX
-        && column.places.is_none()
-        && (texts.buffer.len() <= 16 * texts.text_bytes() || texts.is_empty())
-        && memchr::memchr(0, texts.buffer.as_bytes()).is_none()
-    {
-        return;
-    }
-    for (text, at) in texts.iter().zip(0..).filter_map(|(text, at)| Some((text?, at))) {
-        if text.as_bytes().contains(&0) {
-            failures.push((at, misfit(column, &weir_expr::shown(text), "holds a NUL character")));
-        } else if text.len() > most && text.chars().count() > most {
-            failures
-                .push((at, misfit(column, &weir_expr::shown(text), &format!("is longer than its {most} characters"))));
-        } else if let Some(places) = column.places {
-            let fractions = text
-                .split('.')
-                .skip(1)
-                .map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default());
-            if fractions.into_iter().any(|digits| digits.trim_end_matches('0').len() > places as usize) {
-                failures
-                    .push((at, misfit(column, &weir_expr::shown(text), &format!("has more than its {places} places"))));
-            }
-        }
-    }
-}
-
-#[cold]
-pub(super) fn misfit(column: &DbColumn, value: &dyn std::fmt::Display, why: &str) -> String {
-    format!("column {}: {value} {why}", column.name)
 }

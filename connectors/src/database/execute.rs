@@ -77,5 +77,6 @@ fn bind_target(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<
         is_new: false,
         sweep: Sweep::None,
         allows_empty: false,
+        allowed_percent: None,
     }))
 }

@@ -9,7 +9,7 @@ use weir_runtime::{Fault, locked};
 
 use super::engine::{Action, DbColumn, Form, Query, decoded_whole};
 use super::source::Relation;
-use super::transaction::table_target;
+use super::table::table_target;
 use super::watch::Watch;
 
 pub(super) struct Asker {

@@ -14,8 +14,8 @@ use super::watch::Watch;
 
 pub(super) struct Session {
     pub database: Arc<Database>,
-    /// Names the flow, for receipts.
-    pub owner: String,
+    /// Whether it is a shard or a stream's worker, so that others like it may be writing the same tables.
+    pub has_peers: bool,
     pub is_dry_run: bool,
     cancel: Cancel,
     pub state: Mutex<State>,
@@ -42,10 +42,10 @@ impl Session {
     /// The flow's session on the database that `node` names.
     pub fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<Session>> {
         let (database, environment) = (binder.connection::<Database>(node, "a database")?, binder.environment);
-        let owner = format!("{}/{}/{}", environment.folder.display(), environment.app, binder.flow_name());
+        let has_peers = environment.shard.is_some() || binder.is_endless();
         Some(binder.resource(&database.engine.identity(), || Session {
             database: database.clone(),
-            owner,
+            has_peers,
             is_dry_run: environment.dry_run,
             cancel: environment.cancel.clone(),
             state: Mutex::default(),
@@ -87,6 +87,11 @@ impl Session {
     /// Asks the database something.
     pub fn ask<T>(&self, ask: impl FnOnce(&mut dyn Link) -> Outcome<T>) -> Result<T, Fault> {
         self.link(&mut locked(&self.state).link, false).and_then(ask).or_fault(&self.database)
+    }
+
+    /// Whether an earlier block has found or planned the table.
+    pub fn knows(&self, named: &Named) -> bool {
+        locked(&self.tables).contains_key(&named.name)
     }
 
     /// A table, and whether it has yet to be made. `plan` gives what it would be, for a block that makes it.

@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use weir_expr::{Column, Failures, Selection, Type, json};
+use weir_expr::{Failures, Type, Value};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 use weir_runtime::source::{
-    Decoded, Finder, Input, Nature, Opened, Piece, Positioning, Reader, Request, Schema, Search, Source, SourceKind,
-    Table,
+    Decoded, Finder, Nature, Opened, Piece, Positioning, Reader, Request, Schema, Search, Source, SourceKind, Table,
 };
-use weir_runtime::{Binder, Fault, OrFault, RecordId, Stage};
+use weir_runtime::{Binder, Fault, OrFault, Stage};
 
 use super::connection::Database;
-use super::engine::{Batch, Batches, DbColumn, Form, Misread, Query, TableInfo};
+use super::engine::{Batch, Batches, DbColumn, Form, Query, TableInfo};
 use super::finder::Asker;
-use super::net_change::{self, NetChange, Sieve};
+use super::net_change::{self, NetChange, Reading, Sieve};
+use super::rows::{Naming, StoredRows};
 use super::session::Session;
 use super::sql::Statement;
-use super::table::{self, CONNECTION};
-use super::transaction::table_target;
+use super::table::{self, CONNECTION, table_target};
 
 pub(super) static TABLE: SourceKind = SourceKind {
     selector: "table",
@@ -62,16 +61,6 @@ struct DatabaseSource {
     relation: Relation,
     net_change: Option<NetChange>,
     naming: Arc<Naming>,
-}
-
-/// What a later run knows the rows by.
-struct Naming {
-    /// The name of the table or query.
-    source: String,
-    /// The columns that name a row, if any do.
-    key: Vec<usize>,
-    /// The column that rises whenever a row changes.
-    version: Option<usize>,
 }
 
 impl Naming {
@@ -171,11 +160,12 @@ impl Source for DatabaseSource {
 
     fn open(&self, request: Request) -> Result<Opened, Fault> {
         let Relation { session, query, columns, .. } = &self.relation;
+        let mut link = session.database.engine.connect(&request.stop, false).or_fault(&session.database)?;
         let (query, columns, sieve, cursor) = match &self.net_change {
             None => (query.clone(), columns.clone(), None, None),
             Some(changes) => {
-                let (query, columns, sieve, cursor) = changes.open(&self.relation, request.position.as_deref())?;
-                (query, columns, Some(Arc::new(sieve)), Some(Box::new(cursor) as _))
+                let Reading { query, columns, sieve, cursor } = changes.open(&self.relation, &mut *link, &request)?;
+                (query, columns, Some(Arc::new(sieve)), Some(cursor))
             }
         };
         let is_written = request
@@ -183,8 +173,7 @@ impl Source for DatabaseSource {
             .iter()
             .filter_map(|target| table_target(&**target))
             .any(|target| Arc::ptr_eq(&target.session, session));
-        let link = session.database.engine.connect(&request.stop, false);
-        let batches = link.and_then(|link| link.stream(query, columns, is_written)).or_fault(&session.database)?;
+        let batches = link.stream(query, columns, is_written).or_fault(&session.database)?;
         let names = self.relation.columns.iter().map(|column| column.name.clone()).collect();
         let reader =
             RowReader { batches, names, naming: self.naming.clone(), sieve, database: session.database.clone() };
@@ -232,6 +221,7 @@ impl Piece for Rows {
     fn decode(self: Box<Self>) -> Decoded {
         let mut misread = Vec::new();
         let mut columns = self.batch.decode(&mut misread);
+        let reach = self.sieve.as_ref().map_or(Value::Null, |sieve| sieve.reach(&columns));
         let mut broken: Failures = misread.iter().map(|value| (value.row, value.why.clone())).collect();
         if let Some(kept) =
             self.sieve.map(|sieve| sieve.sift(&columns, &mut broken)).filter(|kept| kept.len() < columns[0].len())
@@ -244,58 +234,6 @@ impl Piece for Rows {
         broken.sort_by_key(|(row, _)| *row);
         misread.sort_by_key(|value| value.row);
         let table = Table { names: self.names, columns, origin: None };
-        Decoded { broken, ..Decoded::of(Stored { table, misread, naming: self.naming }) }
-    }
-}
-
-/// Rows, with the values that did not fit, so that an error row is kept whole.
-struct Stored {
-    table: Table,
-    misread: Vec<Misread>,
-    naming: Arc<Naming>,
-}
-
-impl Stored {
-    /// A value as JSON. One that did not fit is its text.
-    fn json(&self, row: u32, column: usize) -> String {
-        let from_row = &self.misread[self.misread.partition_point(|value| value.row < row)..];
-        match from_row.iter().take_while(|value| value.row == row).find(|value| value.column == column) {
-            Some(value) => json::quoted(&value.text),
-            None => self.table.columns[column].value(row as usize).to_json(),
-        }
-    }
-
-    fn id_of<'a>(&self, row: u32, columns: impl IntoIterator<Item = &'a usize>) -> RecordId {
-        let mut text = self.naming.source.clone();
-        for &column in columns {
-            text.push('\0');
-            text += &self.json(row, column);
-        }
-        RecordId::of(text.as_bytes())
-    }
-}
-
-impl Input for Stored {
-    fn rows(&self) -> u32 {
-        self.table.rows()
-    }
-
-    fn column(&self, field: usize, rows: &Selection) -> Column {
-        self.table.column(field, rows)
-    }
-
-    fn record(&self, row: u32) -> String {
-        json::object(self.table.names.iter().enumerate().map(|(at, name)| (name.as_str(), self.json(row, at))))
-    }
-
-    fn id(&self, row: u32) -> RecordId {
-        match &self.naming.version {
-            Some(version) => self.id_of(row, self.naming.key.iter().chain([version])),
-            None => RecordId::of(self.record(row).as_bytes()),
-        }
-    }
-
-    fn key(&self, row: u32) -> Option<RecordId> {
-        (!self.naming.key.is_empty()).then(|| self.id_of(row, &self.naming.key))
+        Decoded { broken, ..Decoded::of(StoredRows { table, misread, reach, naming: self.naming }) }
     }
 }

@@ -1,5 +1,6 @@
 //! A table as a target: which of its columns a block writes, and how.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -47,6 +48,38 @@ pub(super) struct TableTarget {
     pub is_new: bool,
     pub sweep: Sweep,
     pub allows_empty: bool,
+    /// The percentage of its rows that `delete_missing` may delete, if the app says.
+    pub allowed_percent: Option<f64>,
+}
+
+pub(super) fn table_target(target: &dyn Target) -> Option<&TableTarget> {
+    (target as &dyn Any).downcast_ref()
+}
+
+pub(super) fn on_table<'a>(targets: &[&'a TableTarget], table: &TableInfo) -> Vec<&'a TableTarget> {
+    targets.iter().copied().filter(|target| target.write.table.sql_name == table.sql_name).collect()
+}
+
+/// The first of the chosen targets for each table.
+pub(super) fn one_for_each_table<'a>(
+    targets: &[&'a TableTarget],
+    is_chosen: impl Fn(&TableTarget) -> bool,
+) -> Vec<&'a TableTarget> {
+    let chosen: Vec<&TableTarget> = targets.iter().copied().filter(|target| is_chosen(target)).collect();
+    chosen.iter().copied().filter(|target| std::ptr::eq(on_table(&chosen, &target.write.table)[0], *target)).collect()
+}
+
+fn allowed_percent(node: &Node, binder: &mut Binder) -> Option<f64> {
+    let (text, at) = (node.text("allow_deleted")?, node.place_of("allow_deleted"));
+    if !node.flag("delete_missing") {
+        return binder.report(Diagnostic::error(at, "`allow_deleted` has no use without `delete_missing: true`"));
+    }
+    match text.strip_suffix('%').and_then(|number| number.trim().parse().ok()) {
+        Some(percent) if (0.0..=100.0).contains(&percent) => Some(percent),
+        _ => binder.report(
+            Diagnostic::error(at, format!("`{text}` is not a share of the table")).help("give one from `0%` to `100%`"),
+        ),
+    }
 }
 
 fn action(node: &Node, block: &str) -> Action {
@@ -75,17 +108,22 @@ fn sweep(node: &Node, binder: &mut Binder) -> Sweep {
 
 fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
     let (action, sweep) = (action(node, layout.block), sweep(node, binder));
+    let allowed_percent = allowed_percent(node, binder);
     let session = Session::bind(node, binder)?;
     let knows_columns = binder.knows_fields() || node.get("fields").is_some();
     let named = session.named(node, true, binder).filter(|named| named.is_within_reach && knows_columns)?;
     let (engine, key_names) = (&session.database.engine, || node.list("key").iter().filter_map(Node::as_text));
     let place_of =
         |columns: &[DbColumn], name: &str| find_name(columns.iter().map(|column| column.name.as_str()), name);
+    let gives_key = node.get("key").is_some() && !session.knows(&named);
     let planned = || {
         let columns: Vec<DbColumn> = layout.columns.iter().map(|field| engine.new_column(field)).collect();
-        let primary_key =
+        let primary_key: Vec<String> =
             key_names().filter_map(|name| Some(columns[place_of(&columns, name)?].name.clone())).collect();
+        // Peers may upsert one key at the same time, which only `ON CONFLICT` bears.
+        let unique_keys = if session.has_peers && gives_key { vec![primary_key.clone()] } else { Vec::new() };
         TableInfo {
+            unique_keys,
             sql_name: engine.new_table_name(&named.name),
             columns,
             primary_key,
@@ -180,6 +218,7 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         is_new,
         sweep,
         allows_empty,
+        allowed_percent,
     }))
 }
 

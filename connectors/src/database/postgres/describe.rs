@@ -4,7 +4,7 @@ use tokio_postgres::types::{Kind, Type as PgType};
 use tokio_postgres::{Client, Error};
 use weir_expr::Type;
 
-use crate::database::engine::{DbColumn, Form, TableInfo};
+use crate::database::engine::{Cascade, DbColumn, Form, TableInfo};
 use crate::database::sql::{name_parts, quoted};
 
 /// A column of a base type. `declared` names the type with no modifier, so that a cast to it cuts nothing.
@@ -76,6 +76,31 @@ const INDEXES: &str = "
         ARRAY(SELECT attname::text FROM unnest(indkey) WITH ORDINALITY k(number, place) JOIN pg_attribute ON attrelid = indrelid AND attnum = number
             WHERE place <= indnkeyatts ORDER BY place)
     FROM pg_index WHERE indrelid = $1 AND (indisunique OR indisexclusion)";
+
+/// A delete also reaches a table's partitions and heirs, and through a view the tables that it reads.
+/// A child's partitions have copies of its foreign key, which are left out.
+const CASCADES: &str = "
+    WITH RECURSIVE parts(whole, part) AS (
+        SELECT inhparent, inhrelid FROM pg_inherits
+        UNION ALL
+        SELECT ev_class, refobjid FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+        WHERE ev_type = '1' AND refclassid = 'pg_class'::regclass
+            AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ev_class)),
+    emptied(oid) AS (SELECT to_regclass($1)::oid UNION SELECT part FROM parts JOIN emptied ON whole = emptied.oid)
+    SELECT DISTINCT conrelid::regclass::text,
+        ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),
+        has_table_privilege(conrelid, 'SELECT') AND has_schema_privilege(c.relnamespace, 'USAGE')
+            AND NOT row_security_active(conrelid)
+    FROM pg_constraint JOIN pg_class c ON c.oid = conrelid
+    WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND NOT (c.relispartition AND conparentid <> 0)
+        AND confrelid IN (TABLE emptied) AND conrelid NOT IN (TABLE emptied)";
+
+pub(super) async fn cascades(client: &Client, sql_name: &str) -> Result<Vec<Cascade>, Error> {
+    let rows = client.query_typed(CASCADES, &[(&sql_name, PgType::TEXT)]).await?;
+    rows.iter()
+        .map(|row| Ok(Cascade { child: row.try_get(0)?, columns: row.try_get(1)?, is_readable: row.try_get(2)? }))
+        .collect()
+}
 
 /// The name is tried as it is written, then in lower case as SQL would take it, then as one name with dots in it.
 pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInfo>, Error> {

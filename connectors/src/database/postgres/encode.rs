@@ -6,7 +6,8 @@ use weir_expr::{Column, Data, Decimal, Failures, Moment, Type, bytes, shown};
 use weir_runtime::Payload;
 
 use super::params::array_of_json;
-use crate::database::engine::{DbColumn, Form, check_texts, misfit};
+use crate::database::engine::{DbColumn, Form};
+use crate::database::fit::{check_texts, misfit};
 
 /// The server counts days and microseconds from 2000.
 pub(super) const EPOCH_DAYS: i64 = 10_957;

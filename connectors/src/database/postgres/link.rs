@@ -1,118 +1,44 @@
 //! An open connection to a server. Statements are sent without waiting for each other's answers.
 
-use std::collections::HashMap;
-use std::error::Error as _;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, Fuse};
-use futures_util::{FutureExt, SinkExt, StreamExt, TryStreamExt, stream};
+use futures_util::future::Fuse;
+use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
 use tokio_postgres::types::Type as PgType;
-use tokio_postgres::{Client, Error, RowStream, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Client, RowStream, Statement};
+use weir_runtime::Cancel;
 use weir_runtime::target::Refusal;
-use weir_runtime::{Cancel, io_runtime};
 
 use super::decode::{Received, needs_cast};
 use super::params::{Param, literal_type};
 use super::settings::Settings;
+use super::waiter::{SILENT, Traffic, Waiter, close};
 use super::write::{self, Manner};
-use super::{describe, tls};
+use super::{activity, describe, proof, tls};
 use crate::database::engine::{
-    Action, Batch, Batches, DbColumn, Failure, Link, Outcome, Part, Query, TableInfo, Write,
+    Action, Activity, Batch, Batches, Cascade, DbColumn, Failure, Link, Outcome, Part, Proof, Query, TableInfo, Write,
 };
 
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const IN_FLIGHT: usize = 512;
 
-/// An error with its causes.
-pub(super) fn chain(error: &Error) -> String {
-    std::iter::successors(error.source(), |cause| (*cause).source())
-        .fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
+/// A commit that the server may yet lose must not be taken for done. `is_local` limits the change to the transaction.
+fn wait_for_disk(is_local: bool) -> String {
+    format!(
+        "SELECT set_config('synchronous_commit', 'on', {is_local}) WHERE current_setting('synchronous_commit') = 'off'"
+    )
 }
 
-/// Only SQLSTATE classes 22 and 23, a view's check, a trigger's own exception or class, and a value too large for an
-/// index are the row's doing.
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
-        let Some(said) = error.as_db_error() else { return Failure::Fault(chain(&error)) };
-        let detail = said
-            .detail()
-            .filter(|detail| !detail.starts_with("Failing row"))
-            .map_or(String::new(), |detail| format!(" ({detail})"));
-        let (reason, code) = (format!("{}{detail}", said.message()), said.code().code());
-        if !(code.starts_with("22")
-            || code.starts_with("23")
-            || ["44000", "P0001"].contains(&code)
-            || code.starts_with(|class| matches!(class, 'I'..='O' | 'Q'..='W' | 'Y' | 'Z'))
-            || (code == "54000" && reason.starts_with("index row")))
-        {
-            return Failure::Fault(reason);
-        }
-        let line = said.where_().and_then(|place| {
-            place.rsplit_once("COPY ")?.1.split(", line ").nth(1)?.split([',', ':']).next()?.parse::<usize>().ok()
-        });
-        Failure::Refused(Refusal { at: line.and_then(|line| line.checked_sub(1)), reason })
-    }
-}
-
-/// The sending and receiving of a connection. The thread that waits does it, which spares a switch each way.
-type Traffic = Fuse<BoxFuture<'static, ()>>;
-
-/// Gives a connection a moment to say goodbye, in case the server has stopped listening.
-fn close(traffic: Traffic) {
-    if let Ok(io) = io_runtime() {
-        io.spawn(async { tokio::time::timeout(Duration::from_secs(1), traffic).await });
-    }
-}
-
-/// What a wait needs, apart from the client.
-#[derive(Clone)]
-struct Waiter {
-    settings: Arc<Settings>,
-    tls: MakeRustlsConnect,
-    cancel: Cancel,
-}
-
-impl Waiter {
-    async fn connect(&self) -> Outcome<(Client, Traffic)> {
-        let Settings { config, connect_timeout, .. } = &*self.settings;
-        let connected = tokio::time::timeout(*connect_timeout, config.connect(self.tls.clone())).await;
-        let (client, connection) =
-            connected.map_err(|_| Failure::Fault(format!("{SILENT} within {connect_timeout:?}")))??;
-        Ok((client, connection.map(drop).boxed().fuse()))
-    }
-
-    /// A statement may rightly take hours, so a long wait ends only if the server does not answer a new connection either.
-    fn wait<T>(&self, traffic: &mut Traffic, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
-        let watch = async {
-            loop {
-                tokio::time::sleep(self.settings.connect_timeout).await;
-                match self.connect().await {
-                    Err(Failure::Fault(why)) if why.starts_with(SILENT) => return Err(Failure::Fault(why)),
-                    Ok((_, traffic)) => close(traffic),
-                    Err(_) => {}
-                }
-            }
-        };
-        let carry = async {
-            traffic.await;
-            std::future::pending().await
-        };
-        self.cancel.wait(async {
-            tokio::select! {
-                            biased;
-                            done = work => done,
-                            never = carry => never,
-            dead = watch => dead,
-                        }
-        })?
-    }
-}
-
-const SILENT: &str = "the server did not answer";
+/// Takes an advisory lock on the full name that a table has, or will have. Its first key spells "Weir".
+const TAKE_TURN: &str = "
+    SELECT pg_advisory_xact_lock(1466263922, hashtext(name[cardinality(name)] || ' ' || coalesce(
+        (SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)),
+        name[cardinality(name) - 1], current_schema(), '')))
+    FROM parse_ident($1) name";
 
 pub(super) struct PostgresLink {
     client: Client,
@@ -122,6 +48,8 @@ pub(super) struct PostgresLink {
     /// The SQL of each write, by its address.
     writes: HashMap<(usize, Manner), (Arc<Write>, String)>,
     queued: String,
+    /// See [`proof::database_id`].
+    database_id: Option<String>,
     has_refused: bool,
     /// Whether the server may still be at work on something that nobody waits for.
     is_busy: bool,
@@ -169,8 +97,9 @@ impl PostgresLink {
         let waiter = Waiter { tls: tls::connector(&settings)?, settings, cancel: cancel.clone() };
         let (client, traffic) = cancel.wait(waiter.connect())??;
         let queued = format!(
-            "SET lock_timeout = {}; SET TIME ZONE 'UTC'; SET bytea_output = hex; SET jit = off;",
-            waiter.settings.lock_timeout.as_millis().clamp(1, i32::MAX as u128)
+            "BEGIN; SET lock_timeout = {}; SET TIME ZONE 'UTC'; SET bytea_output = hex; SET jit = off; {}; COMMIT;",
+            waiter.settings.lock_timeout_millis(),
+            wait_for_disk(false)
         );
         Ok(PostgresLink {
             client,
@@ -179,6 +108,7 @@ impl PostgresLink {
             statements: HashMap::new(),
             writes: HashMap::new(),
             queued,
+            database_id: None,
             has_refused: false,
             is_busy: false,
         })
@@ -264,8 +194,10 @@ impl Link for PostgresLink {
     }
 
     fn commit(&mut self) -> Result<(), (Failure, bool)> {
+        // Behind a pooler, the session's setting may be on another connection.
+        let sql = format!("{}; SELECT; COMMIT", wait_for_disk(true));
         // In a transaction that has failed, `COMMIT` alone would roll back and call that success.
-        self.run("SELECT; COMMIT").map_err(|failure| {
+        self.run(&sql).map_err(|failure| {
             let is_sure = !failure.to_string().starts_with(SILENT) && self.run("ROLLBACK").is_ok();
             (failure, is_sure)
         })
@@ -359,39 +291,53 @@ impl Link for PostgresLink {
         if is_unmatched { Err(part.write.unmatched(0)) } else { Ok(Box::new(stored)) }
     }
 
-    fn prepare(&mut self, _: Option<&str>) -> Outcome<String> {
-        self.run("SET CONSTRAINTS ALL IMMEDIATE")?;
-        self.ask(|client| async {
-            Ok(client.query_typed_one("SELECT pg_current_xact_id()::text", &[]).await?.try_get(0)?)
-        })
+    fn take_turn(&mut self, sql_names: &[&str]) -> Outcome<()> {
+        if sql_names.is_empty() {
+            return Ok(());
+        }
+        // At a stricter level, it would not see what was committed while it waited.
+        self.queue("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
+        if !self.waiter.settings.has_lock_timeout {
+            self.queue("SET LOCAL lock_timeout = 0")?;
+        }
+        // In one order, so that two flows never wait for each other.
+        for name in BTreeSet::from_iter(sql_names) {
+            self.ask(|client| async { Ok(client.query_typed(TAKE_TURN, &[(name, PgType::TEXT)]).await?) })?;
+        }
+        self.queue(&format!("SET LOCAL lock_timeout = {}", self.waiter.settings.lock_timeout_millis()))
     }
 
-    fn was_committed(&mut self, receipt: &str) -> Outcome<bool> {
-        let started = Instant::now();
-        loop {
-            let status: Option<String> = self
-                .ask(|client| async {
-                    Ok(client.query_one("SELECT pg_xact_status($1::text::xid8)", &[&receipt]).await?.try_get(0)?)
-                })
-                .or_else(|failure| match failure {
-                    // A crash of the server can take back a number that it had given out.
-                    Failure::Refused(Refusal { reason, .. }) if reason.contains("in the future") => {
-                        Ok(Some("aborted".into()))
-                    }
-                    failure => Err(failure),
-                })?;
-            match status.as_deref() {
-                Some("in progress") if started.elapsed() < 3 * self.waiter.settings.lock_timeout => {
-                    std::thread::sleep(Duration::from_millis(20))
-                }
-                Some("committed" | "aborted") => return Ok(status.as_deref() == Some("committed")),
-                other => {
-                    return Err(Failure::Fault(format!(
-                        "the fate of transaction {receipt} is {}",
-                        other.unwrap_or("no longer known")
-                    )));
-                }
-            }
+    fn lock(&mut self, table: &TableInfo) -> Outcome<()> {
+        self.run(&format!("LOCK TABLE {} IN EXCLUSIVE MODE", table.sql_name))
+    }
+
+    fn cascades(&mut self, parent: &TableInfo) -> Outcome<Vec<Cascade>> {
+        self.ask(|client| async { Ok(describe::cascades(client, &parent.sql_name).await?) })
+    }
+
+    fn activity(&mut self, known: &[&str]) -> Outcome<Activity> {
+        self.ask(|client| async { Ok(activity::activity(client, known).await?) })
+    }
+
+    fn check_deferred(&mut self) -> Outcome<()> {
+        self.run("SET CONSTRAINTS ALL IMMEDIATE")
+    }
+
+    fn prove(&mut self) -> Outcome<Proof> {
+        if self.database_id.is_none() {
+            self.database_id = Some(self.ask(proof::database_id)?);
         }
+        Ok(Proof { database: self.database_id.clone(), text: self.ask(proof::sign)? })
+    }
+
+    fn was_committed(&mut self, proof: &Proof) -> Outcome<bool> {
+        let started = Instant::now();
+        while started.elapsed() < 3 * self.waiter.settings.lock_timeout.max(Duration::from_millis(1)) {
+            if let Some(was_committed) = self.ask(|client| proof::was_committed(client, proof))? {
+                return Ok(was_committed);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Err(Failure::Fault("the last run's transaction is still in progress".into()))
     }
 }

@@ -1,12 +1,16 @@
 //! PostgreSQL. Rows travel in its binary format, and go in by `COPY` or as arrays.
 
+mod activity;
 mod decode;
 mod describe;
 mod encode;
+mod errors;
 mod link;
 mod params;
+mod proof;
 mod settings;
 mod tls;
+mod waiter;
 mod write;
 
 use std::borrow::Cow;

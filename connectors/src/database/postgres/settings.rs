@@ -27,6 +27,8 @@ pub(super) struct Settings {
     pub client_files: Option<(PathBuf, PathBuf)>,
     pub connect_timeout: Duration,
     pub lock_timeout: Duration,
+    /// Whether the app has set `lock_timeout`, which then also ends a wait for another load.
+    pub has_lock_timeout: bool,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -34,6 +36,11 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl Settings {
+    /// As the server takes it, for which 0 is no limit.
+    pub fn lock_timeout_millis(&self) -> u128 {
+        self.lock_timeout.as_millis().clamp(1, i32::MAX as u128)
+    }
+
     pub fn new(url: &str, node: &Node, environment: &Environment) -> Result<Settings, String> {
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
         // The driver knows only some of libpq's TLS settings.
@@ -61,7 +68,7 @@ impl Settings {
             format!("{}:{port}{}", &address[..end], &address[end..])
         });
         let url = if theirs.is_empty() { address } else { format!("{address}?{}", theirs.join("&")) };
-        let mut config: Config = url.parse().map_err(|error| super::link::chain(&error))?;
+        let mut config: Config = url.parse().map_err(|error| super::errors::chain(&error))?;
         fill_in(&mut config);
         config.get_password().inspect(|password| environment.secrets.add(&String::from_utf8_lossy(password), "***"));
 
@@ -90,6 +97,7 @@ impl Settings {
                 .or_else(from_variable)
                 .unwrap_or(USUAL_TIMEOUT),
             lock_timeout: node.duration("lock_timeout").unwrap_or(USUAL_TIMEOUT),
+            has_lock_timeout: node.get("lock_timeout").is_some(),
             config,
         })
     }

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, Result};
 use weir_expr::Type;
 
-use crate::database::engine::{DbColumn, Form, TableInfo};
+use crate::database::engine::{Cascade, DbColumn, Form, TableInfo};
 use crate::database::sql::{name_parts, quoted};
 
 /// A table's name less any `main.` or quotes.
@@ -44,6 +44,22 @@ pub(super) fn column(name: &str, declared: &str) -> DbColumn {
 
 fn texts(database: &Connection, sql: &str, name: &str) -> Result<Vec<String>> {
     database.prepare(sql)?.query_map([name], |row| row.get(0))?.collect()
+}
+
+pub(super) fn cascades(database: &Connection, sql_name: &str) -> Result<Vec<Cascade>> {
+    let sql =
+        "SELECT s.name, group_concat(k.\"from\", char(31)) FROM sqlite_schema s, pragma_foreign_key_list(s.name) k
+        WHERE s.type = 'table' AND k.\"table\" = ? COLLATE NOCASE AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT')
+        GROUP BY s.name, k.id";
+    let cascade = |row: &rusqlite::Row| {
+        let (child, columns) = <(String, String)>::try_from(row)?;
+        Ok(Cascade {
+            child: quoted(&child),
+            columns: columns.split('\x1f').map(Into::into).collect(),
+            is_readable: true,
+        })
+    };
+    database.prepare(sql)?.query_map([bare_name(sql_name)], cascade)?.collect()
 }
 
 pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInfo>> {

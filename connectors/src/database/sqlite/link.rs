@@ -1,6 +1,7 @@
 //! An open SQLite file.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,11 +10,10 @@ use weir_runtime::Cancel;
 
 use super::read::Gathering;
 use super::write::{self, Plan};
-use super::{Sqlite, describe, values};
-use crate::database::engine::{Batch, Batches, DbColumn, Failure, Link, Outcome, Part, Query, TableInfo, Write};
-
-/// Where a commit leaves its receipt, for the start after a crash.
-const RECEIPTS: &str = "_weir_commits";
+use super::{Sqlite, describe, proof, values};
+use crate::database::engine::{
+    Batch, Batches, Cascade, DbColumn, Failure, Link, Outcome, Part, Proof, Query, TableInfo, Write,
+};
 
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Failure {
@@ -30,18 +30,33 @@ impl From<rusqlite::Error> for Failure {
 pub(super) struct SqliteLink {
     database: Connection,
     cancel: Cancel,
-    lock_timeout: Duration,
+    file: Sqlite,
+    /// That of the file which it opened.
+    inode: Option<u64>,
+    /// Whether opening it made the file.
+    has_made_file: bool,
     plans: Vec<(Arc<Write>, Plan)>,
-    /// Dropped after `database` is closed.
-    _made: Made,
+    /// What its proofs are known by, once it has given one.
+    writer: Option<String>,
 }
 
-/// A file that opening it has made. It is removed if nothing was ever committed to it.
-struct Made(Option<PathBuf>);
+fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|file| file.ino())
+}
 
-impl Drop for Made {
+/// A file that it made is removed if nothing was ever committed to it, unless another is writing it.
+impl Drop for SqliteLink {
     fn drop(&mut self) {
-        self.0.take().filter(|path| path.metadata().is_ok_and(|file| file.len() == 0)).map(std::fs::remove_file);
+        let is_empty = || self.file.path.metadata().is_ok_and(|file| file.len() == 0);
+        if !self.has_made_file {
+            return;
+        }
+        if !self.database.is_autocommit() {
+            let _ = self.database.execute_batch("ROLLBACK");
+        }
+        if is_empty() && self.database.execute_batch("BEGIN EXCLUSIVE").is_ok() && is_empty() {
+            let _ = std::fs::remove_file(&self.file.path);
+        }
     }
 }
 
@@ -61,9 +76,15 @@ impl SqliteLink {
         let stop = cancel.clone();
         database.progress_handler(100_000, Some(move || stop.reason().is_some()))?;
         values::add_functions(&database)?;
-        let _made = Made((is_missing && !file.is_dry_run).then(|| file.path.clone()));
-        let mut link =
-            SqliteLink { database, cancel: cancel.clone(), lock_timeout: file.lock_timeout, plans: Vec::new(), _made };
+        let mut link = SqliteLink {
+            database,
+            cancel: cancel.clone(),
+            file: file.clone(),
+            inode: inode(&file.path),
+            has_made_file: is_missing && !file.is_dry_run,
+            plans: Vec::new(),
+            writer: None,
+        };
         link.run("PRAGMA foreign_keys = ON; PRAGMA cache_size = -16000").map(|()| link)
     }
 
@@ -74,7 +95,7 @@ impl SqliteLink {
             match work(&self.database) {
                 Err(error)
                     if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
-                        && first_refusal.get_or_insert_with(Instant::now).elapsed() < self.lock_timeout =>
+                        && first_refusal.get_or_insert_with(Instant::now).elapsed() < self.file.lock_timeout =>
                 {
                     self.cancel.check()?;
                     std::thread::sleep(Duration::from_millis(5));
@@ -151,6 +172,13 @@ impl Link for SqliteLink {
     }
 
     fn begin(&mut self) -> Outcome<()> {
+        let begun = self.run("BEGIN IMMEDIATE");
+        if self.file.is_dry_run || (self.inode.is_some() && self.inode == inode(&self.file.path)) {
+            return begun;
+        }
+        // The file was removed or replaced, as by another flow that made it and failed. Rows written to it would be lost.
+        self.has_made_file = false;
+        *self = SqliteLink::open(&self.file, &self.cancel, true)?;
         self.run("BEGIN IMMEDIATE")
     }
 
@@ -220,22 +248,32 @@ impl Link for SqliteLink {
         Ok(Box::new(write::write_returning(&self.database, &self.plans[plan].1, part)?))
     }
 
-    /// Deferred constraints show at the commit, whose failure leaves no doubt.
-    fn prepare(&mut self, owner: Option<&str>) -> Outcome<String> {
-        let Some(owner) = owner else { return Ok(String::new()) };
-        let receipt = uuid::Uuid::new_v4().to_string();
-        self.run(&format!("CREATE TABLE IF NOT EXISTS {RECEIPTS} (flow INTEGER PRIMARY KEY, receipt TEXT NOT NULL)"))?;
-        self.database.execute(
-            &format!("REPLACE INTO {RECEIPTS} VALUES (?, ?)"),
-            (crc32fast::hash(owner.as_bytes()), &receipt),
-        )?;
-        Ok(receipt)
+    fn cascades(&mut self, parent: &TableInfo) -> Outcome<Vec<Cascade>> {
+        self.patiently(|database| describe::cascades(database, &parent.sql_name))
     }
 
-    fn was_committed(&mut self, receipt: &str) -> Outcome<bool> {
-        let has_receipt = |database: &Connection| {
-            database.prepare(&format!("SELECT 1 FROM {RECEIPTS} WHERE receipt = ?"))?.exists([receipt])
+    fn prove(&mut self) -> Outcome<Proof> {
+        let writer = self.writer.get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
+        Ok(Proof { database: Some(self.file.place.clone()), text: proof::write(&self.database, writer)? })
+    }
+
+    fn discard_proofs(&mut self) {
+        if let Some(writer) = self.writer.take() {
+            // A row that stays is evicted in time.
+            let _ = proof::remove(&self.database, &writer);
+        }
+    }
+
+    fn was_committed(&mut self, proof: &Proof) -> Outcome<bool> {
+        let is_elsewhere = match &proof.database {
+            Some(place) => *place != self.file.place,
+            None => uuid::Uuid::parse_str(&proof.text).is_err(),
         };
-        self.patiently(|database| Ok(database.table_exists(None, RECEIPTS)? && has_receipt(database)?))
+        match self.patiently(|database| proof::find(database, &proof.text))? {
+            Some(true) => Ok(true),
+            _ if is_elsewhere => Err(Proof::of_another_database()),
+            Some(false) => Ok(false),
+            None => Err(Failure::Fault("the last run's commit is too old for `_weir_commits` to tell of it".into())),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod describe;
 mod link;
+mod proof;
 mod read;
 mod values;
 mod write;
@@ -34,13 +35,18 @@ pub(super) static CONNECTION: ConnectionKind = ConnectionKind {
             return Err(Unresolved::Mistake(format!("{name} needs a file, as in `sqlite:data.db`"), None));
         }
         let lock_timeout = node.duration("lock_timeout").unwrap_or(USUAL_TIMEOUT);
-        let engine = Sqlite { path: environment.path(&path), lock_timeout, is_dry_run: environment.dry_run };
+        let path = environment.path(&path);
+        let place = path.strip_prefix(&environment.folder).unwrap_or(&path).display().to_string();
+        let engine = Sqlite { path, place, lock_timeout, is_dry_run: environment.dry_run };
         Ok(Arc::new(Database { name: name.to_owned(), shown: url.shown, engine: Box::new(engine) }))
     },
 };
 
+#[derive(Clone)]
 struct Sqlite {
     path: PathBuf,
+    /// Its path from the app's folder, if it is in that, so that the folder can move.
+    place: String,
     lock_timeout: Duration,
     is_dry_run: bool,
 }

@@ -7,7 +7,8 @@ use rusqlite::types::{Value as Stored, ValueRef};
 use rusqlite::{Connection, Result, Statement};
 use weir_expr::{Column, Data, Decimal, Failures, Moment, Texts, Type, Value, convert, json};
 
-use crate::database::engine::{DbColumn, Form, check_texts, misfit};
+use crate::database::engine::{DbColumn, Form};
+use crate::database::fit::{check_texts, misfit};
 
 /// A function that gives times, however they are spelled, one spelling that sorts; and leaves all else as it is.
 pub(super) const SORTABLE: &str = "weir_sortable";
