@@ -211,6 +211,51 @@ fn net_change_finds_the_rows_of_a_transaction_that_was_open_during_runs() {
 }
 
 #[test]
+fn a_large_first_run_beside_an_open_transaction_misses_and_repeats_no_row() {
+    let postgres = Postgres::start();
+    let database = postgres.database();
+    database.rows(
+        "create table s (id serial primary key, at timestamptz default now());
+        insert into s (at) select timestamptz '2024-01-01' + n / 7 * interval '1s' from generate_series(1, 150000) n",
+    );
+    let open = OpenTransaction::begin(&database);
+    open.run("insert into s default values");
+    database.rows("insert into s select from generate_series(1, 20000)");
+    let followers = ["id", "at"].map(|field| follower(&database, &format!("field: {field}, lookback: 0s")));
+    for sandbox in &followers {
+        assert_eq!(sandbox.run().ends(0).flow()["source_rows"], 170_000);
+    }
+    open.run("commit");
+    for sandbox in &followers {
+        assert_eq!(changes(sandbox), "150001");
+        assert_eq!(changes(sandbox), "");
+    }
+}
+
+#[test]
+fn a_released_mark_that_stands_in_the_future_comes_back_and_repeats_no_row() {
+    let files = Sandbox::new();
+    let database = Database(format!("sqlite:{}", files.path("a.db").display()));
+    database.rows("create table s (id integer primary key, at timestamp); insert into s values (1, '2100-01-01')");
+    let sandbox = follower(&database, "field: at");
+    assert_eq!(changes(&sandbox), "1");
+
+    // Version 1 has the value, the floor, and segments of a value and compressed keys. Here, one segment with no key.
+    let time = b"\"2204-01-01 00:00:00.000000000Z\"";
+    let value = [&[10, time.len() as u8], &time[..]].concat();
+    let no_keys = [0x28, 0xb5, 0x2f, 0xfd, 0x20, 0, 1, 0, 0];
+    let body = [&value[..], &value, &[1], &value, &[no_keys.len() as u8], &no_keys].concat();
+    let header = [1, body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes);
+    let store = rusqlite::Connection::open(sandbox.path(".weir/store.db")).unwrap();
+    let frame = [b"WEIR", header.as_flattened(), &body].concat();
+    assert_eq!(store.execute("update state set value = ? where kind = 'mark'", [frame]), Ok(1));
+
+    assert_eq!(changes(&sandbox), "");
+    database.rows("insert into s values (2, datetime('now'))");
+    assert_eq!(changes(&sandbox), "2");
+}
+
+#[test]
 fn net_change_in_sqlite_minds_zones_and_the_types_of_keys() {
     let files = Sandbox::new();
     let database = Database(format!("sqlite:{}", files.path("a.db").display()));

@@ -266,6 +266,8 @@ pub(super) struct OpenTransaction {
     pub name: String,
     /// Whether it had another name before, as a prepared transaction had.
     pub is_renamed: bool,
+    /// It did not begin before this.
+    pub began: Option<Moment>,
 }
 
 /// A foreign key that deletes or changes its rows when their parent is deleted.

@@ -223,9 +223,11 @@ impl Piece for Rows {
         let mut columns = self.batch.decode(&mut misread);
         let reach = self.sieve.as_ref().map_or(Value::Null, |sieve| sieve.reach(&columns));
         let mut broken: Failures = misread.iter().map(|value| (value.row, value.why.clone())).collect();
-        if let Some(kept) =
-            self.sieve.map(|sieve| sieve.sift(&columns, &mut broken)).filter(|kept| kept.len() < columns[0].len())
-        {
+        let kept = match self.sieve.map(|sieve| sieve.sift(&columns, &mut broken)).transpose() {
+            Ok(kept) => kept,
+            Err(fault) => return Decoded { fault: Some((None, fault)), ..Decoded::of(Table::default()) },
+        };
+        if let Some(kept) = kept.filter(|kept| kept.len() < columns[0].len()) {
             let keeps = |row: &mut u32| kept.binary_search(row).map(|at| *row = at as u32).is_ok();
             columns = columns.iter().map(|column| column.take(&kept)).collect();
             broken.retain_mut(|(row, _)| keeps(row));

@@ -1,14 +1,15 @@
 //! What `net_change` saves. Keys are kept as differences, compressed, so a million take little room.
 
 use std::borrow::Borrow;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use weir_expr::key::{self, Keys};
-use weir_expr::{Column, Type, Value};
+use weir_expr::{Column, Moment, Type, Value};
 use weir_runtime::store::frame::{Older, Stored, Unread};
-use weir_runtime::{Fault, OrFault};
+use weir_runtime::{Fault, OrFault, locked};
 
-use super::order::earlier;
+use super::order::{earlier, is_before};
 use crate::database::engine::OpenTransaction;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -29,14 +30,17 @@ pub(super) struct Saved {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Hold {
     pub transaction: String,
-    /// The least value that it can write.
+    /// The least value that it can write, going by the rows that were read before it began.
     pub floor: Value,
+    /// It did not begin before this.
+    pub began: Option<Moment>,
 }
 
 /// The (field, key) of some rows that have been read.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Segment {
-    /// No row's field is later than this.
+    /// No row's field is before the one, unless that is null, or after the other.
+    earliest: Value,
     pub latest: Value,
     rows: Vec<u8>,
     /// Whether they are spelled by [`key::of_row`] alone, as in version 1.
@@ -48,8 +52,10 @@ impl Stored for Saved {
 
     fn upgrade(older: Older) -> Result<Saved, Unread> {
         let (value, floor, segments): (Value, Value, Vec<(Value, Vec<u8>)>) = older.read()?;
-        let segments: Vec<Segment> =
-            segments.into_iter().map(|(latest, rows)| Segment { latest, rows, is_loose: true }).collect();
+        let segments: Vec<Segment> = segments
+            .into_iter()
+            .map(|(latest, rows)| Segment { earliest: Value::Null, latest, rows, is_loose: true })
+            .collect();
         // One with no rows was set by hand.
         Ok(Saved { value, floor, may_be_ahead: !segments.is_empty(), segments, ..Saved::default() })
     }
@@ -59,13 +65,13 @@ impl Saved {
     /// Replaces the holds with those of the transactions that are open now.
     pub fn hold_for(&mut self, open: Vec<OpenTransaction>) {
         let before = std::mem::take(&mut self.holds);
-        for OpenTransaction { name, is_renamed } in open {
+        for OpenTransaction { name, is_renamed, began } in open {
             let floor = match before.iter().find(|hold| hold.transaction == name) {
                 Some(hold) => hold.floor.clone(),
                 None if is_renamed => before.iter().map(|hold| &hold.floor).fold(self.reached.clone(), earlier),
                 None => self.reached.clone(),
             };
-            self.holds.push(Hold { transaction: name, floor });
+            self.holds.push(Hold { transaction: name, floor, began });
         }
     }
 }
@@ -79,19 +85,23 @@ fn spell(columns: &[impl Borrow<Column>], at: usize, out: &mut Vec<u8>) {
     }
 }
 
-/// Rows that are not yet in a segment.
+/// Rows that are not yet in a segment. They come in the order of their field.
 #[derive(Default)]
 pub(super) struct Unpacked {
     bytes: Vec<u8>,
     last: Vec<u8>,
     key: Vec<u8>,
     pub rows: usize,
+    earliest: Value,
     pub latest: Value,
 }
 
 impl Unpacked {
     /// Each key goes as its length and its bytes less those of the one before.
     pub fn push(&mut self, columns: &[Column], at: usize) {
+        if self.rows == 0 {
+            self.earliest = columns[0].value(at);
+        }
         spell(columns, at, &mut self.key);
         self.last.resize(self.key.len(), 0);
         self.bytes.extend((self.key.len() as u32).to_le_bytes());
@@ -103,26 +113,48 @@ impl Unpacked {
     pub fn packed(&self) -> Segment {
         // Compressing into a vector cannot fail.
         let rows = zstd::encode_all(&self.bytes[..], 3).unwrap_or_default();
-        Segment { latest: self.latest.clone(), rows, is_loose: false }
+        Segment { earliest: self.earliest.clone(), latest: self.latest.clone(), rows, is_loose: false }
+    }
+}
+
+/// The rows that earlier runs have read. Only the segments that a piece can meet are unpacked, to bound the memory.
+pub(super) struct Segments {
+    all: Vec<Segment>,
+    /// The pieces of a long tie need the same ones.
+    last_used: Mutex<Arc<Seen>>,
+}
+
+impl Segments {
+    pub fn new(all: Vec<Segment>) -> Segments {
+        Segments { all, last_used: Mutex::default() }
+    }
+
+    /// At least the rows whose field is from `first` to `last`.
+    pub fn between(&self, first: &Value, last: &Value) -> Result<Arc<Seen>, Fault> {
+        let overlaps = |segment: &Segment| !is_before(&segment.latest, first) && !is_before(last, &segment.earliest);
+        let places: Vec<usize> = (0..self.all.len()).filter(|&at| overlaps(&self.all[at])).collect();
+        let mut last_used = locked(&self.last_used);
+        if !places.iter().all(|at| last_used.places.binary_search(at).is_ok()) {
+            let mut seen = Seen::default();
+            for segment in places.iter().map(|&at| &self.all[at]) {
+                unpack(&segment.rows, if segment.is_loose { &mut seen.loose } else { &mut seen.exact })?;
+            }
+            *last_used = Arc::new(Seen { places, ..seen });
+        }
+        Ok(last_used.clone())
     }
 }
 
 /// The rows of some segments, to be looked up.
 #[derive(Default)]
 pub(super) struct Seen {
+    /// Which segments, in rising order.
+    places: Vec<usize>,
     exact: Keys,
     loose: Keys,
 }
 
 impl Seen {
-    pub fn of(segments: &[Segment]) -> Result<Seen, Fault> {
-        let mut seen = Seen::default();
-        for segment in segments {
-            unpack(&segment.rows, if segment.is_loose { &mut seen.loose } else { &mut seen.exact })?;
-        }
-        Ok(seen)
-    }
-
     /// `key` is room to work in.
     pub fn has(&self, columns: &[&Column], at: usize, key: &mut Vec<u8>) -> bool {
         if !self.loose.is_empty() {

@@ -17,7 +17,7 @@ use weir_runtime::source::{Cursor, Request};
 use weir_runtime::store::{Change, Kind, frame};
 use weir_runtime::{Binder, Fault, OrFault};
 
-use self::mark::{Saved, Seen, Unpacked};
+use self::mark::{Saved, Segments, Unpacked};
 use self::order::Clock;
 pub(super) use self::progress::Sieve;
 use self::progress::{Follower, Places};
@@ -168,11 +168,11 @@ impl NetChange {
                 ));
             }
         }
-        let seen = Seen::of(&follower.saved.segments)?;
+        let read = Segments::new(follower.saved.segments.clone());
         Ok(Reading {
             query: self.query(relation, &follower.saved.floor, None),
             columns,
-            sieve: Sieve { seen, places, clock, field_name: field.name.clone() },
+            sieve: Sieve { read, places, clock, field_name: field.name.clone() },
             cursor: Box::new(follower),
         })
     }

@@ -34,14 +34,19 @@ fn compare(a: &Value, b: &Value) -> Option<Ordering> {
     }
 }
 
+/// Whether `a` is known to sort before `b`.
+pub(super) fn is_before(a: &Value, b: &Value) -> bool {
+    compare(a, b) == Some(Ordering::Less)
+}
+
 /// The earlier of two bounds, where null is before everything.
 pub(super) fn earlier(a: Value, b: &Value) -> Value {
-    if b.is_null() || compare(b, &a) == Some(Ordering::Less) { b.clone() } else { a }
+    if b.is_null() || is_before(b, &a) { b.clone() } else { a }
 }
 
 /// Moves a bound on to `new`, which was read after it, unless that is known to be a step back.
 pub(super) fn raise(bound: &mut Value, new: Value) {
-    if !new.is_null() && compare(&new, bound) != Some(Ordering::Less) {
+    if !new.is_null() && !is_before(&new, bound) {
         *bound = new;
     }
 }
@@ -100,6 +105,11 @@ impl Clock {
     /// The least value that a change from now on can have.
     pub fn now(&self) -> Value {
         self.value(self.earliest)
+    }
+
+    /// The least value that a change from `start` on can have.
+    pub fn at(&self, start: Moment) -> Value {
+        Clock::new(start, self.ty, self.lookback).now()
     }
 
     /// A time less the lookback. Any other value stays as it is.

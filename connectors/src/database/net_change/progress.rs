@@ -2,17 +2,20 @@
 
 use std::any::Any;
 use std::ops::Range;
+use std::sync::Arc;
 
 use weir_expr::{Column, Failures, Selection, Value};
 use weir_runtime::Fault;
 use weir_runtime::source::{Cursor, Input, Mark};
 use weir_runtime::store::frame;
 
-use super::mark::{Saved, Seen, Unpacked};
+use super::mark::{Saved, Segments, Unpacked};
 use super::order::{Clock, count_while, earlier, is_below, raise};
 use crate::database::rows::StoredRows;
 
 const SEGMENT_ROWS: usize = 8192;
+/// A mark of so many segments costs little to save.
+const FEW_SEGMENTS: usize = 16;
 
 /// Where a run's rows have what `net_change` goes by.
 #[derive(Clone)]
@@ -30,7 +33,7 @@ fn latest(values: &Column, clock: Option<&Clock>) -> Value {
 
 /// Leaves out the rows that earlier runs have read.
 pub(in crate::database) struct Sieve {
-    pub(super) seen: Seen,
+    pub(super) read: Segments,
     pub(super) places: Places,
     pub(super) clock: Option<Clock>,
     pub(super) field_name: String,
@@ -38,16 +41,24 @@ pub(in crate::database) struct Sieve {
 
 impl Sieve {
     /// The rows to keep. Those with no value to go by are listed as broken.
-    pub fn sift(&self, columns: &[Column], broken: &mut Failures) -> Selection {
+    pub fn sift(&self, columns: &[Column], broken: &mut Failures) -> Result<Selection, Fault> {
         let columns: Vec<&Column> = self.places.columns.iter().map(|&at| &columns[at]).collect();
+        let order = columns[0];
+        let mut with_value = (0..order.len()).filter(|&at| !order.is_null(at));
+        let seen = match with_value.next() {
+            Some(first) => {
+                self.read.between(&order.value(first), &order.value(with_value.next_back().unwrap_or(first)))?
+            }
+            None => Arc::default(),
+        };
         let mut key = Vec::new();
-        Selection::range(0..columns[0].len() as u32).filter(|at, row| {
+        Ok(Selection::range(0..columns[0].len() as u32).filter(|at, row| {
             if columns[0].is_null(at) {
                 let why = "is null, so `net_change` cannot tell whether the row has changed; give it a value, or leave such rows out with `sql`";
                 broken.push((row, format!("{} {why}", self.field_name)));
             }
-            !self.seen.has(&columns, at, &mut key)
-        })
+            !seen.has(&columns, at, &mut key)
+        }))
     }
 
     /// How far these rows go, kept or not.
@@ -98,6 +109,14 @@ impl Follower {
             reached = earlier(reached, highest);
         }
         raise(&mut saved.reached, reached.clone());
+        // Beside an open transaction, a first run would list every row. Past a point, its start is trusted as a bound.
+        if let Some(clock) = &self.clock
+            && saved.segments.len() > FEW_SEGMENTS
+        {
+            for hold in &mut saved.holds {
+                raise(&mut hold.floor, hold.began.map_or(Value::Null, |began| clock.at(began)));
+            }
+        }
         let mut floor = saved.holds.iter().map(|hold| &hold.floor).fold(reached, earlier);
         if let Some(clock) = &self.clock {
             floor = clock.look_back(floor);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tokio_postgres::{Client, Error};
+use tokio_postgres::{Client, Error, Row};
 use weir_expr::Moment;
 
 use crate::database::engine::{Activity, OpenTransaction};
@@ -10,22 +10,28 @@ use crate::database::engine::{Activity, OpenTransaction};
 /// Most transactions end this soon, and then need not be remembered.
 const GRACE: Duration = Duration::from_millis(200);
 
-/// A transaction holds a lock on its virtual id from its start, before it has written. The columns of `pg_stat_activity`
-/// that are used need no privilege. A standby knows only the ids of the primary's transactions that have written.
+/// A transaction holds a lock on its virtual id from its start, before it has written. Of these columns, only
+/// `xact_start` needs a privilege. A standby knows only the ids of the primary's transactions that have written.
 const OPEN: &str = "
-    SELECT l.pid || ' ' || l.virtualxid, false FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+    SELECT l.pid || ' ' || l.virtualxid, false,
+        (extract(epoch FROM coalesce(a.xact_start, pg_postmaster_start_time())) * 1e6)::int8
+    FROM pg_locks l JOIN pg_stat_activity a USING (pid)
     WHERE l.locktype = 'virtualxid' AND l.virtualxid = l.virtualtransaction AND l.pid <> pg_backend_pid()
         AND a.datname = current_database() AND a.usesysid IS NOT NULL AND NOT pg_is_in_recovery()
     UNION ALL
-    SELECT transaction::text, true FROM pg_prepared_xacts WHERE database = current_database()
+    SELECT transaction::text, true, NULL FROM pg_prepared_xacts WHERE database = current_database()
     UNION ALL
-    SELECT id::text, false FROM pg_current_snapshot() s,
+    SELECT id::text, false, NULL FROM pg_current_snapshot() s,
         generate_series(pg_snapshot_xmin(s)::text::int8, pg_snapshot_xmax(s)::text::int8 - 1) id
     WHERE pg_is_in_recovery() AND pg_xact_status(id::text::xid8) = 'in progress'";
 
 async fn open(client: &Client) -> Result<Vec<OpenTransaction>, Error> {
     let rows = client.query_typed(OPEN, &[]).await?;
-    rows.iter().map(|row| Ok(OpenTransaction { name: row.try_get(0)?, is_renamed: row.try_get(1)? })).collect()
+    let transaction = |row: &Row| {
+        let began = row.try_get::<_, Option<i64>>(2)?.and_then(|micros| Moment::from_units(micros, 1_000_000));
+        Ok(OpenTransaction { name: row.try_get(0)?, is_renamed: row.try_get(1)?, began })
+    };
+    rows.iter().map(transaction).collect()
 }
 
 /// See [`crate::database::engine::Link::activity`].
