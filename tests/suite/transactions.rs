@@ -256,6 +256,18 @@ fn a_released_mark_that_stands_in_the_future_comes_back_and_repeats_no_row() {
 }
 
 #[test]
+fn net_change_sorts_numbers_that_sqlite_holds_as_text() {
+    let files = Sandbox::new();
+    let database = Database(format!("sqlite:{}", files.path("a.db").display()));
+    database.rows("create table s (id integer primary key, v varchar(9)); insert into s values (1, 9)");
+    let query = "{connection: db, table: s, types: {v: int}, net_change: {field: v}}";
+    let sandbox = sandbox_on(&database, &format!("query: {query}, for_each: [write: {{file: out.csv, fields: [id]}}]"));
+    assert_eq!(changes(&sandbox), "1");
+    database.rows("insert into s values (2, 10)");
+    assert_eq!(changes(&sandbox), "2");
+}
+
+#[test]
 fn net_change_in_sqlite_minds_zones_and_the_types_of_keys() {
     let files = Sandbox::new();
     let database = Database(format!("sqlite:{}", files.path("a.db").display()));

@@ -101,9 +101,8 @@ impl Engine for Sqlite {
     /// Times are text here, in any spelling, so they sort by [`values::SORTABLE`].
     fn sortable(&self, column: &DbColumn) -> (String, DbColumn) {
         match column.ty {
-            Type::Int | Type::Float | Type::Decimal | Type::Fixed(..)
-                if !column.declared.to_uppercase().contains("TEXT") =>
-            {
+            // Another column may hold numbers as text, which sorts after them all.
+            ty if ty.is_number() && describe::column("", &column.declared).ty.is_number() => {
                 (format!("t.{}", column.quoted()), column.clone())
             }
             ty if ty.is_number() => (format!("(t.{} + 0)", column.quoted()), column.clone()),
