@@ -50,7 +50,15 @@ pub struct Environment {
 impl Environment {
     /// A path from the app's folder, with links followed so that one file has one name.
     pub fn path(&self, path: &str) -> PathBuf {
-        let path = self.folder.join(path);
+        const MOST_LINKS: usize = 40;
+        let mut path = self.folder.join(path);
+        // A link may point at a file that is not made yet.
+        for _ in 0..MOST_LINKS {
+            match path.read_link() {
+                Ok(target) if !path.exists() => path.set_file_name(target),
+                _ => break,
+            }
+        }
         let by_folder = || Some(path.parent().map(Path::canonicalize)?.ok()?.join(path.file_name()?));
         path.canonicalize().ok().or_else(by_folder).unwrap_or(path)
     }

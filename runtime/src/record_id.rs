@@ -13,7 +13,7 @@ impl RecordId {
     }
 
     /// The id of a record that is known by its file, if it has one, and by its values as JSON.
-    pub(crate) fn of_record(file: Option<&str>, json: &str) -> RecordId {
+    pub fn of_record(file: Option<&str>, json: &str) -> RecordId {
         RecordId::of(&[file.unwrap_or_default().as_bytes(), b"\0", json.as_bytes()].concat())
     }
 }

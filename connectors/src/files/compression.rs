@@ -1,6 +1,6 @@
 //! `.gz` and `.zst`.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 
 use super::stream::Bytes;
 
@@ -20,7 +20,22 @@ impl Compression {
         }
     }
 
-    pub fn unpack(self, packed: Bytes) -> io::Result<Bytes> {
+    /// What the bytes of a file hold, compressed or not.
+    pub fn content(compression: Option<Compression>, bytes: impl Read + Send + 'static) -> io::Result<Bytes> {
+        match compression {
+            Some(compression) => compression.unpack(Box::new(bytes)),
+            None => Ok(Box::new(bytes)),
+        }
+    }
+
+    /// A little content as a stream of its own.
+    pub fn pack(compression: Option<Compression>, content: &[u8]) -> io::Result<Vec<u8>> {
+        let mut packer = Packer::new(Vec::new(), compression)?;
+        packer.writer().write_all(content)?;
+        packer.finish()
+    }
+
+    fn unpack(self, packed: Bytes) -> io::Result<Bytes> {
         let packed = BufReader::with_capacity(128 << 10, packed);
         Ok(match self {
             Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
@@ -56,6 +71,15 @@ impl<W: Write> Packer<W> {
             Packer::Plain(to) => to,
             Packer::Gzip(to) => to,
             Packer::Zstd(to) => to,
+        }
+    }
+
+    /// What is written to it comes before the stream, if nothing has been written to that yet.
+    pub fn destination(&mut self) -> &mut W {
+        match self {
+            Packer::Plain(to) => to,
+            Packer::Gzip(to) => to.get_mut(),
+            Packer::Zstd(to) => to.get_mut(),
         }
     }
 

@@ -1,16 +1,18 @@
 //! How far a flow has got in its files: for checkpoints, and to move the files that it has finished.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use weir_runtime::Fault;
 use weir_runtime::source::{Cursor, Input, Mark};
 use weir_runtime::store::frame::{self, Stored};
 
+use super::file_id::FileId;
+use super::publish::{Move, Moves};
 use super::sequence::Opener;
-use super::source_file::{SourceFile, Stamp};
+use super::source_file::SourceFile;
 
 /// The records of one file that are finished.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -50,17 +52,12 @@ impl Stored for Position {
     const VERSION: u32 = 1;
 }
 
-pub(super) fn changed(file: &SourceFile) -> Fault {
-    Fault(format!(
-        "{} changed while it was being read; `settle: 10s` leaves out files that are still being written",
-        file.shown
-    ))
-}
-
 pub(super) struct FileCursor {
     files: Vec<SourceFile>,
     /// The place of the file being read. Those before it are finished.
     present: usize,
+    /// How many records of that file are finished.
+    present_records: u64,
     /// How many of the finished files have been dealt with by a Write phase.
     moved: usize,
     /// By name, each with whether it was read to its end. Kept only for checkpoints.
@@ -87,7 +84,14 @@ impl FileCursor {
             }
         }
         progress.retain(|name, _| files.iter().any(|file| file.shown == *name));
-        Ok(FileCursor { files: files.to_vec(), present: 0, moved: 0, progress: counts.then_some(progress), move_to })
+        Ok(FileCursor {
+            files: files.to_vec(),
+            present: 0,
+            present_records: 0,
+            moved: 0,
+            progress: counts.then_some(progress),
+            move_to,
+        })
     }
 
     /// Each file, with the records to skip.
@@ -97,19 +101,11 @@ impl FileCursor {
     }
 }
 
-/// A path in `folder` that is free, so that no earlier file is overwritten.
-fn free_path(folder: &Path, file: &Path, taken: &mut HashSet<PathBuf>) -> PathBuf {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let (stem, extensions) = name.split_at(name.find('.').unwrap_or(name.len()));
-    let mut paths = (1..)
-        .map(|number| folder.join(if number == 1 { name.to_string() } else { format!("{stem}-{number}{extensions}") }));
-    paths.find(|path| path.symlink_metadata().is_err() && taken.insert(path.clone())).unwrap_or_default()
-}
-
 impl Cursor for FileCursor {
     fn advance(&mut self, input: &dyn Input, rows: Range<u32>) {
         let (Some(origin), Some(file)) = (input.origin(), self.files.get(self.present)) else { return };
         let ends_file = origin.ends_file && rows.end == input.rows();
+        self.present_records = if ends_file { 0 } else { self.present_records + rows.len() as u64 };
         if let Some(progress) = &mut self.progress {
             let (read, is_whole) = progress.entry(file.shown.clone()).or_default();
             read.pass(input, rows);
@@ -119,22 +115,24 @@ impl Cursor for FileCursor {
     }
 
     fn mark(&mut self) -> Result<Mark, Fault> {
-        let (mut moves, mut taken, mut progress) = (Vec::new(), HashSet::new(), self.progress.clone());
+        let mut moves = Vec::new();
+        let mut progress = self.progress.clone();
         for file in &self.files[self.moved..self.present] {
             let (Some(folder), Some(path)) = (&self.move_to, &file.path) else { break };
-            match (file.stamp.get(), path.metadata().ok().as_ref().map(Stamp::of)) {
-                (Some(then), Some(now)) if *then == now => {
-                    moves.push((path.clone(), free_path(folder, path, &mut taken)))
-                }
-                (Some(then), Some(now)) if then.inode == now.inode => return Err(changed(file)),
+            match (file.listed, FileId::at(path).ok().flatten()) {
+                (Some(read), Some(now)) if read == now => moves.push(Move::new(path, folder, read)),
+                (Some(read), Some(now)) if read.inode == now.inode => return Err(file.changed()),
                 // Another file has arrived under its name, and waits for the next run.
                 _ => {}
             }
-            progress.as_mut().map(|progress| progress.remove(&file.shown));
+            if let Some(progress) = &mut progress {
+                progress.remove(&file.shown);
+            }
         }
         let position = progress.map(|progress| frame::encode(&Position(progress))).transpose()?;
-        let consumer = (!moves.is_empty()).then(|| Box::new(super::publication::Moves(moves)) as _);
-        Ok(Mark { position, consumer, ..Mark::default() })
+        let rereads = if position.is_none() { self.present_records } else { 0 };
+        let consumer = (!moves.is_empty()).then(|| Box::new(Moves(moves)) as _);
+        Ok(Mark { position, consumer, rereads, ..Mark::default() })
     }
 
     fn published(&mut self, _: &Mark) -> Result<(), Fault> {

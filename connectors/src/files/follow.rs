@@ -11,8 +11,9 @@ use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::{Fault, locked};
 
 use super::cursor::Progress;
+use super::file_id::FileId;
 use super::sequence::{Opener, Sequence};
-use super::source_file::{SourceFile, Stamp};
+use super::source_file::SourceFile;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Position {
@@ -35,7 +36,7 @@ pub(super) fn open(file: &SourceFile, opener: Arc<Opener>, position: Option<&[u8
     let beside = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
     let mut candidates: Vec<_> = beside
         .filter_map(|entry| {
-            Some((Stamp::of(&entry.metadata().ok().filter(|file| file.is_file() && file.len() > 0)?).inode, entry))
+            Some((FileId::of(&entry.metadata().ok().filter(|file| file.is_file() && file.len() > 0)?).inode, entry))
         })
         .filter(|(inode, entry)| {
             saved.read.records > 0 && (*inode == saved.inode || entry.file_name().as_encoded_bytes().starts_with(stem))

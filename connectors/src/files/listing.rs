@@ -1,11 +1,13 @@
 //! The files that a path or a glob names.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use weir_runtime::config::Resolved;
-use weir_runtime::{Environment, Fault, OrFault};
+use weir_runtime::{Binder, Fault, OrFault};
 
+use super::file_id::FileId;
 use super::source_file::SourceFile;
 
 /// The files that `pattern` matches, from `folder`, in name order. Hidden files match only a pattern that says so.
@@ -34,43 +36,88 @@ pub(super) struct Listing {
     pub move_to: Option<PathBuf>,
 }
 
+#[derive(Clone, Default)]
+pub(super) struct Listed {
+    pub files: Vec<SourceFile>,
+    /// Whether files that belong with these are left for a later run, or were taken by an earlier one.
+    pub is_partial: bool,
+}
+
+impl Listed {
+    /// The same text as long as they are the same files, unchanged. `None` if one is no regular file.
+    pub fn version(&self) -> Option<String> {
+        let mut facts = String::new();
+        for file in &self.files {
+            let FileId { inode, len, modified: (seconds, nanoseconds) } = file.listed?;
+            facts += &format!("{}\0{inode} {len} {seconds}.{nanoseconds}\0", file.shown);
+        }
+        Some(format!("{:032x}", u128::from_le_bytes(weir_runtime::RecordId::of(facts.as_bytes()).0)))
+    }
+}
+
 impl Listing {
     /// `is_shared` is whether other shards take a part of the files.
-    pub fn files(&self, name: &Resolved, environment: &Environment, is_shared: bool) -> Result<Vec<SourceFile>, Fault> {
-        let (folder, stop) = (&environment.folder, &environment.cancel);
+    pub fn files(&self, name: &Resolved, binder: &mut Binder, is_shared: bool) -> Result<Listed, Fault> {
+        let environment = binder.environment;
+        let folder = &environment.folder;
         let is_glob = is_glob(folder, &name.value);
         let mut paths =
             if is_glob || self.may_be_empty { matching(folder, &name.value)? } else { vec![folder.join(&name.value)] };
-        let is_moved = |path: &Path| {
-            self.move_to.as_ref().is_some_and(|done| path.canonicalize().is_ok_and(|path| path.starts_with(done)))
-        };
-        paths.retain(|path| !is_moved(path));
-        let is_ready = |path: &PathBuf| {
-            let Ok(file) = path.metadata() else { return true };
-            let age = file.modified().ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
-            // An empty file in a drop folder is one whose writer has only just begun.
-            (file.len() > 0 || !is_glob) && self.settle.is_none_or(|settle| age >= settle)
-        };
-        let had_any = !paths.is_empty();
-        paths.retain(is_ready);
-        if paths.is_empty() && !self.may_be_empty {
-            let cause =
-                if had_any { "every file that matches it is empty or has not settled" } else { "no file matches it" };
-            return Err(Fault(format!("cannot read {}: {cause}; `if_none: skip` allows that", name.shown)));
+        paths.retain(|path| !self.is_moved(path));
+        if is_glob && binder.is_query() {
+            binder.leave_out_targets(&mut paths);
         }
-        // By name and not by place in the list, which other shards change by moving files.
-        let part_of = |path: &Path| u64::from(crc32fast::hash(path.file_name().unwrap_or_default().as_encoded_bytes()));
-        paths.retain(|path| {
-            environment.shard.filter(|_| is_shared).is_none_or(|(part, parts)| part_of(path) % parts == part)
-        });
-        let file = |path: PathBuf| {
+        let matched = paths.len();
+        let mut files = Vec::new();
+        for path in paths {
+            let facts = path.metadata().ok().filter(|facts| facts.is_file());
+            if facts.as_ref().is_some_and(|facts| !self.is_ready(facts, is_glob)) {
+                continue;
+            }
             let shown = if is_glob {
                 path.strip_prefix(folder).unwrap_or(&path).display().to_string()
             } else {
                 name.shown.clone()
             };
-            SourceFile::new(Some(path), &shown, stop)
+            let listed = facts.as_ref().map(FileId::of);
+            files.push(SourceFile { listed, ..SourceFile::new(Some(path), &shown, &environment.cancel) });
+        }
+        if files.is_empty() && !self.may_be_empty {
+            let cause = if matched > 0 {
+                "every file that matches it is empty or has not settled"
+            } else {
+                "no file matches it"
+            };
+            return Err(Fault(format!("cannot read {}: {cause}; `if_none: skip` allows that", name.shown)));
+        }
+        let is_partial = files.len() < matched || (is_glob && self.has_passed_over(&files));
+        if is_shared && let Some((part, parts)) = environment.shard {
+            // By name and not by place in the list, which other shards change by moving files.
+            let hash = |path: &Path| crc32fast::hash(path.file_name().unwrap_or_default().as_encoded_bytes());
+            files.retain(|file| file.path.as_deref().is_some_and(|path| u64::from(hash(path)) % parts == part));
+        }
+        Ok(Listed { files, is_partial })
+    }
+
+    fn is_moved(&self, path: &Path) -> bool {
+        self.move_to.as_ref().is_some_and(|done| path.canonicalize().is_ok_and(|path| path.starts_with(done)))
+    }
+
+    fn is_ready(&self, file: &std::fs::Metadata, is_glob: bool) -> bool {
+        let age = file.modified().ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
+        // An empty file in a drop folder is one whose writer has only just begun.
+        (file.len() > 0 || !is_glob) && self.settle.is_none_or(|settle| age >= settle)
+    }
+
+    /// Whether one of the files was there already when an earlier run moved others, so that it is the rest of a delivery.
+    fn has_passed_over(&self, files: &[SourceFile]) -> bool {
+        let Some(done) = &self.move_to else { return false };
+        let Ok(last_move) = done.metadata().and_then(|folder| folder.modified()) else { return false };
+        let was_there = |file: std::fs::Metadata| {
+            let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
+            file.created().unwrap_or(SystemTime::UNIX_EPOCH + changed) < last_move
         };
-        Ok(paths.into_iter().map(file).collect())
+        done.read_dir().is_ok_and(|mut moved| moved.next().is_some())
+            && files.iter().filter_map(|file| file.path.as_ref()?.metadata().ok()).any(was_there)
     }
 }

@@ -3,6 +3,7 @@
 mod compression;
 mod csv;
 mod cursor;
+mod file_id;
 mod follow;
 mod format;
 mod header;
@@ -11,26 +12,26 @@ mod listing;
 mod options;
 mod output;
 mod parquet;
-mod publication;
+mod publish;
 mod records;
 mod sequence;
 mod source;
 mod source_file;
-mod staged;
 mod stream;
 mod target;
+mod unchanged;
 mod xlsx;
 
 pub use csv::spreadsheet;
 pub use format::format_of;
 pub use listing::matching;
-pub use output::CLOSED_PIPE;
-pub(crate) use output::Send;
+pub use publish::CLOSED_PIPE;
+pub(crate) use publish::{Spool, SpoolWriter};
 pub use records::read_records;
 use weir_runtime::Registry;
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.sources.push(&source::KIND);
-    registry.participants.extend([&staged::FILE, &publication::MOVE]);
+    registry.participants.extend([&publish::FILE, &publish::MOVE, &publish::PIPE]);
     registry.targets.push(&target::KIND);
 }

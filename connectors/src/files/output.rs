@@ -1,73 +1,92 @@
 //! Where a format's bytes go until the Write phase.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use weir_runtime::publish::{CommitOrder, Participant};
+use weir_runtime::publish::Participant;
 use weir_runtime::target::Sink;
-use weir_runtime::{Cancel, Fault, OrFault, Payload};
+use weir_runtime::{Fault, OrFault, Payload};
 
-use super::compression::Packer;
-use super::staged::{Published, StagedFile};
-
-/// The message of a fault that is no news: whoever read standard output has gone.
-pub const CLOSED_PIPE: &str = "standard output was closed";
+use super::compression::{Compression, Packer};
+use super::publish::{Append, Header, Pipe, Replace, SpoolWriter, StagedFile, TargetFile};
 
 pub(super) enum Destination {
-    File(StagedFile),
-    /// A nameless file that is copied to a pipe or device, or with no path to standard output.
-    Spool(BufWriter<File>, Option<PathBuf>),
+    Replacement {
+        staged: StagedFile,
+        target: TargetFile,
+    },
+    Addition {
+        staged: StagedFile,
+        target: TargetFile,
+        header: Header,
+        /// The header as the staged file has it.
+        packed_header: Vec<u8>,
+    },
+    Pipe {
+        spool: SpoolWriter,
+        /// `None` for standard output.
+        path: Option<PathBuf>,
+        /// Whether an earlier checkpoint has sent the header.
+        is_begun: bool,
+    },
 }
 
 /// Staged bytes.
 pub(super) struct Output {
-    pub destination: Packer<Destination>,
+    destination: Packer<Destination>,
     pub shown: String,
-    /// Whether the bytes start the file, and so need any header.
-    pub is_new: bool,
     /// How many threads the format may use.
     pub threads: usize,
 }
 
 impl Output {
+    pub fn new(to: Destination, compression: Option<Compression>, shown: &str, threads: usize) -> Result<Self, Fault> {
+        let destination = Packer::new(to, compression).or_fault(format_args!("cannot write {shown}"))?;
+        Ok(Output { destination, shown: shown.to_owned(), threads })
+    }
+
     /// Names the file in an error.
     pub fn fault(&self, error: impl std::fmt::Display) -> Fault {
         Fault(format!("cannot write {}: {error}", self.shown))
     }
 
+    /// Call it before anything else is written.
+    fn write_header(&mut self, line: &[u8]) -> io::Result<()> {
+        match self.destination.destination() {
+            // It is packed apart from the rows, because the Write phase may leave it out.
+            Destination::Addition { staged, target, header, packed_header } => {
+                if !line.is_empty() {
+                    header.line = line.to_vec();
+                    *packed_header = Compression::pack(target.compression(), line)?;
+                    staged.write_all(packed_header)?;
+                }
+                staged.start_checksum();
+                Ok(())
+            }
+            Destination::Pipe { is_begun: true, .. } => Ok(()),
+            Destination::Pipe { .. } | Destination::Replacement { .. } => self.write_all(line),
+        }
+    }
+
     pub fn finish(self) -> Result<Option<Box<dyn Participant>>, Fault> {
         let doing = format!("cannot write {}", self.shown);
-        let (mut spool, path) = match self.destination.finish().or_fault(&doing)? {
-            Destination::File(file) => return Ok(Some(Box::new(Published { staged: Some(file), change: None }))),
-            Destination::Spool(spool, path) => (spool.into_inner().or_fault(&doing)?, path),
-        };
-        spool.rewind().or_fault(&doing)?;
-        Ok(Some(Box::new(Send(
-            self.shown,
-            Some(Box::new(move || {
-                let copied = match path {
-                    Some(path) => File::options()
-                        .append(true)
-                        .open(path)
-                        .and_then(|mut device| io::copy(&mut spool, &mut device))
-                        .map(drop),
-                    None => io::copy(&mut spool, &mut io::stdout().lock()).and_then(|_| io::stdout().flush()),
-                };
-                match copied {
-                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Fault::new(CLOSED_PIPE)),
-                    copied => copied.or_fault(doing),
-                }
-            })),
-        ))))
+        Ok(Some(match self.destination.finish().or_fault(&doing)? {
+            Destination::Replacement { staged, target } => Box::new(Replace::new(target, staged)),
+            Destination::Addition { staged, target, header, packed_header } => {
+                Box::new(Append::new(target, staged, header, &packed_header))
+            }
+            Destination::Pipe { spool, path, .. } => {
+                Box::new(Pipe::new(spool.finish().or_fault(&doing)?, path, self.shown))
+            }
+        }))
     }
 }
 
 impl Write for Destination {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
-            Destination::File(file) => file.write(bytes),
-            Destination::Spool(spool, _) => spool.write(bytes),
+            Destination::Replacement { staged, .. } | Destination::Addition { staged, .. } => staged.write(bytes),
+            Destination::Pipe { spool, .. } => spool.write(bytes),
         }
     }
 
@@ -93,9 +112,7 @@ pub(super) struct Lines(Output);
 impl Lines {
     /// `header` goes first if the file is new.
     pub fn start(mut output: Output, header: &[u8]) -> Result<Box<dyn Sink>, Fault> {
-        if output.is_new {
-            output.write_all(header).map_err(|error| output.fault(error))?;
-        }
+        output.write_header(header).map_err(|error| output.fault(error))?;
         Ok(Box::new(Lines(output)))
     }
 }
@@ -107,26 +124,5 @@ impl Sink for Lines {
 
     fn finish(self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
         self.0.finish()
-    }
-}
-
-/// Something that cannot be taken back.
-pub(crate) struct Send(pub String, pub Option<Box<dyn FnOnce() -> Result<(), Fault> + std::marker::Send>>);
-
-impl Participant for Send {
-    fn name(&self) -> String {
-        self.0.clone()
-    }
-
-    fn commit_order(&self) -> CommitOrder {
-        CommitOrder::Message
-    }
-
-    fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
-        self.1.take().map_or(Ok(()), |send| send())
-    }
-
-    fn abort(&mut self) -> Result<bool, Fault> {
-        Ok(self.1.is_some())
     }
 }

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use weir_expr::{Column, Selection, find_name};
-use weir_runtime::Fault;
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Reader, Request, Table};
+use weir_runtime::{Fault, RecordId};
 
 use super::format::{FileReader, Reading};
 use super::source_file::SourceFile;
+use super::unchanged::UnchangedReader;
 
 /// Opens a source's files for one flow.
 pub(super) struct Opener {
@@ -48,7 +49,12 @@ impl Opener {
                 )));
             }
         }
-        reader.want(&self.request, self.known).map(|()| reader)
+        reader.want(&self.request, self.known)?;
+        // Text is checked as its bytes are read.
+        if self.is_text || file.listed.is_none() {
+            return Ok(reader);
+        }
+        Ok(Box::new(UnchangedReader::new(reader, file)?))
     }
 }
 
@@ -131,7 +137,7 @@ impl Piece for SmallFile {
         // Text takes up to three times the room in UTF-8.
         let whole: Result<_, Fault> =
             read(self.size).and_then(|whole| whole.map_or_else(|| read(3 * self.size), |whole| Ok(Some(whole))));
-        let whole = whole.and_then(|whole| whole.ok_or_else(|| super::cursor::changed(&self.file)));
+        let whole = whole.and_then(|whole| whole.ok_or_else(|| self.file.changed()));
         whole.unwrap_or_else(|fault| Decoded { fault: Some((None, fault)), ..Decoded::of(Table::default()) })
     }
 }
@@ -170,6 +176,14 @@ impl Input for Tail {
 
     fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {
         self.whole.input.fingerprint(row + self.from, give);
+    }
+
+    fn id(&self, row: u32) -> RecordId {
+        self.whole.input.id(row + self.from)
+    }
+
+    fn key(&self, row: u32) -> Option<RecordId> {
+        self.whole.input.key(row + self.from)
     }
 
     fn unparsed(&self, row: u32) -> Option<String> {

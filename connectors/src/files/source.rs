@@ -11,7 +11,7 @@ use weir_runtime::{Binder, Fault, Stage, locked};
 use super::cursor::FileCursor;
 use super::follow;
 use super::format::{FORMAT, FileReader, Format, Reading};
-use super::listing::Listing;
+use super::listing::{Listed, Listing};
 use super::sequence::{Opener, Sequence};
 use super::source_file::SourceFile;
 
@@ -45,7 +45,7 @@ pub(super) static KIND: SourceKind = SourceKind {
 /// The files, and the first with its head read. A flow is bound more than once, and a pipe can be read only once.
 #[derive(Default)]
 struct Peeked {
-    files: Vec<SourceFile>,
+    listed: Listed,
     first: Option<Box<dyn FileReader>>,
     schema: Option<Schema>,
 }
@@ -61,6 +61,8 @@ struct FileSource {
     /// Whether a small file always comes in one piece.
     is_text: bool,
     is_shard: bool,
+    /// Whether each read takes the files as they are by then, as a lookup does that outlives them.
+    is_read_anew: bool,
 }
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
@@ -83,15 +85,18 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         settle: node.duration("settle"),
         move_to: move_to.map(|folder| binder.path(&folder.value)),
     };
+    // A glob is listed again once it is known to match one of the flow's targets.
+    let left_out = binder.targets_left_out();
     let mut source = FileSource {
         reading,
         files: Vec::new(),
         schema: None,
         nature: Nature { is_endless: follows, is_consumed: listing.move_to.is_some(), ..Nature::default() },
-        peeked: binder.resource(&format!("file at {}", node.at.start), Mutex::default),
+        peeked: binder.resource(&format!("file at {} less {left_out}", node.at.start), Mutex::default),
         move_to: listing.move_to.clone(),
         is_text: format.can_append,
         is_shard: environment.shard.is_some() && binder.is_query(),
+        is_read_anew: !binder.is_query() && (node.get("refresh").is_some() || binder.is_endless()),
     };
     let unseen = |source: FileSource| follows.then(|| Arc::new(source) as Arc<dyn Source>);
     let Some(name) = name else { return unseen(source) };
@@ -111,25 +116,28 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         let peeked = &mut *locked(&source.peeked);
         if peeked.first.is_none() {
             let listed = if only.is_pipe() || follows {
-                Ok(vec![only.clone()])
+                Ok(Listed { files: vec![only.clone()], is_partial: false })
             } else {
-                listing.files(&name, environment, source.is_shard)
+                listing.files(&name, binder, source.is_shard)
             };
-            peeked.files = binder.reach(listed, place)?;
-            let first = peeked.files.first().map(|file| source.reading.open(file)).transpose();
+            peeked.listed = binder.reach(listed, place)?;
+            let first = peeked.listed.files.first().map(|file| source.reading.open(file)).transpose();
             // A signal may end the wait for a header, and the flow must still be known as endless.
             let was_stopped = follows && environment.cancel.reason().is_some();
             peeked.first = binder.reach(first, place).or(was_stopped.then_some(None))?;
             peeked.schema = peeked.first.as_ref().map(|reader| reader.schema());
             // JSON with no record has no fields.
-            for file in peeked.files.iter().skip(1) {
+            for file in peeked.listed.files.iter().skip(1) {
                 if peeked.schema.as_ref().is_some_and(|schema| !schema.fields.is_empty()) {
                     break;
                 }
                 peeked.schema = Some(binder.reach(source.reading.open(file), place)?.schema());
             }
         }
-        (source.files, source.schema) = (peeked.files.clone(), begun_with.or(peeked.schema.as_ref()).cloned());
+        source.files = peeked.listed.files.clone();
+        source.schema = begun_with.or(peeked.schema.as_ref()).cloned();
+        source.nature.version = peeked.listed.version();
+        source.nature.is_partial = peeked.listed.is_partial || begun_with.is_some();
     }
     // Files may store a column in different types, so each goes straight to the declared one.
     for (name, _, ty) in node.map("types").filter(|_| source.files.len() > 1) {
@@ -179,7 +187,13 @@ impl Source for FileSource {
             return Err(Fault(format!("`{block}` needs every record, and --shard gives each worker only some")));
         }
         self.files.iter().for_each(|file| *locked(&file.stop) = request.stop.clone());
-        let (first, position) = (locked(&self.peeked).first.take(), request.position.clone());
+        let position = request.position.clone();
+        let mut first = locked(&self.peeked).first.take();
+        let mut files = self.files.clone();
+        if self.is_read_anew && !files.iter().any(SourceFile::is_pipe) {
+            first = None;
+            files = files.iter().map(SourceFile::anew).collect();
+        }
         let counts = request.has_checkpoints && !self.files.iter().any(SourceFile::is_pipe);
         let opener = Arc::new(Opener {
             reading: self.reading.clone(),
@@ -193,7 +207,7 @@ impl Source for FileSource {
         {
             return follow::open(file, opener, position.as_deref());
         }
-        let cursor = FileCursor::new(&self.files, self.move_to.clone(), counts, position.as_deref(), &opener)?;
+        let cursor = FileCursor::new(&files, self.move_to.clone(), counts, position.as_deref(), &opener)?;
         let reader = Box::new(Sequence::new(opener, cursor.plan(), first)?);
         Ok(Opened { reader, cursor: (counts || self.move_to.is_some()).then(|| Box::new(cursor) as _) })
     }

@@ -3,15 +3,17 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::OFlags;
 use weir_runtime::source::Origin;
 use weir_runtime::{Cancel, Fault, OrFault, locked};
 
 use super::compression::Compression;
+use super::file_id::FileId;
 
 /// The most that one record may take up.
 pub(super) const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -27,32 +29,31 @@ pub(super) struct SourceFile {
     /// Whether its end comes only when another file takes its place.
     pub follows: bool,
     /// The file as it was when it was first opened.
-    pub stamp: Arc<OnceLock<Stamp>>,
+    pub stamp: Arc<OnceLock<FileId>>,
+    /// The file as it was when it was listed, which it must stay until it has been read.
+    pub listed: Option<FileId>,
 }
 
-/// Tells whether a file is still the same.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Stamp {
-    pub inode: u64,
-    size: u64,
-    modified: (i64, i64),
-}
-
-impl Stamp {
-    pub fn of(file: &std::fs::Metadata) -> Stamp {
-        Stamp { inode: file.ino(), size: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
-    }
-}
+const CHANGED: &str = "it has changed or been cut short since the flow found it; `settle: 10s` leaves out files that \
+                       are still being written, and `follow` reads one that grows";
 
 impl SourceFile {
     pub fn new(path: Option<PathBuf>, shown: &str, stop: &Cancel) -> SourceFile {
         let shown = if path.is_some() { shown } else { "standard input" }.to_owned();
-        SourceFile { path, shown, stop: Arc::new(Mutex::new(stop.clone())), follows: false, stamp: Arc::default() }
+        SourceFile {
+            path,
+            shown,
+            stop: Arc::new(Mutex::new(stop.clone())),
+            follows: false,
+            stamp: Arc::default(),
+            listed: None,
+        }
     }
 
     /// Whatever file has this path by now.
     pub fn anew(&self) -> SourceFile {
-        SourceFile { stamp: Arc::default(), ..self.clone() }
+        let listed = self.listed.and(self.path.as_deref()).and_then(|path| FileId::at(path).ok()?);
+        SourceFile { stamp: Arc::default(), listed, ..self.clone() }
     }
 
     pub fn compression(&self) -> Option<Compression> {
@@ -80,11 +81,24 @@ impl SourceFile {
     }
 
     pub fn open(&self) -> Result<File, Fault> {
-        let file =
-            self.path.as_ref().map_or_else(|| io::stdin().as_fd().try_clone_to_owned().map(File::from), File::open);
+        let file = match &self.path {
+            None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+            // Without the flag, opening a FIFO would wait for a writer where nothing can stop it.
+            Some(path) => File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path),
+        };
         let stamped =
-            |file: File| file.metadata().map(|facts| self.stamp.get_or_init(|| Stamp::of(&facts))).map(|_| file);
-        file.and_then(stamped).or_fault(format_args!("cannot read {}", self.shown))
+            |file: File| file.metadata().map(|facts| self.stamp.get_or_init(|| FileId::of(&facts))).map(|_| file);
+        let file = file.and_then(stamped).or_fault(format_args!("cannot read {}", self.shown))?;
+        self.check_unchanged(&file).map(|()| file)
+    }
+
+    pub fn changed(&self) -> Fault {
+        Fault(format!("cannot read {}: {CHANGED}", self.shown))
+    }
+
+    /// Checks that the open file is the one that was listed.
+    pub fn check_unchanged(&self, file: &File) -> Result<(), Fault> {
+        check_unchanged(file, self.listed).or_fault(format_args!("cannot read {}", self.shown))
     }
 
     /// Its content as a file, for formats that need to seek.
@@ -112,13 +126,10 @@ impl SourceFile {
             Some(_) if self.follows => {
                 Box::new(Growing { file, source: self.clone(), is_replaced: false, last_read: Vec::new() })
             }
-            Some(size) => Box::new(Whole { file, left: size }),
-            None => Box::new(Pipe { file, stop: self.stop.clone() }),
+            None if self.listed.is_none() => Box::new(Pipe { file, stop: self.stop.clone() }),
+            _ => Box::new(Whole { file, listed: self.listed }),
         };
-        match self.compression() {
-            Some(compression) => compression.unpack(bytes).or_fault(format_args!("cannot read {}", self.shown)),
-            None => Ok(bytes),
-        }
+        Compression::content(self.compression(), bytes).or_fault(format_args!("cannot read {}", self.shown))
     }
 }
 
@@ -144,7 +155,7 @@ impl Read for Growing {
             self.last_read.drain(..self.last_read.len().saturating_sub(1024));
             return Ok(read);
         }
-        let own = Stamp::of(&self.file.metadata()?);
+        let own = FileId::of(&self.file.metadata()?);
         let now = self.source.path.as_ref().and_then(|path| path.metadata().ok());
         // Its writer may add a last line before it turns to the new file, so there is one more read.
         self.is_replaced = now.is_some_and(|now| now.ino() != own.inode && now.len() > 0);
@@ -153,24 +164,24 @@ impl Read for Growing {
     }
 }
 
-/// A file that must not shrink while it is read.
+fn check_unchanged(file: &File, listed: Option<FileId>) -> io::Result<()> {
+    match listed {
+        Some(listed) if FileId::of(&file.metadata()?) != listed => Err(io::Error::other(CHANGED)),
+        _ => Ok(()),
+    }
+}
+
+/// A file that must not change while it is read.
 struct Whole {
     file: File,
-    left: u64,
+    listed: Option<FileId>,
 }
 
 impl Read for Whole {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.file.read(buffer)?;
-        if read == 0
-            && !buffer.is_empty()
-            && self.left > 0
-            && self.file.metadata()?.len() < self.file.stream_position()? + self.left
-        {
-            return Err(io::Error::other("it was cut short while it was being read"));
-        }
-        self.left = self.left.saturating_sub(read as u64);
-        Ok(read)
+        // A write sets the file's time before its bytes, so what was read is the listed file's if that is still so.
+        check_unchanged(&self.file, self.listed).map(|()| read)
     }
 }
 

@@ -1,6 +1,5 @@
 //! The `file` target.
 
-use std::io::{BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -11,9 +10,9 @@ use weir_runtime::source::Field;
 use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetKind};
 use weir_runtime::{Binder, Fault, OrFault, Payload};
 
-use super::compression::Packer;
 use super::format::{FORMAT, Format, Writing};
 use super::output::{Destination, Output};
+use super::publish::{FileStart, Header, Keeping, SpoolWriter, StagedFile, TargetFile};
 use super::source_file::SourceFile;
 
 pub(super) static KIND: TargetKind = TargetKind {
@@ -34,6 +33,10 @@ pub(super) static KIND: TargetKind = TargetKind {
 
 struct FileTarget {
     file: SourceFile,
+    /// `None` for standard output.
+    regular: Option<TargetFile>,
+    /// How the file started, if the columns are its own.
+    columns_from: Option<FileStart>,
     appends: bool,
     /// Whether the rows of earlier checkpoints must still be there. An endless flow's file may be taken away.
     is_one_whole: bool,
@@ -76,17 +79,27 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
             Diagnostic::error(&node.at, format!("a {} file cannot be added to, as {cause} needs", format.name));
         return binder.report(mistake.help("write CSV or JSON Lines, or a table"));
     }
+    if binder.has_checkpoints() && binder.is_source(&identity) && !file.is_pipe() {
+        let message =
+            format!("{} is the flow's own source, which a checkpoint would change while it is read", file.shown);
+        return binder.report(Diagnostic::error(node.place_of("file"), message).help("write to another file"));
+    }
+    let keeping = match (appends, binder.is_endless()) {
+        (false, false) => Keeping::Unchanged,
+        (false, true) => Keeping::UnchangedOrTaken,
+        (true, false) => Keeping::AddedTo,
+        (true, true) => Keeping::Free,
+    };
+    let regular = file.path.clone().map(|path| TargetFile::new(path, file.shown.clone(), keeping));
     // A file that is begun keeps its columns, whatever the source begins with by now.
-    let is_begun = binder.environment.unfinished.as_ref().is_some_and(|run| run.has_replaced(&file.shown));
+    let is_begun = binder.is_source_begun()
+        || binder.environment.unfinished.as_ref().is_some_and(|run| run.has_replaced(&file.shown));
     let follows =
         (appends || is_begun) && file.size().is_some_and(|size| size > 0) && binder.environment.is_settled(&identity);
+    let columns_from = if follows { regular.as_ref().and_then(FileStart::of) } else { None };
     let writing = (format.writing)(node, binder, layout.columns, follows.then_some(&file))?;
-    Some(Arc::new(FileTarget {
-        file,
-        appends,
-        is_one_whole: !appends && !binder.is_endless() && !binder.environment.dry_run,
-        writing,
-    }))
+    let is_one_whole = keeping == Keeping::Unchanged && !binder.environment.dry_run;
+    Some(Arc::new(FileTarget { file, regular, columns_from, appends, is_one_whole, writing }))
 }
 
 impl Target for FileTarget {
@@ -106,6 +119,10 @@ impl Target for FileTarget {
         !self.appends && !self.file.is_pipe()
     }
 
+    fn verify(&self, stamp: &[u8]) -> Result<(), Fault> {
+        self.regular.as_ref().map_or(Ok(()), |file| file.verify(stamp))
+    }
+
     fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
         self.writing.encode(rows, failures)
     }
@@ -117,37 +134,31 @@ impl Target for FileTarget {
 
 impl Stager for FileTarget {
     fn stage(&self, staging: &Staging, continues: bool) -> Result<Box<dyn Sink>, Fault> {
-        let (shown, appends) = (self.file.shown.clone(), self.appends || continues);
-        let packed = |destination| {
-            Packer::new(destination, self.file.compression()).or_fault(format_args!("cannot write {}", self.file.shown))
-        };
-        let Some(path) = self.file.path.as_ref().filter(|_| !self.file.is_pipe()) else {
-            let spool = tempfile::tempfile().or_fault(format_args!("cannot stage {shown}"))?;
-            let destination = packed(Destination::Spool(BufWriter::new(spool), self.file.path.clone()))?;
-            return self.writing.start(Output { destination, shown, is_new: !continues, threads: staging.threads });
+        let destination = self.destination(staging, continues)?;
+        self.writing.start(Output::new(destination, self.file.compression(), &self.file.shown, staging.threads)?)
+    }
+}
+
+impl FileTarget {
+    fn destination(&self, staging: &Staging, continues: bool) -> Result<Destination, Fault> {
+        let shown = &self.file.shown;
+        let target = match &self.regular {
+            Some(target) if !self.file.is_pipe() => target.clone(),
+            _ => {
+                let spool = SpoolWriter::new(staging).or_fault(format_args!("cannot stage {shown}"))?;
+                return Ok(Destination::Pipe { spool, path: self.file.path.clone(), is_begun: continues });
+            }
         };
         if continues && self.is_one_whole && self.file.size().is_none() {
             return Err(Fault(format!(
                 "{shown} is gone, and with it the rows of earlier checkpoints; put it back, or run with --restart"
             )));
         }
-        let size = self.file.size().filter(|size| appends && *size > 0);
-        let destination = packed(Destination::File(super::staged::StagedFile::new(staging, path, &shown, appends)?))?;
-        let mut output = Output { destination, shown, is_new: size.is_none(), threads: staging.threads };
-        if let Some(size) = size.filter(|_| !continues || self.file.is_plain()) {
-            let is_open = !b"\r\n".contains(&self.last_byte(size)?);
-            output.write_all(if is_open { b"\n" } else { b"" }).map_err(|error| output.fault(error))?;
+        let staged = StagedFile::new(staging, &target)?;
+        if !self.appends && !continues {
+            return Ok(Destination::Replacement { staged, target });
         }
-        self.writing.start(output)
-    }
-}
-
-impl FileTarget {
-    fn last_byte(&self, size: u64) -> Result<u8, Fault> {
-        let (mut last, doing) = ([b'\n'], format!("cannot read {}", self.file.shown));
-        if self.file.is_plain() {
-            return self.file.open()?.read_exact_at(&mut last, size - 1).map(|()| last[0]).or_fault(doing);
-        }
-        BufReader::new(self.file.bytes()?).bytes().try_fold(last[0], |_, byte| byte).or_fault(doing)
+        let header = Header { line: Vec::new(), taken_from: self.columns_from };
+        Ok(Destination::Addition { staged, target, header, packed_header: Vec::new() })
     }
 }

@@ -92,6 +92,20 @@ impl Subscription {
             .ok_or_else(|| Fault(format!("{}: {doing}: it does not exist", self.broker.shown)))
     }
 
+    /// Whether the consumer has acknowledged any message, which will not come again.
+    pub async fn is_begun(&self) -> Result<bool, Fault> {
+        use async_nats::jetstream::context::ConsumerInfoErrorKind::NotFound;
+        let stream = self.find_stream().await?;
+        let ask = async || match stream.consumer_info(&self.consumer).await {
+            // Messages may be acknowledged out of order, above a floor that has not moved.
+            Ok(info) => Ok(info.ack_floor.consumer_sequence > 0
+                || (info.num_redelivered == 0 && info.delivered.consumer_sequence > info.num_ack_pending as u64)),
+            Err(error) if error.kind() == NotFound => Ok(false),
+            Err(error) => Err(error),
+        };
+        self.broker.patiently(format!("cannot use the consumer {}", self.consumer), ask).await
+    }
+
     pub async fn join(&self, request: &Request) -> Result<Worker, Fault> {
         let (stream, doing) = (self.find_stream().await?, format!("cannot use the consumer {}", self.consumer));
         let filter_subject = self.subject.clone().unwrap_or_default();

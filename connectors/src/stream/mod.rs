@@ -3,6 +3,7 @@
 
 mod broker;
 mod consumer;
+mod outbox;
 mod publish;
 mod sequences;
 mod source;
@@ -13,5 +14,6 @@ pub(crate) fn register(registry: &mut Registry) {
     registry.connections.push(&broker::CONNECTION);
     registry.sources.push(&source::KIND);
     registry.targets.push(&publish::KIND);
+    registry.participants.push(&outbox::MESSAGES);
     registry.blocks.push(&publish::BLOCK);
 }

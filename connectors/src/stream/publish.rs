@@ -1,24 +1,21 @@
-//! `publish`: JSON messages, held in a nameless file until the Write phase.
+//! `publish`: JSON messages, spooled until the Write phase.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
+use std::io::Write;
 use std::sync::Arc;
 
 use async_nats::jetstream::context::GetStreamByNameErrorKind;
-use async_nats::jetstream::message::PublishMessage;
-use bytes::Bytes;
 use weir_expr::Failures;
 use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape, Spec};
 use weir_runtime::publish::{Participant, Staging};
 use weir_runtime::source::Field;
 use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetKind};
-use weir_runtime::{Binder, BlockKind, Cancel, Fault, OrFault, Payload, Role, Stage};
+use weir_runtime::{Binder, BlockKind, Fault, OrFault, Payload, Role, Stage};
 
 use super::broker::{self, Broker};
+use super::outbox::Outbox;
+use crate::files::SpoolWriter;
 use crate::files::json::Encoder;
 
-/// This many messages, or bytes, are sent before their receipts are awaited.
-const WINDOW: (usize, usize) = (1024, 8 << 20);
 /// Room for a message's headers.
 const HEADER_BYTES: usize = 128;
 
@@ -51,6 +48,8 @@ pub(super) static KIND: TargetKind = TargetKind {
 
 #[derive(Clone)]
 struct Address {
+    /// The name of the connection.
+    connection: String,
     broker: Arc<Broker>,
     subject: String,
 }
@@ -70,7 +69,8 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
             "a subject is words with dots between, and has no spaces or wildcards",
         ));
     }
-    let (address, mut most_bytes) = (Address { broker: broker?, subject }, usize::MAX);
+    let address = Address { connection: node.text("connection")?.to_owned(), broker: broker?, subject };
+    let mut most_bytes = usize::MAX;
     if binder.environment.stage == Stage::Bind {
         most_bytes = binder.reach(binder.environment.cancel.wait(address.most_bytes()).and_then(|most| most), place)?;
     }
@@ -97,27 +97,6 @@ impl Address {
             .filter(|most| *most > 0)
             .unwrap_or(usize::MAX)
             .min(context.client().max_payload()))
-    }
-
-    /// Each message has an id, so that the stream drops the copies that a retry makes.
-    async fn send(&self, messages: &[(String, Bytes)]) -> Result<(), Fault> {
-        let context = self.broker.context().await?;
-        let send = async || {
-            let mut receipts = Vec::new();
-            for (id, payload) in messages {
-                receipts.push(
-                    context
-                        .send_publish(
-                            self.subject.clone(),
-                            PublishMessage::build().message_id(id).payload(payload.clone()),
-                        )
-                        .await?
-                        .into_future(),
-                );
-            }
-            futures_util::future::try_join_all(receipts).await.map(drop)
-        };
-        self.broker.patiently(format!("cannot publish to {}", self.subject), send).await
     }
 }
 
@@ -151,42 +130,27 @@ impl Target for Subject {
 const STAGING: &str = "cannot stage the messages";
 
 impl Stager for Subject {
-    fn stage(&self, _: &Staging, _: bool) -> Result<Box<dyn Sink>, Fault> {
-        Ok(Box::new(Spool(self.address.clone(), BufWriter::new(tempfile::tempfile().or_fault(STAGING)?))))
+    fn stage(&self, staging: &Staging, _: bool) -> Result<Box<dyn Sink>, Fault> {
+        Ok(Box::new(Spooling { address: self.address.clone(), spool: SpoolWriter::new(staging).or_fault(STAGING)? }))
     }
 }
 
-struct Spool(Address, BufWriter<File>);
+struct Spooling {
+    address: Address,
+    spool: SpoolWriter,
+}
 
-impl Sink for Spool {
+impl Sink for Spooling {
     fn write(&mut self, rows: Payload) -> Result<(), Fault> {
-        self.1.write_all(rows.bytes(0..rows.len())).or_fault(STAGING)
+        self.spool.write_all(rows.bytes(0..rows.len())).or_fault(STAGING)
     }
 
     fn finish(self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
-        let (address, mut file) = (self.0, self.1.into_inner().or_fault(STAGING)?);
-        file.rewind().or_fault(STAGING)?;
-        Ok(Some(Box::new(crate::files::Send(
-            address.subject.clone(),
-            Some(Box::new(move || {
-                let (mut lines, phase) = (BufReader::new(file).split(b'\n').zip(0u64..), uuid::Uuid::new_v4().simple());
-                loop {
-                    let (mut window, mut bytes) = (Vec::new(), 0);
-                    while window.len() < WINDOW.0
-                        && bytes < WINDOW.1
-                        && let Some((line, number)) = lines.next()
-                    {
-                        bytes += window
-                            .push_mut((format!("{phase}-{number}"), Bytes::from(line.or_fault(STAGING)?)))
-                            .1
-                            .len();
-                    }
-                    if window.is_empty() {
-                        return Ok(());
-                    }
-                    Cancel::default().wait(address.send(&window))??;
-                }
-            })),
-        ))))
+        let spool = self.spool.finish().or_fault(STAGING)?;
+        if spool.len == 0 {
+            return Ok(None);
+        }
+        let Address { connection, broker, subject } = self.address;
+        Ok(Some(Box::new(Outbox::new(broker, connection, subject, spool))))
     }
 }

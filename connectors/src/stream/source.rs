@@ -13,11 +13,11 @@ use weir_runtime::source::{
     Cursor, Input, Mark, Nature, Opened, Piece, Positioning, Reader, Request, Schema, Source, SourceKind,
 };
 use weir_runtime::store::frame;
-use weir_runtime::{Binder, Cancel, Fault, Stage, io_runtime, locked};
+use weir_runtime::{Binder, Cancel, Fault, RecordId, Stage, io_runtime, locked};
 
 use super::broker::{self, Broker};
 use super::consumer::{Position, Subscription, Worker, confirm, tell};
-use crate::files::json::{Layout, Records, schema_of};
+use crate::files::json::{Layout, Messages, Records, schema_of};
 
 /// How long a piece waits for more messages once it has one.
 const LINGER: Duration = Duration::from_millis(2);
@@ -38,8 +38,13 @@ pub(super) static KIND: SourceKind = SourceKind {
     bind,
 };
 
-/// `None` while it is out of reach, as in a check.
-struct StreamSource(Option<Subscription>, Option<Schema>);
+struct StreamSource {
+    /// `None` while it is out of reach, as in a check.
+    subscription: Option<Subscription>,
+    schema: Option<Schema>,
+    /// Whether its consumer has acknowledged anything.
+    is_begun: bool,
+}
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
     let (broker, environment) = (binder.connection::<Broker>(node, "a NATS broker"), binder.environment);
@@ -67,14 +72,16 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         is_named: node.get("consumer").is_some(),
         is_dry_run: environment.dry_run,
     });
+    let mut is_begun = false;
     let schema = match &subscription {
         Some(subscription) if environment.stage == Stage::Bind && !binder.is_replay() => {
+            is_begun = binder.reach(environment.cancel.wait(subscription.is_begun()).flatten(), node)?;
             binder.reach(environment.cancel.wait(peek(subscription)).and_then(|peeked| peeked), node)?
         }
         _ if binder.is_replay() => return None,
         _ => None,
     };
-    Some(Arc::new(StreamSource(subscription, schema)))
+    Some(Arc::new(StreamSource { subscription, schema, is_begun }))
 }
 
 /// The fields of the stream's first record, without taking it.
@@ -96,22 +103,32 @@ async fn peek(subscription: &Subscription) -> Result<Option<Schema>, Fault> {
 
 impl StreamSource {
     fn subscription(&self) -> Result<&Subscription, Fault> {
-        self.0.as_ref().ok_or_else(|| Fault::new("the stream is out of reach"))
+        self.subscription.as_ref().ok_or_else(|| Fault::new("the stream is out of reach"))
     }
 }
 
 impl Source for StreamSource {
     fn schema(&self) -> Schema {
-        self.1.clone().unwrap_or(Schema { fields: Vec::new(), is_open: true })
+        self.schema.clone().unwrap_or(Schema { fields: Vec::new(), is_open: true })
     }
 
     fn nature(&self) -> Nature {
-        let name = self.0.as_ref().map(|it| format!("the stream {} as {}", it.stream, it.consumer)).unwrap_or_default();
-        Nature { is_endless: true, is_consumed: true, positioning: Positioning::Lasting(name), ..Nature::default() }
+        let name = self
+            .subscription
+            .as_ref()
+            .map(|it| format!("the stream {} as {}", it.stream, it.consumer))
+            .unwrap_or_default();
+        Nature {
+            is_endless: true,
+            is_consumed: true,
+            is_begun: self.is_begun,
+            positioning: Positioning::Lasting(name),
+            ..Nature::default()
+        }
     }
 
     fn knows_fields(&self) -> bool {
-        self.1.is_some()
+        self.schema.is_some()
     }
 
     fn wait_for_fields(&self, stop: &Cancel) -> Result<(), Fault> {
@@ -180,8 +197,9 @@ impl Puller {
         }
     }
 
-    async fn gather(&mut self, bytes: usize) -> Result<Records, Fault> {
+    async fn gather(&mut self, bytes: usize) -> Result<Messages, Fault> {
         let mut records = Records { buffer: Vec::new(), spans: Vec::new(), layout: self.layout.clone() };
+        let mut ids = Vec::new();
         let mut deadline = None;
         while records.buffer.len() + records.spans.len() < bytes {
             let ready = self.messages.as_mut().and_then(|messages| messages.next().now_or_never()).flatten();
@@ -206,6 +224,7 @@ impl Puller {
                 let holding = &mut *locked(&self.worker.holding);
                 if holding.received.insert(number) {
                     holding.messages.push_back((number, reply));
+                    ids.push(RecordId::of(&[self.subscription.stream.as_bytes(), &number.to_le_bytes()].concat()));
                     holding.since.get_or_insert_with(Instant::now);
                     records.spans.push(records.buffer.len()..records.buffer.len() + message.payload.len());
                     records.buffer.extend_from_slice(&message.payload);
@@ -216,7 +235,7 @@ impl Puller {
             };
             tell(&self.worker.client, repeated, "").await;
         }
-        Ok(records)
+        Ok(Messages { records, ids })
     }
 }
 

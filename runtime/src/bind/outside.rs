@@ -1,14 +1,27 @@
 //! Reaching files and servers while a flow is bound.
 
 use std::any::Any;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use super::Binder;
 use crate::config::{Diagnostic, Node};
 use crate::plan::Every;
 use crate::source::Source;
-use crate::{Connection, Fault, Stage, Touch};
+use crate::{Connection, Fault, Stage, Touch, locked};
+
+/// What keeps a flow from reading its own targets. The query is bound before they are known, so a flow whose glob turns
+/// out to match one is bound again.
+#[derive(Default)]
+struct OwnFiles {
+    /// The files of the query's glob, with links followed.
+    matched: HashSet<PathBuf>,
+    /// The targets that were among them.
+    left_out: HashSet<PathBuf>,
+    /// Whether the last pass may have taken its fields from a target.
+    was_misled: bool,
+}
 
 impl Binder<'_> {
     /// Takes the result of looking at a file or server. A fault fails the flow at its start; in a check it is no mistake.
@@ -54,6 +67,10 @@ impl Binder<'_> {
 
     /// Binds the source that a map describes.
     pub fn source(&mut self, node: &Node) -> Option<Arc<dyn Source>> {
+        if self.is_query() && std::mem::take(&mut locked(&self.own_files()).was_misled) {
+            self.hints.shared.clear();
+            self.hints.carried.clear();
+        }
         match self.environment.offline() {
             Some(rehearsal) => rehearsal.source(node).map_err(|why| self.note(Diagnostic::error(&node.at, why))).ok(),
             None => (self.environment.registry.source_for(node)?.bind)(node, self),
@@ -94,7 +111,58 @@ impl Binder<'_> {
 
     /// Says that the block reads or writes a file or table. `file` holds it, if flows cannot share that.
     pub fn touch(&mut self, place: String, file: Option<String>, writes: bool) {
+        if writes && let Some(path) = file.as_deref().map(Path::new) {
+            let own = self.own_files();
+            let own = &mut *locked(&own);
+            if let Some(path) = own.matched.take(path) {
+                own.left_out.insert(path);
+                own.was_misled = true;
+                self.is_stale = true;
+            }
+        }
         self.plan.touches.push(Touch { place, file, writes, block: self.block });
+    }
+
+    fn own_files(&mut self) -> Arc<Mutex<OwnFiles>> {
+        self.resource("the flow's own files", Mutex::default)
+    }
+
+    /// Takes the flow's own targets out of the files that its query's glob matches.
+    pub fn leave_out_targets(&mut self, paths: &mut Vec<PathBuf>) {
+        let mut folders = HashMap::new();
+        // Most files share a folder, whose links are followed only once.
+        let mut resolved = |path: &Path| {
+            if path.is_symlink() {
+                return path.canonicalize().ok();
+            }
+            let folder = path.parent()?;
+            let folder = folders.entry(folder.to_owned()).or_insert_with(|| folder.canonicalize().ok());
+            Some(folder.as_ref()?.join(path.file_name()?))
+        };
+        let own = self.own_files();
+        let own = &mut *locked(&own);
+        paths.retain(|path| match resolved(path) {
+            Some(path) if own.left_out.contains(&path) => false,
+            path => {
+                own.matched.extend(path);
+                true
+            }
+        });
+    }
+
+    /// How many targets [`Binder::leave_out_targets`] knows of. A list made when it knew of fewer is out of date.
+    pub fn targets_left_out(&mut self) -> usize {
+        locked(&self.own_files()).left_out.len()
+    }
+
+    /// Whether the flow's `query` reads this file or table.
+    pub fn is_source(&self, place: &str) -> bool {
+        self.plan.touches.iter().any(|touch| touch.block == 0 && !touch.writes && touch.place == place)
+    }
+
+    /// See [`crate::source::Nature::is_begun`].
+    pub fn is_source_begun(&self) -> bool {
+        self.plan.nature.is_begun
     }
 
     /// Says that the block may change files or tables that it cannot name.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use weir_expr::{Column, Notation, Selection, Span, Texts, TextsBuilder, Type, bytes, json};
-use weir_runtime::Fault;
 use weir_runtime::source::{Decoded, Input, Origin, Piece};
+use weir_runtime::{Fault, RecordId};
 
 use super::Dialect;
 use super::scan::{Scan, count_lines};
@@ -265,6 +265,25 @@ impl Input for CsvInput {
         give(self.text[self.raw(row, 0..row.fields as usize)].as_bytes());
     }
 
+    /// By its file's name and its values, each after a byte that no UTF-8 holds.
+    fn id(&self, row: u32) -> RecordId {
+        let row = self.rows[row as usize];
+        let line = &self.text.as_bytes()[self.raw(row, 0..row.fields as usize)];
+        let mut bytes = Vec::with_capacity(self.origin.shown.len() + 1 + line.len());
+        bytes.extend_from_slice(self.origin.shown.as_bytes());
+        if row.has_quotes {
+            for column in 0..row.fields as usize {
+                bytes.push(0xff);
+                bytes.extend_from_slice(self.field(self.raw(row, column..column + 1)).as_bytes());
+            }
+        } else {
+            let delimiter = self.layout.dialect.delimiter;
+            bytes.push(0xff);
+            bytes.extend(line.iter().map(|&byte| if byte == delimiter { 0xff } else { byte }));
+        }
+        RecordId::of(&bytes)
+    }
+
     fn unparsed(&self, row: u32) -> Option<String> {
         let row = self.rows[row as usize];
         (row.fields as usize != self.layout.names.len())
@@ -323,6 +342,24 @@ mod tests {
             records.extend(input.rows.iter().map(fields));
         }
         Some(records)
+    }
+
+    fn id(file: &str, line: &str, delimiter: u8) -> RecordId {
+        let dialect = Dialect { delimiter, quote: Some(b'"') };
+        let names = vec![String::new(); 3];
+        let layout = Layout { dialect, names, padding: 0, columns: Vec::new(), nulls: Vec::new(), notation: None };
+        let cut = Splitter::new(Box::new(std::io::Cursor::new(line.to_owned())), dialect).next(99).unwrap().unwrap();
+        let origin = Origin { shown: file.into(), ..Origin::default() };
+        Box::new(CsvPiece { cut, layout: Arc::new(layout), origin }).decode().input.id(0)
+    }
+
+    #[test]
+    fn an_id_goes_by_the_file_and_the_values_and_not_by_their_spelling() {
+        let plain = id("a", "1;x,y;\n", b';');
+        assert_eq!(plain, id("a", "\"1\",\"x,y\",\"\"\r\n", b','));
+        assert_eq!(plain, id("a", "1\tx,y\t", b'\t'));
+        assert_ne!(plain, id("a", "1,x,y\n", b','));
+        assert_ne!(plain, id("b", "1;x,y;\n", b';'));
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use weir_expr::{Column, Notation, Selection, Span, Texts, Type, bytes, find_name, json};
+use weir_runtime::RecordId;
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Schema};
 
 use super::parse::{Member, Parser};
@@ -31,6 +32,24 @@ impl Piece for Records {
     fn decode(self: Box<Self>) -> Decoded {
         let (input, broken) = JsonInput::parse(self.buffer, self.spans, self.layout);
         Decoded { input: Arc::new(input), broken, fault: None }
+    }
+}
+
+/// Records that have ids of their own, as a stream's messages do.
+pub struct Messages {
+    pub records: Records,
+    pub ids: Vec<RecordId>,
+}
+
+impl Piece for Messages {
+    fn size(&self) -> usize {
+        self.records.size()
+    }
+
+    fn decode(self: Box<Self>) -> Decoded {
+        let Records { buffer, spans, layout } = self.records;
+        let (input, broken) = JsonInput::parse(buffer, spans, layout);
+        Decoded { input: Arc::new(JsonInput { ids: self.ids, ..input }), broken, fault: None }
     }
 }
 
@@ -93,6 +112,8 @@ pub(super) struct JsonInput {
     has_only_known_keys: bool,
     pub layout: Arc<Layout>,
     pub place: Option<Place>,
+    /// Empty unless each record has its own.
+    ids: Vec<RecordId>,
 }
 
 /// Where in a file some records are.
@@ -134,7 +155,10 @@ impl JsonInput {
         let is_known = |key: &Key| key.known_as.is_some_and(|field| layout.fields[field].name == key.name);
         let (has_only_known_keys, members) = (keys.iter().all(is_known), parser.members);
         let text = Arc::new(text);
-        (JsonInput { text, rows, members, keys, keys_of, has_only_known_keys, layout, place: None }, broken)
+        (
+            JsonInput { text, rows, members, keys, keys_of, has_only_known_keys, layout, place: None, ids: Vec::new() },
+            broken,
+        )
     }
 
     #[inline]
@@ -197,6 +221,13 @@ impl Input for JsonInput {
 
     fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {
         give(self.text[self.rows[row as usize].span.range()].as_bytes());
+    }
+
+    fn id(&self, row: u32) -> RecordId {
+        self.ids.get(row as usize).copied().unwrap_or_else(|| {
+            let text = self.unparsed(row).unwrap_or_else(|| self.record(row));
+            RecordId::of_record(self.origin().map(|origin| &*origin.shown), &text)
+        })
     }
 
     fn unparsed(&self, row: u32) -> Option<String> {

@@ -11,7 +11,7 @@ mod split;
 mod write;
 
 pub use encode::Encoder;
-pub use input::{Layout, Records, schema_of};
+pub use input::{Layout, Messages, Records, schema_of};
 pub(super) use read::plain;
 
 use super::format::Format;
