@@ -39,7 +39,7 @@ fn at_every_step(postgres: Option<&Postgres>) {
             assert_eq!(Done::of(sandbox.command("run app.yaml").env("WEIR_CRASH_AT", step)).code, None, "{case}");
             assert_eq!(sandbox.weir("history app.yaml --json").lines()[0]["status"], "interrupted");
             // And again while it recovers.
-            let needs_recovery = ["committed", "file", "moved"].contains(&step);
+            let needs_recovery = ["committed", "file"].contains(&step);
             assert_eq!(
                 Done::of(sandbox.command("run app.yaml").env("WEIR_CRASH_AT", "recovered-file")).code.is_none(),
                 needs_recovery,

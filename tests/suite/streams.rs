@@ -146,3 +146,25 @@ fn messages_that_a_failed_run_held_come_again_in_order() {
         assert_eq!(weir.code(), Some(0));
     }
 }
+
+#[test]
+fn a_flow_that_also_sends_messages_is_exactly_once_through_kills() {
+    let nats = Nats::start(1);
+    let mut sandbox = Sandbox::with_flow(
+        &format!("bus: '{}', db: '${{env.DB}}'", nats.url),
+        "query: {file: 'in/*.csv', move_to: done, if_none: skip}, for_each: [
+         publish: {connection: bus, subject: events.out}, insert: {connection: db, table: t}, write: {file: all.csv, append: true}]",
+    );
+    let database = Database::for_sandbox(&mut sandbox, None);
+    for (round, step) in (1..).zip(["intent", "committed", "file", "sending", "sending:2", "sent"]) {
+        sandbox.write("in/a.csv", numbers(1500));
+        assert_eq!(Done::of(sandbox.command("run app.yaml").env("WEIR_CRASH_AT", step)).code, None, "{step}");
+        sandbox.run().ends(0);
+        let stream = nats.runtime.block_on(nats.context.get_stream("EVENTS")).unwrap();
+        assert_eq!(stream.cached_info().state.messages, 1500 * round, "{step}");
+        assert_eq!(database.rows("select count(*) from t"), [(1500 * round).to_string()], "{step}");
+        assert_eq!(sandbox.read("all.csv").lines().count() as u64, 1 + 1500 * round, "{step}");
+    }
+    let state = sandbox.path(".weir/apps/app").read_dir().unwrap();
+    assert!(!state.map(|file| file.unwrap().file_name()).any(|name| name.to_string_lossy().contains(".weir-")));
+}
