@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use weir_connectors::files::matching;
+use weir_runtime::bind::bind_flow;
 use weir_runtime::config::{Escape, Node, Resolved};
-use weir_runtime::{Cancel, Stage};
+use weir_runtime::{Cancel, Environment, Stage};
 
 use crate::App;
 
@@ -24,6 +25,8 @@ pub(super) fn seen(path: PathBuf) -> Option<Seen> {
 pub(super) struct Watch {
     folder: PathBuf,
     patterns: Vec<String>,
+    /// The files that the app itself writes, which are no news.
+    targets: HashSet<PathBuf>,
     /// The longest `settle` of the app's flows: a run before that would leave the file out.
     settle: Duration,
     /// Files that changed before this were there for an earlier run.
@@ -31,6 +34,20 @@ pub(super) struct Watch {
     handled: HashSet<Seen>,
     last_look: HashSet<Seen>,
     next_look: Instant,
+}
+
+/// The files that an app's flows write, less any that the same flow reads by name.
+fn targets_of(app: &App, environment: &Environment) -> HashSet<PathBuf> {
+    // With nothing to rely on, no file is opened.
+    let environment = Environment { anything_changed_earlier: true, ..environment.clone() };
+    let mut targets = HashSet::new();
+    for (name, flow) in app.flows() {
+        let touches = bind_flow(&environment, name, flow, &[], None).plan.touches;
+        let is_read = |place: &str| touches.iter().any(|touch| !touch.writes && touch.place == place);
+        let written = touches.iter().filter(|touch| touch.writes && !is_read(&touch.place));
+        targets.extend(written.filter_map(|touch| touch.file.as_ref().map(PathBuf::from)));
+    }
+    targets
 }
 
 impl Watch {
@@ -54,6 +71,7 @@ impl Watch {
         Some(Watch {
             folder: app.folder.clone(),
             patterns: places.into_iter().filter_map(pattern).collect(),
+            targets: targets_of(app, &environment),
             settle: queries.clone().filter_map(|query| query.duration("settle")).max().unwrap_or_default(),
             // A file that is still in a drop folder has not been read, however old it is.
             since: if queries.clone().any(|query| query.get("move_to").is_some()) { 0 } else { last_success },
@@ -61,6 +79,11 @@ impl Watch {
             last_look: HashSet::new(),
             next_look: Instant::now(),
         })
+    }
+
+    fn is_target(&self, path: &Path) -> bool {
+        let has_its_name = self.targets.iter().any(|target| target.file_name() == path.file_name());
+        has_its_name && path.canonicalize().is_ok_and(|path| self.targets.contains(&path))
     }
 
     /// Whether a file is there that no run has had, and has held still since the last look.
@@ -76,6 +99,7 @@ impl Watch {
         };
         let paths = self.patterns.iter().flat_map(|pattern| matching(&self.folder, pattern).unwrap_or_default());
         let now: HashSet<Seen> = paths
+            .filter(|path| !self.is_target(path))
             .filter(has_settled)
             .filter_map(seen)
             .filter(|(_, size, changed)| *size > 0 && *changed > self.since)

@@ -14,6 +14,7 @@ mod output;
 mod parquet;
 mod publish;
 mod records;
+mod rotation;
 mod sequence;
 mod source;
 mod source_file;

@@ -121,7 +121,13 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
                 listing.files(&name, binder, source.is_shard)
             };
             peeked.listed = binder.reach(listed, place)?;
-            let first = peeked.listed.files.first().map(|file| source.reading.open(file)).transpose();
+            let first = match peeked.listed.files.first() {
+                Some(file) if follows && environment.unfinished.is_some() => {
+                    Some(source.reading.open(&follow::sample(file)))
+                }
+                file => file.map(|file| source.reading.open(file)),
+            };
+            let first = first.transpose();
             // A signal may end the wait for a header, and the flow must still be known as endless.
             let was_stopped = follows && environment.cancel.reason().is_some();
             peeked.first = binder.reach(first, place).or(was_stopped.then_some(None))?;

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
@@ -14,6 +14,7 @@ use weir_runtime::{Cancel, Fault, OrFault, locked};
 
 use super::compression::Compression;
 use super::file_id::FileId;
+use super::rotation::{Growing, Past, Rotations, Trail};
 
 /// The most that one record may take up.
 pub(super) const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -28,8 +29,8 @@ pub(super) struct SourceFile {
     pub stop: Arc<Mutex<Cancel>>,
     /// Whether its end comes only when another file takes its place.
     pub follows: bool,
-    /// The file as it was when it was first opened.
-    pub stamp: Arc<OnceLock<FileId>>,
+    /// For a followed file that is open already.
+    pub trail: Option<Arc<Trail>>,
     /// The file as it was when it was listed, which it must stay until it has been read.
     pub listed: Option<FileId>,
 }
@@ -40,20 +41,13 @@ const CHANGED: &str = "it has changed or been cut short since the flow found it;
 impl SourceFile {
     pub fn new(path: Option<PathBuf>, shown: &str, stop: &Cancel) -> SourceFile {
         let shown = if path.is_some() { shown } else { "standard input" }.to_owned();
-        SourceFile {
-            path,
-            shown,
-            stop: Arc::new(Mutex::new(stop.clone())),
-            follows: false,
-            stamp: Arc::default(),
-            listed: None,
-        }
+        SourceFile { path, shown, stop: Arc::new(Mutex::new(stop.clone())), follows: false, trail: None, listed: None }
     }
 
     /// Whatever file has this path by now.
     pub fn anew(&self) -> SourceFile {
         let listed = self.listed.and(self.path.as_deref()).and_then(|path| FileId::at(path).ok()?);
-        SourceFile { stamp: Arc::default(), listed, ..self.clone() }
+        SourceFile { listed, ..self.clone() }
     }
 
     pub fn compression(&self) -> Option<Compression> {
@@ -81,14 +75,13 @@ impl SourceFile {
     }
 
     pub fn open(&self) -> Result<File, Fault> {
-        let file = match &self.path {
-            None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        let file = match (&self.trail, &self.path) {
+            (Some(trail), _) => trail.reopen(),
             // Without the flag, opening a FIFO would wait for a writer where nothing can stop it.
-            Some(path) => File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path),
+            (None, Some(path)) => File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path),
+            (None, None) => io::stdin().as_fd().try_clone_to_owned().map(File::from),
         };
-        let stamped =
-            |file: File| file.metadata().map(|facts| self.stamp.get_or_init(|| FileId::of(&facts))).map(|_| file);
-        let file = file.and_then(stamped).or_fault(format_args!("cannot read {}", self.shown))?;
+        let file = file.or_fault(format_args!("cannot read {}", self.shown))?;
         self.check_unchanged(&file).map(|()| file)
     }
 
@@ -122,45 +115,28 @@ impl SourceFile {
     /// Its bytes. A pipe that has nothing for now gives `WouldBlock`, so that what came before need not wait.
     pub fn bytes(&self) -> Result<Box<dyn Read + Send>, Fault> {
         let file = self.open()?;
-        let bytes: Box<dyn Read + Send> = match self.size() {
-            Some(_) if self.follows => {
-                Box::new(Growing { file, source: self.clone(), is_replaced: false, last_read: Vec::new() })
-            }
-            None if self.listed.is_none() => Box::new(Pipe { file, stop: self.stop.clone() }),
-            _ => Box::new(Whole { file, listed: self.listed }),
-        };
-        Compression::content(self.compression(), bytes).or_fault(format_args!("cannot read {}", self.shown))
+        let bytes = self.raw_bytes(file).and_then(|bytes| Compression::content(self.compression(), bytes));
+        bytes.or_fault(format_args!("cannot read {}", self.shown))
     }
-}
 
-/// A file that is followed. It ends once it has been emptied, or another with something in it has its path.
-struct Growing {
-    file: File,
-    source: SourceFile,
-    is_replaced: bool,
-    /// The end of the last read. If the file no longer has it there, it has been emptied and has grown again.
-    last_read: Vec<u8>,
-}
-
-impl Read for Growing {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        locked(&self.source.stop).check().map_err(io::Error::other)?;
-        let (start, mut there) = (self.file.stream_position()? - self.last_read.len() as u64, self.last_read.clone());
-        let read = self.file.read(buffer)?;
-        if self.file.read_at(&mut there, start)? < there.len() || there != self.last_read {
-            return Ok(0);
+    fn raw_bytes(&self, file: File) -> io::Result<Box<dyn Read + Send>> {
+        let stop = self.stop.clone();
+        let path = match &self.path {
+            Some(path) if file.metadata()?.is_file() => path,
+            _ => return Ok(Box::new(Pipe { file, stop })),
+        };
+        if !self.follows {
+            return Ok(Box::new(Whole { file, listed: self.listed }));
         }
-        if read > 0 || self.is_replaced {
-            self.last_read.extend(&buffer[read.saturating_sub(1024)..read]);
-            self.last_read.drain(..self.last_read.len().saturating_sub(1024));
-            return Ok(read);
-        }
-        let own = FileId::of(&self.file.metadata()?);
-        let now = self.source.path.as_ref().and_then(|path| path.metadata().ok());
-        // Its writer may add a last line before it turns to the new file, so there is one more read.
-        self.is_replaced = now.is_some_and(|now| now.ino() != own.inode && now.len() > 0);
-        std::thread::sleep(std::time::Duration::from_millis(20));
-        Err(io::ErrorKind::WouldBlock.into())
+        let trail = match &self.trail {
+            Some(trail) => trail.clone(),
+            // Only its start is read, for its fields.
+            None => {
+                let rotations = Arc::new(Rotations { live: path.clone(), targets: Vec::new() });
+                Arc::new(Trail::new(file, Past::default(), rotations)?)
+            }
+        };
+        Ok(Box::new(Growing::new(trail, stop)))
     }
 }
 

@@ -1,6 +1,8 @@
 //! The `file` target.
 
+use std::any::Any;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use weir_expr::Failures;
@@ -41,6 +43,11 @@ struct FileTarget {
     /// Whether the rows of earlier checkpoints must still be there. An endless flow's file may be taken away.
     is_one_whole: bool,
     writing: Box<dyn Writing>,
+}
+
+/// The path of a target, if it is a file.
+pub(super) fn path_of(target: &dyn Target) -> Option<PathBuf> {
+    (target as &dyn Any).downcast_ref::<FileTarget>()?.file.path.clone()
 }
 
 /// The file, its name as given, and the name by which blocks share it.
