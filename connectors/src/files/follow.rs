@@ -14,6 +14,7 @@ use weir_runtime::{Fault, OrFault, locked};
 
 use super::cursor::Progress;
 use super::file_id::{FileId, if_found};
+use super::offset::Offset;
 use super::rotation::{Neighbour, Past, Rotations, Trail, next_after};
 use super::sequence::{Opener, Sequence};
 use super::source_file::SourceFile;
@@ -24,6 +25,8 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Position {
+    /// How many files came before this one.
+    number: u64,
     inode: u64,
     read: Progress,
     /// Whether the file was read to its end, so that nothing is lost if it is gone.
@@ -37,13 +40,13 @@ impl Stored for Position {
 
     fn upgrade(older: Older) -> Result<Position, Unread> {
         let (inode, read) = older.read()?;
-        Ok(Position { inode, read, is_finished: false, past: None })
+        Ok(Position { inode, read, ..Position::default() })
     }
 }
 
 impl Position {
-    fn start_of(trail: &Trail) -> Position {
-        Position { inode: trail.inode, past: Some(trail.past.clone()), ..Position::default() }
+    fn start_of(trail: &Trail, number: u64) -> Position {
+        Position { number, inode: trail.inode, past: Some(trail.past.clone()), ..Position::default() }
     }
 }
 
@@ -73,13 +76,13 @@ pub(super) fn open(file: &SourceFile, opener: Arc<Opener>, position: Option<&[u8
     let folder = Folder { followed: file.clone(), rotations, opener };
     let starts = Starts::default();
     let mut cursor = FollowCursor { starts: starts.clone(), position: saved.clone(), has_ended: true };
-    let mut present = None;
-    if let Some(Found { file, trail }) = folder.look(|files| folder.find_saved(&saved, files))? {
-        cursor.position = Position { read: saved.read, ..Position::start_of(&trail) };
+    let found = folder.look(|files| folder.find_saved(&saved, files))?;
+    let mut reader = Follower { folder, present: None, number: saved.number, saved_past: saved.past, starts };
+    if let Some(found) = found {
+        cursor.position = Position { read: saved.read, ..Position::start_of(&found.trail, saved.number) };
         cursor.has_ended = false;
-        present = Some((trail, Sequence::new(folder.opener.clone(), [(file, saved.read.records)].into(), None)?));
+        reader.turn_to(found, saved.read.records)?;
     }
-    let reader = Follower { folder, present, saved_past: saved.past, starts };
     Ok(Opened { reader: Box::new(reader), cursor: Some(Box::new(cursor)) })
 }
 
@@ -224,11 +227,19 @@ struct Follower {
     folder: Folder,
     /// `None` until a first file is open.
     present: Option<(Arc<Trail>, Sequence)>,
+    /// See [`Position::number`].
+    number: u64,
     saved_past: Option<Past>,
     starts: Starts,
 }
 
 impl Follower {
+    fn turn_to(&mut self, Found { file, trail }: Found, skipped: u64) -> Result<(), Fault> {
+        let file = SourceFile { offset: Some(Offset::start_of(self.number)), ..file };
+        self.present = Some((trail, Sequence::new(self.folder.opener.clone(), [(file, skipped)].into(), None)?));
+        Ok(())
+    }
+
     fn wait_for_next(&self) -> Result<Found, Fault> {
         let folder = &self.folder;
         let choose = |files: &[Neighbour]| match (&self.present, &self.saved_past) {
@@ -263,9 +274,12 @@ impl Reader for Follower {
             {
                 return Ok(Some(piece));
             }
-            let Found { file, trail } = self.wait_for_next()?;
-            locked(&self.starts).push_back(Position::start_of(&trail));
-            self.present = Some((trail, Sequence::new(self.folder.opener.clone(), [(file, 0)].into(), None)?));
+            let next = self.wait_for_next()?;
+            if self.present.is_some() || self.saved_past.is_some() {
+                self.number += 1;
+            }
+            locked(&self.starts).push_back(Position::start_of(&next.trail, self.number));
+            self.turn_to(next, 0)?;
         }
     }
 }

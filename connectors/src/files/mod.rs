@@ -9,6 +9,7 @@ mod format;
 mod header;
 pub mod json;
 mod listing;
+mod offset;
 mod options;
 mod output;
 mod parquet;

@@ -14,6 +14,7 @@ use weir_runtime::{Cancel, Fault, OrFault, locked};
 
 use super::compression::Compression;
 use super::file_id::FileId;
+use super::offset::Offset;
 use super::rotation::{Growing, Past, Rotations, Trail};
 
 /// The most that one record may take up.
@@ -31,6 +32,8 @@ pub(super) struct SourceFile {
     pub follows: bool,
     /// For a followed file that is open already.
     pub trail: Option<Arc<Trail>>,
+    /// For a followed file: its start among all that the flow has followed.
+    pub offset: Option<Offset>,
     /// The file as it was when it was listed, which it must stay until it has been read.
     pub listed: Option<FileId>,
 }
@@ -41,7 +44,15 @@ const CHANGED: &str = "it has changed or been cut short since the flow found it;
 impl SourceFile {
     pub fn new(path: Option<PathBuf>, shown: &str, stop: &Cancel) -> SourceFile {
         let shown = if path.is_some() { shown } else { "standard input" }.to_owned();
-        SourceFile { path, shown, stop: Arc::new(Mutex::new(stop.clone())), follows: false, trail: None, listed: None }
+        SourceFile {
+            path,
+            shown,
+            stop: Arc::new(Mutex::new(stop.clone())),
+            follows: false,
+            trail: None,
+            offset: None,
+            listed: None,
+        }
     }
 
     /// Whatever file has this path by now.

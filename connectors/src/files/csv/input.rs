@@ -11,6 +11,7 @@ use weir_runtime::{Fault, RecordId};
 use super::Dialect;
 use super::scan::{Scan, count_lines};
 use super::split::Cut;
+use crate::files::offset::Offset;
 
 /// What the pieces of one file share.
 #[derive(Clone)]
@@ -31,6 +32,7 @@ pub(super) struct CsvPiece {
     pub cut: Cut,
     pub layout: Arc<Layout>,
     pub origin: Origin,
+    pub offset: Option<Offset>,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +49,7 @@ pub(super) struct CsvInput {
     pub rows: Vec<Row>,
     pub layout: Arc<Layout>,
     origin: Origin,
+    offset: Option<Offset>,
     row_lines: OnceLock<Vec<u32>>,
 }
 
@@ -56,7 +59,7 @@ impl Piece for CsvPiece {
     }
 
     fn decode(self: Box<Self>) -> Decoded {
-        let CsvPiece { cut, layout, origin } = *self;
+        let CsvPiece { cut, layout, origin, offset } = *self;
         let (text, bad_byte) = match bytes::into_string(cut.bytes) {
             Ok(text) => (text, None),
             Err((bytes, valid)) => {
@@ -83,7 +86,8 @@ impl Piece for CsvPiece {
             None => None,
         };
         let origin = Origin { ends_file: origin.ends_file && fault.is_none(), ..origin };
-        let input = Arc::new(CsvInput { text: Arc::new(text), scan, rows, layout, origin, row_lines: OnceLock::new() });
+        let input =
+            Arc::new(CsvInput { text: Arc::new(text), scan, rows, layout, origin, offset, row_lines: OnceLock::new() });
         Decoded { input, broken, fault: fault.map(|(line, message)| (Some(line), Fault(message))) }
     }
 }
@@ -281,7 +285,8 @@ impl Input for CsvInput {
             bytes.push(0xff);
             bytes.extend(line.iter().map(|&byte| if byte == delimiter { 0xff } else { byte }));
         }
-        RecordId::of(&bytes)
+        let id = RecordId::of(&bytes);
+        self.offset.map_or(id, |offset| offset.id(self.raw(row, 0..1).start, id))
     }
 
     fn unparsed(&self, row: u32) -> Option<String> {
@@ -333,7 +338,8 @@ mod tests {
         let (mut splitter, mut records) =
             (Splitter::new(Box::new(std::io::Cursor::new(text.to_owned())), dialect), Vec::new());
         while let Some(cut) = splitter.next(size).unwrap() {
-            let decoded = Box::new(CsvPiece { cut, layout: layout.clone(), origin: Origin::default() }).decode();
+            let decoded =
+                Box::new(CsvPiece { cut, layout: layout.clone(), origin: Origin::default(), offset: None }).decode();
             let input: &CsvInput =
                 (&*decoded.input as &dyn std::any::Any).downcast_ref().filter(|_| decoded.fault.is_none())?;
             let fields = |&row: &Row| {
@@ -350,7 +356,7 @@ mod tests {
         let layout = Layout { dialect, names, padding: 0, columns: Vec::new(), nulls: Vec::new(), notation: None };
         let cut = Splitter::new(Box::new(std::io::Cursor::new(line.to_owned())), dialect).next(99).unwrap().unwrap();
         let origin = Origin { shown: file.into(), ..Origin::default() };
-        Box::new(CsvPiece { cut, layout: Arc::new(layout), origin }).decode().input.id(0)
+        Box::new(CsvPiece { cut, layout: Arc::new(layout), origin, offset: None }).decode().input.id(0)
     }
 
     #[test]

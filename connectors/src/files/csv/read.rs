@@ -12,6 +12,7 @@ use super::input::{CsvPiece, Layout};
 use super::options::Options;
 use super::split::Splitter;
 use crate::files::format::{FileReader, Reading};
+use crate::files::offset::Offset;
 use crate::files::source_file::SourceFile;
 
 pub(super) fn bind(node: &Node, binder: &mut Binder, delimiter: u8) -> Option<Arc<dyn Reading>> {
@@ -37,6 +38,7 @@ impl Reading for Options {
             splitter: Splitter::new(rest, dialect),
             layout,
             origin: Origin { first_line: Some(line), titles, ..file.origin() },
+            offset: file.offset,
         }))
     }
 }
@@ -45,6 +47,7 @@ struct CsvReader {
     splitter: Splitter,
     layout: Arc<Layout>,
     origin: Origin,
+    offset: Option<Offset>,
 }
 
 impl FileReader for CsvReader {
@@ -76,6 +79,7 @@ impl FileReader for CsvReader {
             ends_file: cut.is_last,
             ..self.origin.clone()
         };
-        Ok(Some(Box::new(CsvPiece { cut, layout: self.layout.clone(), origin })))
+        let offset = self.offset.as_mut().map(|offset| offset.pass(cut.bytes.len()));
+        Ok(Some(Box::new(CsvPiece { cut, layout: self.layout.clone(), origin, offset })))
     }
 }

@@ -9,6 +9,7 @@ use weir_runtime::RecordId;
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Schema};
 
 use super::parse::{Member, Parser};
+use crate::files::offset::Offset;
 
 /// The fields of one record's text, or why it is no record.
 pub fn schema_of(record: &str) -> Result<Schema, String> {
@@ -122,6 +123,8 @@ pub(super) struct Place {
     pub lines: u64,
     pub row_lines: Vec<u32>,
     pub records_span_lines: bool,
+    /// In a followed file: the piece's start, and each record's in the piece.
+    pub starts: Option<(Offset, Vec<usize>)>,
 }
 
 impl JsonInput {
@@ -224,10 +227,15 @@ impl Input for JsonInput {
     }
 
     fn id(&self, row: u32) -> RecordId {
-        self.ids.get(row as usize).copied().unwrap_or_else(|| {
-            let text = self.unparsed(row).unwrap_or_else(|| self.record(row));
-            RecordId::of_record(self.origin().map(|origin| &*origin.shown), &text)
-        })
+        if let Some(id) = self.ids.get(row as usize) {
+            return *id;
+        }
+        let text = self.unparsed(row).unwrap_or_else(|| self.record(row));
+        let id = RecordId::of_record(self.origin().map(|origin| &*origin.shown), &text);
+        match self.place.as_ref().and_then(|place| place.starts.as_ref()) {
+            Some((offset, starts)) => offset.id(starts[row as usize], id),
+            None => id,
+        }
     }
 
     fn unparsed(&self, row: u32) -> Option<String> {

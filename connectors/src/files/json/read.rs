@@ -12,6 +12,7 @@ use weir_runtime::{Binder, Fault, OrFault};
 use super::input::{JsonInput, Layout, Place, schema_of};
 use super::split::{Cut, Framing, Splitter};
 use crate::files::format::{FileReader, Reading};
+use crate::files::offset::Offset;
 use crate::files::options;
 use crate::files::source_file::SourceFile;
 use crate::files::stream::{Lookahead, as_utf8};
@@ -76,6 +77,7 @@ impl Options {
             layout: Arc::default(),
             notation: self.notation.clone(),
             origin: Origin { first_line: Some(1), ..file.origin() },
+            offset: file.offset,
         })
     }
 }
@@ -92,6 +94,7 @@ struct JsonReader {
     layout: Arc<Layout>,
     notation: Option<Arc<Notation>>,
     origin: Origin,
+    offset: Option<Offset>,
 }
 
 impl FileReader for JsonReader {
@@ -112,7 +115,8 @@ impl FileReader for JsonReader {
         };
         let origin =
             Origin { first_line: self.origin.first_line.take(), ends_file: cut.is_last, ..self.origin.clone() };
-        Ok(Some(Box::new(JsonPiece { cut, layout: self.layout.clone(), origin })))
+        let offset = self.offset.as_mut().map(|offset| offset.pass(cut.bytes.len()));
+        Ok(Some(Box::new(JsonPiece { cut, layout: self.layout.clone(), origin, offset })))
     }
 }
 
@@ -120,6 +124,7 @@ struct JsonPiece {
     cut: Cut,
     layout: Arc<Layout>,
     origin: Origin,
+    offset: Option<Offset>,
 }
 
 impl Piece for JsonPiece {
@@ -128,11 +133,13 @@ impl Piece for JsonPiece {
     }
 
     fn decode(self: Box<Self>) -> Decoded {
-        let JsonPiece { mut cut, layout, origin } = *self;
+        let JsonPiece { mut cut, layout, origin, offset } = *self;
         let records_span_lines = cut.spans.is_some();
         let (spans, row_lines, lines) = cut.records();
+        // Parsing moves the records if some are not UTF-8.
+        let starts = offset.map(|offset| (offset, spans.iter().map(|span| span.start).collect()));
         let (mut input, broken) = JsonInput::parse(cut.bytes, spans, layout);
-        input.place = Some(Place { origin, lines: lines.into(), row_lines, records_span_lines });
+        input.place = Some(Place { origin, lines: lines.into(), row_lines, records_span_lines, starts });
         Decoded { input: Arc::new(input), broken, fault: cut.fault.map(|why| (Some(lines.into()), Fault::new(why))) }
     }
 }

@@ -1,0 +1,72 @@
+//! Where in a followed source a record is. A log may have the same line twice, and each is a record of its own.
+
+use weir_runtime::RecordId;
+
+/// The start of a piece.
+#[derive(Clone, Copy)]
+pub(super) struct Offset {
+    /// How many files the flow has followed before this one.
+    file: u64,
+    byte: u64,
+}
+
+impl Offset {
+    pub fn start_of(file: u64) -> Offset {
+        Offset { file, byte: 0 }
+    }
+
+    /// Moves past a piece of `len` bytes, and returns its start.
+    pub fn pass(&mut self, len: usize) -> Offset {
+        let start = *self;
+        self.byte += len as u64;
+        start
+    }
+
+    /// The id of the record at byte `at` of the piece, given that of its content.
+    pub fn id(self, at: usize, content: RecordId) -> RecordId {
+        let byte = self.byte + at as u64;
+        RecordId::of(&[&content.0[..], &self.file.to_le_bytes(), &byte.to_le_bytes()].concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::sync::Arc;
+
+    use weir_runtime::Cancel;
+    use weir_runtime::source::Request;
+
+    use super::*;
+    use crate::files::format::Reading;
+    use crate::files::source_file::SourceFile;
+    use crate::files::{csv, json};
+
+    fn ids(reading: &Arc<dyn Reading>, text: &str, number: u64, piece_bytes: usize) -> Vec<RecordId> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let source = SourceFile::new(Some(file.path().to_owned()), "log", &Cancel::default());
+        let mut reader = reading.open(&SourceFile { offset: Some(Offset::start_of(number)), ..source }).unwrap();
+        reader.want(&Request::whole(reader.schema().fields, Cancel::default()), 1).unwrap();
+        let mut ids = Vec::new();
+        while let Some(piece) = reader.read(piece_bytes).unwrap() {
+            let input = piece.decode().input;
+            ids.extend((0..input.rows()).map(|row| input.id(row)));
+        }
+        ids
+    }
+
+    #[test]
+    fn equal_lines_have_their_own_ids_at_any_piece_size() {
+        let logs = [
+            (csv::plain(b','), format!("n\n{}", "1\r\n\n".repeat(9))),
+            (json::plain(false), "{\"n\":1}\r\n".repeat(9)),
+        ];
+        for (reading, text) in logs {
+            let first = ids(&reading, &text, 0, 1000);
+            (1..20).for_each(|bytes| assert_eq!(ids(&reading, &text, 0, bytes), first));
+            let all: HashSet<RecordId> = first.into_iter().chain(ids(&reading, &text, 1, 1000)).collect();
+            assert_eq!(all.len(), 18);
+        }
+    }
+}
