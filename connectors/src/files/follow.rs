@@ -54,21 +54,6 @@ impl Position {
 /// file ends with a piece.
 type Starts = Arc<Mutex<VecDeque<Position>>>;
 
-/// The file to take a flow's fields from when it goes on: the newest rotation, while the followed file has nothing.
-pub(super) fn sample(file: &SourceFile) -> SourceFile {
-    let newest = || {
-        let files = Rotations { live: file.path.clone()?, targets: Vec::new() }.list().ok()?;
-        files.into_iter().rfind(|other| other.is_named_as_rotation() && !other.is_empty())
-    };
-    if !file.is_pipe()
-        && file.size().unwrap_or(0) == 0
-        && let Some(newest) = newest()
-    {
-        return SourceFile { path: Some(newest.path), follows: false, ..file.clone() };
-    }
-    file.clone()
-}
-
 pub(super) fn open(file: &SourceFile, opener: Arc<Opener>, position: Option<&[u8]>) -> Result<Opened, Fault> {
     let saved: Position = position.map(frame::decode).transpose()?.unwrap_or_default();
     let targets = opener.request.targets.iter().filter_map(|target| super::target::path_of(&**target)).collect();

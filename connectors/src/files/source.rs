@@ -112,7 +112,12 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
     if !is_settled || ((only.is_pipe() || follows) && (environment.stage != Stage::Bind || binder.is_replay())) {
         return unseen(source);
     }
-    {
+    // A flow that goes on has rotations to read, and need not wait for the new file to show its fields.
+    let is_blank = follows && !only.is_pipe() && only.size().unwrap_or(0) == 0;
+    if is_blank && let Some(run) = &environment.unfinished {
+        source.files = vec![only.clone()];
+        source.schema = Some(run.schema().clone());
+    } else {
         let peeked = &mut *locked(&source.peeked);
         if peeked.first.is_none() {
             let listed = if only.is_pipe() || follows {
@@ -121,13 +126,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
                 listing.files(&name, binder, source.is_shard)
             };
             peeked.listed = binder.reach(listed, place)?;
-            let first = match peeked.listed.files.first() {
-                Some(file) if follows && environment.unfinished.is_some() => {
-                    Some(source.reading.open(&follow::sample(file)))
-                }
-                file => file.map(|file| source.reading.open(file)),
-            };
-            let first = first.transpose();
+            let first = peeked.listed.files.first().map(|file| source.reading.open(file)).transpose();
             // A signal may end the wait for a header, and the flow must still be known as endless.
             let was_stopped = follows && environment.cancel.reason().is_some();
             peeked.first = binder.reach(first, place).or(was_stopped.then_some(None))?;
