@@ -100,7 +100,11 @@ impl Ready {
         record.keep_variables(&environment.variables, &environment.secrets);
         record.settled = record.variables.clone();
         let log = Arc::new(history.store.start_run(&app.name, &record.encode()?)?);
-        let progress = Progress { record: Mutex::new(RunRecord { run: log.run, ..record }), live: Mutex::default() };
+        let progress = Progress {
+            record: Mutex::new(RunRecord { run: log.run, ..record }),
+            live: Mutex::default(),
+            changed: Mutex::default(),
+        };
         let (variables, store) = (Arc::new(Mutex::new(environment.variables.clone())), history.store.clone());
         let runner = Runner {
             app,

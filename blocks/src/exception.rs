@@ -7,7 +7,7 @@ use weir_expr::{Column, Formula, TextsBuilder, Type};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::target::Target;
-use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Role, Writer, locked};
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Role, Segments, Writer, locked};
 
 pub(crate) static KIND: BlockKind = BlockKind {
     spec: Spec {
@@ -31,13 +31,30 @@ pub(crate) static KIND: BlockKind = BlockKind {
 struct Exception {
     issues: Vec<(String, Formula)>,
     unique: Vec<Formula>,
-    /// The keys so far, and the record that first had each.
-    seen: Mutex<(Keys, Vec<u64>)>,
+    seen: Mutex<Seen>,
     slot: usize,
     writer: Writer,
 }
 
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Default)]
+struct Seen {
+    keys: Keys,
+    /// The record that first had each key.
+    records: Vec<u64>,
+    /// How many of the keys are in a checkpoint's segments.
+    saved: usize,
+}
+
+impl Seen {
+    fn restore(&mut self, SavedKeys(keys): SavedKeys) {
+        keys.iter().for_each(|key| _ = self.keys.insert(key));
+        self.records.resize(self.keys.len(), 0);
+    }
+}
+
+const SEGMENT_KEYS: usize = 1 << 16;
+
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 struct SavedKeys(Vec<Vec<u8>>);
 
 impl Stored for SavedKeys {
@@ -67,7 +84,8 @@ impl Exception {
         if self.unique.is_empty() {
             return vec![false; chunk.live.len()];
         }
-        let (parts, mut key, (keys, records)) = (chunk.eval_all(&self.unique), Vec::new(), &mut *locked(&self.seen));
+        let (parts, mut key, Seen { keys, records, .. }) =
+            (chunk.eval_all(&self.unique), Vec::new(), &mut *locked(&self.seen));
         let is_duplicate = |(at, &row): (usize, &u32)| {
             if chunk.has_ended(row) || parts.iter().any(|part| part.is_null(at)) {
                 return false;
@@ -106,16 +124,29 @@ impl Block for Exception {
         if self.unique.is_empty() { Order::Any } else { Order::Chunks }
     }
 
-    fn save(&self, records: u64) -> Result<Option<Vec<u8>>, Fault> {
-        let (keys, firsts) = &*locked(&self.seen);
-        let kept: Vec<Vec<u8>> =
-            (0..firsts.partition_point(|first| *first <= records) as u32).map(|at| keys.get(at).to_vec()).collect();
-        (!self.unique.is_empty()).then(|| frame::encode(&SavedKeys(kept))).transpose()
+    fn remembers(&self) -> bool {
+        !self.unique.is_empty()
     }
 
-    fn restore(&self, saved: &[u8]) -> Result<(), Fault> {
-        let (keys, firsts) = &mut *locked(&self.seen);
-        firsts.extend(frame::decode::<SavedKeys>(saved)?.0.iter().filter(|key| keys.insert(key).1).map(|_| 0));
+    fn save(&self, records: u64, segments: &mut Segments) -> Result<Vec<u8>, Fault> {
+        let seen = &mut *locked(&self.seen);
+        let end = seen.records.partition_point(|first| *first <= records);
+        while seen.saved < end {
+            let next = seen.saved..end.min(seen.saved + SEGMENT_KEYS);
+            segments.push(&SavedKeys(next.clone().map(|at| seen.keys.get(at as u32).to_vec()).collect()))?;
+            seen.saved = next.end;
+        }
+        frame::encode(&SavedKeys::default())
+    }
+
+    fn restore(&self, head: &[u8], segments: &Segments) -> Result<(), Fault> {
+        let (head, seen) = (frame::decode(head)?, &mut *locked(&self.seen));
+        for segment in segments.read() {
+            seen.restore(segment?);
+        }
+        seen.saved = seen.keys.len();
+        // A checkpoint of version 1 has all its keys in the head.
+        seen.restore(head);
         Ok(())
     }
 }

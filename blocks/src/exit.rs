@@ -30,7 +30,8 @@ struct MapExit(Exit);
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let settings = node.get("exit")?;
     let writes_pending = settings.text("pending") == Some("write");
-    binder.exits(&node.at, writes_pending);
+    let has_error = settings.get("error").is_some_and(|error| error.as_flag() != Some(false));
+    binder.exits(&node.at, writes_pending, has_error);
     let error = match settings.get("error").map(|error| (error, error.as_flag())) {
         None | Some((_, Some(false))) => None,
         Some((_, Some(true))) => Some("The app was stopped by [BLOCK LABEL].".to_owned()),

@@ -9,6 +9,7 @@ mod filter;
 mod for_each_child;
 mod gateway;
 mod group;
+mod groups;
 mod index;
 mod log;
 mod lookup;

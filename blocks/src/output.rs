@@ -5,7 +5,7 @@ use std::sync::Arc;
 use weir_expr::{Column, Formula, Value};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::store::frame::{self, Stored};
-use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Fold, OutputInfo, Payload};
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Fold, OutputInfo, Payload, Segments};
 
 use crate::summary::Summary;
 
@@ -82,12 +82,12 @@ impl Fold for Outputs {
         self.0.iter().map(|summary| (summary.name.clone(), summary.results(&[0]).value(0))).collect()
     }
 
-    fn save(&self) -> Result<Vec<u8>, Fault> {
+    fn save(&mut self, _: &mut Segments) -> Result<Vec<u8>, Fault> {
         frame::encode(self)
     }
 
-    fn restore(&mut self, saved: &[u8]) -> Result<(), Fault> {
-        let Outputs(saved) = frame::decode(saved)?;
+    fn restore(&mut self, head: &[u8], _: &Segments) -> Result<(), Fault> {
+        let Outputs(saved) = frame::decode(head)?;
         Summary::are_alike(saved.iter(), self.0.iter()).map(|()| self.0 = saved)
     }
 }

@@ -206,6 +206,47 @@ impl Summary {
         self.notations = self.notations.take(groups);
     }
 
+    /// A copy of some groups, numbered from 0.
+    pub fn subset(&self, groups: &[u32]) -> Summary {
+        fn pick<T: Clone>(all: &[T], groups: &[u32]) -> Vec<T> {
+            groups.iter().filter_map(|&group| all.get(group as usize).cloned()).collect()
+        }
+        let kept = match &self.kept {
+            Kept::Int(values) => Kept::Int(pick(values, groups)),
+            Kept::Decimal(values) => Kept::Decimal(pick(values, groups)),
+            Kept::Float(values) => Kept::Float(pick(values, groups)),
+            Kept::Bool(values) => Kept::Bool(pick(values, groups)),
+            Kept::Moment(values) => Kept::Moment(pick(values, groups)),
+            Kept::Text(values) => Kept::Text(pick(values, groups)),
+        };
+        let (counts, notations) = (pick(&self.counts, groups), self.notations.take(groups));
+        Summary { name: self.name.clone(), ty: self.ty, operation: self.operation, kept, counts, notations }
+    }
+
+    /// Gives `groups` what the groups of a [subset](Summary::subset) hold.
+    pub fn overwrite(&mut self, groups: &[u32], subset: Summary) {
+        fn put<T>(all: &mut [T], groups: &[u32], values: Vec<T>) {
+            for (&group, value) in groups.iter().zip(values) {
+                if let Some(place) = all.get_mut(group as usize) {
+                    *place = value;
+                }
+            }
+        }
+        match (&mut self.kept, subset.kept) {
+            (Kept::Int(all), Kept::Int(values)) => put(all, groups, values),
+            (Kept::Decimal(all), Kept::Decimal(values)) => put(all, groups, values),
+            (Kept::Float(all), Kept::Float(values)) => put(all, groups, values),
+            (Kept::Bool(all), Kept::Bool(values)) => put(all, groups, values),
+            (Kept::Moment(all), Kept::Moment(values)) => put(all, groups, values),
+            (Kept::Text(all), Kept::Text(values)) => put(all, groups, values),
+            _ => {}
+        }
+        put(&mut self.counts, groups, subset.counts);
+        for (at, &group) in groups.iter().enumerate() {
+            self.notations.set(group as usize, subset.notations.get(at));
+        }
+    }
+
     /// Reads an `initial` value in the type of the results.
     pub fn initial(&self, node: &Node) -> Result<Value, String> {
         let value = node.as_value().unwrap_or_default();

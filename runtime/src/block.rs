@@ -7,7 +7,7 @@ use weir_expr::{Column, Value};
 
 use crate::config::{Node, Spec};
 use crate::target::Target;
-use crate::{Binder, Chunk, Fault, Position};
+use crate::{Binder, Chunk, Fault, Position, Segments};
 
 /// A kind of block.
 pub struct BlockKind {
@@ -48,12 +48,18 @@ pub trait Block: Send + Sync {
         false
     }
 
-    /// What it remembers of the first `records` records, for a checkpoint.
-    fn save(&self, _records: u64) -> Result<Option<Vec<u8>>, Fault> {
-        Ok(None)
+    /// Whether it has a memory of earlier records to [save](Block::save).
+    fn remembers(&self) -> bool {
+        false
     }
 
-    fn restore(&self, _saved: &[u8]) -> Result<(), Fault> {
+    /// As [`Fold::save`], for what it remembers of the first `records` records.
+    fn save(&self, _records: u64, _segments: &mut Segments) -> Result<Vec<u8>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// As [`Fold::restore`].
+    fn restore(&self, _head: &[u8], _segments: &Segments) -> Result<(), Fault> {
         Ok(())
     }
 }
@@ -123,7 +129,10 @@ pub trait Fold: Send {
         Vec::new()
     }
 
-    fn save(&self) -> Result<Vec<u8>, Fault>;
+    /// At a checkpoint: adds what has changed since the last one to `segments`, and returns a small *head*, which is
+    /// stored whole.
+    fn save(&mut self, segments: &mut Segments) -> Result<Vec<u8>, Fault>;
 
-    fn restore(&mut self, saved: &[u8]) -> Result<(), Fault>;
+    /// Goes on from a checkpoint. If the head is not that of a fold like itself, it must fail with nothing changed.
+    fn restore(&mut self, head: &[u8], segments: &Segments) -> Result<(), Fault>;
 }

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use weir_expr::{Column, Fact, Formula, Level, Moment, NO_ROW, Records, Selection, Texts, Type, Value};
 
+use crate::calls::{CallFacts, Calls, OpenCall, Recalled};
 use crate::commit::Allowance;
 use crate::effects::{Effect, Effects, Halt};
+use crate::record_id::RowOrigin;
+use crate::saved::positions::{Positions, StoredRow};
 use crate::source::Input;
-use crate::{Cancel, Exit, Fault, Payload, Position};
+use crate::{Cancel, Exit, Fault, Fold, KeyGuard, Payload, Position, RecordId};
 
 /// Where a field's values come from.
 #[derive(Clone, Copy)]
@@ -19,6 +22,7 @@ pub(crate) struct Slot {
 }
 
 /// What all chunks of a flow's run share.
+#[derive(Clone)]
 pub(crate) struct Context {
     pub slots: Vec<Slot>,
     pub outlets: usize,
@@ -27,6 +31,12 @@ pub(crate) struct Context {
     /// A fixed time for `Now()`.
     pub clock: Option<Moment>,
     pub stop: Cancel,
+    /// `None` in a flow that sends no calls, and in a dry run.
+    pub calls: Option<Arc<Calls>>,
+    /// Whether every record's id will be asked for, so that the lanes should work them out.
+    pub needs_ids: bool,
+    pub wants_keys: bool,
+    pub key_guard: Option<KeyGuard>,
 }
 
 /// The numbers of a chunk's first record and first line.
@@ -83,6 +93,8 @@ pub struct Chunk {
     pub(crate) in_order: Option<InOrder>,
     /// Set while records go in source order.
     pub(crate) allowance: Option<Allowance>,
+    /// Empty unless they were worked out ahead.
+    ids: Vec<RecordId>,
     stored: Vec<Option<Stored>>,
     /// Records that have failed or stopped the flow.
     ended: Vec<bool>,
@@ -96,6 +108,9 @@ pub struct Chunk {
 pub(crate) struct InOrder {
     /// The transactions in which it has set a savepoint.
     pub open: Vec<Arc<dyn crate::target::Transaction>>,
+    /// Lent by the committer, so that a row's fate is known before the record's next block.
+    pub positions: Positions,
+    pub folds: Vec<Option<Box<dyn Fold>>>,
 }
 
 impl Chunk {
@@ -109,6 +124,7 @@ impl Chunk {
             visits: vec![Vec::new(); context.blocks],
             in_order: None,
             allowance: None,
+            ids: Vec::new(),
             stored: vec![None; context.slots.len()],
             ended: vec![false; input.rows() as usize],
             live_has_ended: false,
@@ -179,6 +195,57 @@ impl Chunk {
         self.input.original_number(row).unwrap_or(self.numbering.record + offset)
     }
 
+    pub(crate) fn work_out_ids(&mut self) {
+        self.ids = (0..self.input.rows()).map(|row| self.input.id(row)).collect();
+    }
+
+    pub(crate) fn origin(&self, row: u32) -> RowOrigin {
+        let id = self.ids.get(row as usize).copied().unwrap_or_else(|| self.input.id(row));
+        let is_group = self.numbering.is_derived && self.input.original_number(row).is_none();
+        RowOrigin { record: self.record_number(row), id, is_group }
+    }
+
+    /// For a block that runs in order: what the [call journal](crate::calls) knows of a record's call. Ask once for each.
+    pub fn recall_call(&self, row: u32, call: &CallFacts) -> Result<Recalled, Fault> {
+        match &self.context.calls {
+            Some(calls) if calls.has_earlier() => calls.recall(self.origin(row), call),
+            _ => Ok(Recalled::New),
+        }
+    }
+
+    /// Makes ready to journal a call that is [new](Recalled::New).
+    pub fn open_call(&self, row: u32, call: CallFacts) -> Option<OpenCall> {
+        Some(self.context.calls.as_ref()?.open(vec![(self.origin(row), call)], self.stop()))
+    }
+
+    /// While records go one at a time: if an outlet has the live record's next row from an earlier run, what it stored.
+    pub(crate) fn take_if_published(&mut self, outlet: usize) -> Option<StoredRow> {
+        let row = *self.live.first()?;
+        if !self.in_order.as_ref()?.positions.is_ahead(outlet) || self.has_ended(row) {
+            return None;
+        }
+        let origin = self.origin(row);
+        let stored = self.in_order.as_mut()?.positions.already_has(outlet, origin)?;
+        self.effects.already_published.push(row);
+        Some(stored)
+    }
+
+    /// While records go one at a time: why a fold refuses the live record's row, if it does.
+    fn screen(&self, outlet: usize, payload: &Payload) -> Option<String> {
+        let fold = self.in_order.as_ref()?.folds[outlet].as_ref()?;
+        let at = Position::after(*self.live.first()?);
+        fold.screen(payload.columns(), &[at], 0, &|_| true).refused.pop().map(|(_, reason)| reason)
+    }
+
+    /// Notes the key that a record's row is written under.
+    pub(crate) fn note_key(&mut self, row: u32, outlet: usize, key: RecordId) {
+        self.effects.keys.push(Effect {
+            at: Position { row, step: self.step },
+            block: self.block,
+            what: (outlet, key),
+        });
+    }
+
     /// Canceled once the flow has stopped. Long work should heed it.
     pub fn stop(&self) -> &Cancel {
         &self.context.stop
@@ -212,6 +279,14 @@ impl Chunk {
             let all = self.live.clone();
             self.drop_ended();
             payload = payload.take(&self.live.places_in(&all));
+        }
+        if self.in_order.is_some() {
+            if self.take_if_published(outlet).is_some() {
+                return;
+            }
+            if let Some(reason) = self.screen(outlet, &payload) {
+                return self.fail(self.live[0], reason);
+            }
         }
         let step = self.next_step();
         self.effects.given[outlet].append(self.live.iter().map(|&row| Position { row, step }), payload);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use weir_expr::Level;
 
-use crate::{Fault, Payload};
+use crate::{Fault, Payload, RecordId};
 
 /// When an effect happens. Sorted by this, effects are in the order of a run that takes one record at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,6 +98,10 @@ pub(crate) struct Effects {
     pub halts: Vec<Effect<Halt>>,
     /// One for each of the plan's outlets.
     pub given: Vec<Given>,
+    /// The keys that rows are written under, each with its outlet, if an observer wants them.
+    pub keys: Vec<Effect<(usize, RecordId)>>,
+    /// The records of which a row was left out, because its target has it from an earlier run. In no order.
+    pub already_published: Vec<u32>,
 }
 
 fn of_rows<T>(effects: &[Effect<T>], rows: Range<u32>) -> Range<usize> {
@@ -130,6 +134,7 @@ impl Effects {
         self.log.sort_by_key(|effect| effect.at);
         self.errors.sort_by_key(|effect| effect.at);
         self.halts.sort_by_key(|effect| effect.at);
+        self.keys.sort_by_key(|effect| effect.at);
         self.given.iter_mut().for_each(Given::sort);
     }
 
@@ -144,6 +149,8 @@ impl Effects {
         }
         part.errors = self.errors[of_rows(&self.errors, rows.clone())].to_vec();
         part.halts = self.halts[of_rows(&self.halts, rows.clone())].to_vec();
+        part.keys = self.keys[of_rows(&self.keys, rows.clone())].to_vec();
+        part.already_published.extend(self.already_published.iter().filter(|row| rows.contains(row)));
         let slice = |given: &Given| match given.of(rows) {
             places if places.is_empty() => Given::default(),
             places => {

@@ -1,21 +1,29 @@
 //! One run of one flow, from its lock to its report.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use weir_expr::{Level, Moment, Value};
 
 use crate::actors::{Crew, supervise};
 use crate::bind::{Bound, Replacement, bind_flow};
+use crate::calls::Calls;
 use crate::chunk::Context;
-use crate::commit::{Checkpoint, Committer, Equipment, Journal, Ledger};
+use crate::commit::{Committer, Equipment, Journal, Ledger};
 use crate::config::Node;
 use crate::publish::{Staging, recover};
+use crate::saved::positions::{Positions, Reading};
+use crate::saved::start::{Claim, Owner, Start};
+use crate::saved::{Checkpoint, Finished, Params};
 use crate::source::{Opened, Request};
-use crate::store::{Kind, LastSuccess, RunLog, Shelf, Store};
-use crate::{Cancel, Counts, Environment, Fault, FlowReport, Live, Meters, Plan, Reason, Stage, Status};
+use crate::store::{Change, Kind, LastSuccess, RunLog, Shelf, Store};
+use crate::{
+    Cancel, Counts, Environment, Fault, FlowReport, Live, MakeObserver, Meters, Plan, Reason, RecordId, Stage, Status,
+    locked,
+};
 
-/// How flows are run. None of it changes a result, but for `restart` and `clock`.
+/// How flows are run. None of it changes a result, but for `restart`, `force` and `clock`.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The number of lanes.
@@ -23,6 +31,8 @@ pub struct Settings {
     pub chunk_bytes: usize,
     /// Whether to ignore the checkpoint of a run that did not finish.
     pub restart: bool,
+    /// Whether a replay goes ahead where it may do harm. It then sends again a call that got no answer.
+    pub force: bool,
     /// A fixed time for `Now()`.
     pub clock: Option<Moment>,
 }
@@ -33,6 +43,7 @@ impl Default for Settings {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             chunk_bytes: 256 << 10,
             restart: false,
+            force: false,
             clock: None,
         }
     }
@@ -54,6 +65,27 @@ pub struct FlowJob<'a> {
     pub live: Arc<Live>,
     /// Error rows to read in place of the source.
     pub replay: Option<Replacement<'a>>,
+    pub hooks: Hooks<'a>,
+}
+
+/// What only the app that runs a flow knows.
+#[derive(Default)]
+pub struct Hooks<'a> {
+    /// The names of all its flows. State under any other name may be that of a flow that was renamed.
+    pub flows: &'a [&'a str],
+    pub observer: Option<MakeObserver<'a>>,
+    /// Whether this task of this run was never reported as finished.
+    pub was_cut_short: Option<&'a dyn Fn(i64, u32) -> bool>,
+    /// What the run's steps have changed so far. The flow adds its own.
+    pub changed: Option<&'a Mutex<Changed>>,
+}
+
+/// The files and tables that a run has written.
+#[derive(Default)]
+pub struct Changed {
+    /// Whether a step may have changed anything at all, as a command may.
+    pub anything: bool,
+    places: HashSet<String>,
 }
 
 /// Runs a flow to its end. It blocks, and must not be called from async code.
@@ -71,7 +103,12 @@ pub fn run_flow(mut job: FlowJob) -> FlowReport {
             },
             reason => {
                 let (status, error) = Status::of_cancel(reason);
-                FlowReport { status, error: Some(error), ..FlowReport::default() }
+                FlowReport {
+                    status,
+                    error: Some(error),
+                    can_retry: reason == Some(Reason::Timeout),
+                    ..FlowReport::default()
+                }
             }
         });
     (report.name, report.started, report.ended, report.persisted) =
@@ -83,28 +120,36 @@ pub fn run_flow(mut job: FlowJob) -> FlowReport {
     report
 }
 
+/// A flow's plan, what its state belongs to, and the checkpoint that it goes on from.
+type Bindings = (Plan, Owner, Option<Arc<Checkpoint>>);
+
 impl FlowJob<'_> {
     fn run(&self, cancel: &Cancel, persisted: &mut Vec<(String, Value)>) -> Result<FlowReport, Fault> {
-        let (environment, link) = (&self.environment, &self.environment.cancel);
+        let environment = &self.environment;
         let shelf = Shelf { store: self.store.clone(), app: environment.app.clone(), flow: self.name.to_owned() };
         let staging = Staging::new(shelf.lock()?, shelf.folder(), environment.dry_run, self.settings.threads);
+        let is_adopted = shelf.frame(Kind::Adoption, "")?.is_some();
         if !environment.dry_run {
-            recover(&shelf, environment, false)?.inspect(|done| self.say(Level::Info, done));
+            if let Some(done) = recover(&shelf, environment, is_adopted)? {
+                self.say(Level::Info, &environment.secrets.scrub(&done));
+            }
             staging.sweep(environment)?;
         }
-        if let Some(crate::commit::Finished(_, report)) =
-            shelf.get::<crate::commit::Finished>(Kind::Finished, "")?.filter(|it| Some(&it.0) == self.step.as_ref())
-        {
+        let finished: Option<Finished> = shelf.get(Kind::Finished, "")?;
+        if let Some(finished) = finished.clone().filter(|finished| Some(&finished.step) == self.step.as_ref()) {
             self.say(Level::Info, "this step had published before its run was cut short");
-            return Ok(report);
+            return Ok(finished.report());
         }
-        let (is_replay, restart) = (self.replay.is_some(), self.settings.restart);
-        let unfinished: Option<Checkpoint> =
-            if is_replay || restart { None } else { shelf.get(Kind::Checkpoint, "")? };
-        let environment = Environment { unfinished: unfinished.map(Arc::new), ..environment.clone() };
-        let Some(plan) = self.bind(&environment, &shelf, persisted)?.map(Arc::new) else {
+
+        let is_replay = self.replay.is_some();
+        let Some((plan, mut owner, unfinished)) = self.bind_to_state(&shelf, is_adopted, persisted)? else {
             return Ok(FlowReport { status: Status::Succeeded, was_paused: true, ..FlowReport::default() });
         };
+        owner.input = self.input_of(&plan, &owner);
+        if let Some(finished) = finished.filter(|finished| self.repeats(finished, &plan, &owner)) {
+            return self.take_over(finished, &shelf);
+        }
+        self.note_changes(&plan);
         if plan.nature.is_absent {
             self.say(Level::Info, "there is nothing to read, so the flow is skipped");
             return Ok(FlowReport {
@@ -123,20 +168,130 @@ impl FlowJob<'_> {
             }
             self.say(Level::Warning, &message);
         }
-        let (checkpoint, position) = if is_replay {
-            (None, None)
+        let start = if is_replay { Start::default() } else { self.claim(&shelf, &plan, &owner).start(unfinished)? };
+        if let Some(checkpoint) = start.checkpoint.as_ref().filter(|checkpoint| checkpoint.records > 0) {
+            self.say(Level::Info, &format!("going on after record {}", checkpoint.records));
+        }
+        self.execute(Arc::new(plan), shelf, staging, owner, &start, cancel)
+    }
+
+    fn claim<'a>(&'a self, shelf: &'a Shelf, plan: &'a Plan, owner: &'a Owner) -> Claim<'a> {
+        let (restart, is_dry_run) = (self.settings.restart, self.environment.dry_run);
+        Claim { shelf, plan, flows: self.hooks.flows, owner, restart, is_dry_run }
+    }
+
+    /// Binds the flow, to go on from its checkpoint if it has one that it can use. `None` as for [`FlowJob::bind`].
+    fn bind_to_state(
+        &self,
+        shelf: &Shelf,
+        is_adopted: bool,
+        persisted: &mut Vec<(String, Value)>,
+    ) -> Result<Option<Bindings>, Fault> {
+        let is_replay = self.replay.is_some();
+        let mut owner = Owner {
+            flow_params: Params::all_of(self.node, &self.environment),
+            source_params: Params::constants_of(self.node.get("query").unwrap_or(self.node), &self.environment),
+            input: None,
+            is_adopted: is_adopted && !is_replay,
+            drops_checkpoint: self.settings.restart && !is_replay,
+        };
+        let mut unfinished =
+            if is_replay || self.settings.restart { None } else { shelf.get(Kind::Checkpoint, "")?.map(Arc::new) };
+        loop {
+            let environment = Environment { unfinished: unfinished.clone(), ..self.environment.clone() };
+            let Some(plan) = self.bind(&environment, shelf, persisted)? else { return Ok(None) };
+            let claim = self.claim(shelf, &plan, &owner);
+            if !is_replay {
+                claim.check_renamed()?;
+            }
+            let Some(why) = unfinished.as_ref().and_then(|checkpoint| claim.must_start_afresh(checkpoint)) else {
+                return Ok(Some((plan, owner, unfinished)));
+            };
+            self.say(Level::Warning, &format!("{why}, so the flow starts again from its first record"));
+            unfinished = None;
+            owner.drops_checkpoint = true;
+        }
+    }
+
+    /// See [`Finished::input`].
+    fn input_of(&self, plan: &Plan, owner: &Owner) -> Option<RecordId> {
+        let version = plan.nature.version.as_ref().filter(|_| self.replay.is_none())?;
+        Some(RecordId::of(format!("{version} {:?} {}", owner.flow_params, self.node.to_json()).as_bytes()))
+    }
+
+    /// Whether the flow would do just what an earlier run has published, without ever getting to report it.
+    fn repeats(&self, finished: &Finished, plan: &Plan, owner: &Owner) -> bool {
+        let is_same = owner.input.is_some() && owner.input == finished.input && !self.settings.restart;
+        if !is_same || plan.targets().iter().all(|target| target.replaces()) {
+            return false;
+        }
+        // An earlier step may have emptied its targets, so that it can be run again.
+        let was_prepared_for = self.hooks.changed.is_some_and(|changed| {
+            let changed = locked(changed);
+            changed.anything || plan.touches.iter().any(|touch| changed.places.contains(&touch.place))
+        });
+        !was_prepared_for
+            && self.hooks.was_cut_short.is_some_and(|was_cut_short| was_cut_short(finished.run, finished.task))
+    }
+
+    /// Reports as its own what an earlier run has published.
+    fn take_over(&self, finished: Finished, shelf: &Shelf) -> Result<FlowReport, Fault> {
+        let message = format!(
+            "run {} published the same source before it was cut short, so it is not loaded again",
+            finished.run
+        );
+        self.say(Level::Info, &message);
+        let own =
+            Finished { step: self.step.clone().unwrap_or_default(), run: self.log.run, task: self.task, ..finished };
+        if !self.environment.dry_run {
+            shelf.change(&[Change::save(Kind::Finished, "", &own)?], true)?;
+        }
+        Ok(own.report())
+    }
+
+    fn note_changes(&self, plan: &Plan) {
+        if let Some(changed) = self.hooks.changed {
+            let changed = &mut *locked(changed);
+            changed.anything |= plan.may_change_anything;
+            changed.places.extend(plan.touches.iter().filter(|touch| touch.writes).map(|touch| touch.place.clone()));
+        }
+    }
+
+    /// The targets' positions that this run goes by.
+    fn positions(
+        &self,
+        plan: &Plan,
+        shelf: &Shelf,
+        owner: &Owner,
+        start: &Start,
+        keeps_place: bool,
+    ) -> Result<Positions, Fault> {
+        // A restart goes back to the start of a file, but not of a mark.
+        let stays =
+            matches!(plan.nature.positioning, crate::source::Positioning::Lasting(_)) && start.position.is_some();
+        let reading = if self.replay.is_some() {
+            Reading::Replay
+        } else if owner.drops_checkpoint && !stays {
+            Reading::Restart
         } else {
-            Checkpoint::starting_point(&shelf, &plan, environment.unfinished.clone(), restart)?
+            let records = start.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.records);
+            Reading::GoesOn { records, step: self.step.as_deref() }
         };
-        checkpoint.as_ref().map(|checkpoint| checkpoint.check_targets(&plan)).transpose()?;
-        checkpoint
-            .as_ref()
-            .filter(|checkpoint| checkpoint.records > 0)
-            .inspect(|checkpoint| self.say(Level::Info, &format!("going on after record {}", checkpoint.records)));
-        let context = |stop| {
-            let (slots, outlets, blocks) = (plan.slots.clone(), plan.outlets.len(), plan.blocks.len());
-            Arc::new(Context { slots, outlets, blocks, run: self.log.run, clock: self.settings.clock, stop })
-        };
+        let may_go_back = !self.environment.dry_run && plan.may_go_back(keeps_place);
+        Positions::load(shelf, plan.outlet_names(), reading, may_go_back)
+    }
+
+    fn execute(
+        &self,
+        plan: Arc<Plan>,
+        shelf: Shelf,
+        staging: Staging,
+        owner: Owner,
+        start: &Start,
+        cancel: &Cancel,
+    ) -> Result<FlowReport, Fault> {
+        let (environment, link) = (&self.environment, &self.environment.cancel);
+        let has_checkpoints = plan.commit.is_some() || start.checkpoint.is_some();
         let stop = link.child();
         let (fields, used) = (plan.fields.clone(), plan.used.clone());
         let gauge = self.meters.source_lag.clone();
@@ -147,14 +302,35 @@ impl FlowJob<'_> {
             fields,
             used,
             takes_every_field: plan.takes_every_field,
-            position,
-            has_checkpoints: plan.commit.is_some(),
+            position: start.position.clone(),
+            has_checkpoints,
             targets: plan.targets(),
             needs_all_records: plan.needs_all_records(),
             stop: stop.clone(),
         };
         let Opened { reader, cursor } =
             plan.source.as_ref().ok_or_else(|| Fault::new("the flow has no source"))?.open(request)?;
+
+        let positions = self.positions(&plan, &shelf, &owner, start, has_checkpoints || cursor.is_some())?;
+        let observer = self.hooks.observer.map(|make| make(&plan)).transpose()?.flatten();
+        let mut calls = None;
+        if !environment.dry_run && plan.outlets.iter().any(|outlet| outlet.courier().is_some()) {
+            calls = Some(Arc::new(Calls::load(&shelf, self.log.run, self.task, self.settings.force)?));
+        }
+        let shared = Context {
+            slots: plan.slots.clone(),
+            outlets: plan.outlets.len(),
+            blocks: plan.blocks.len(),
+            run: self.log.run,
+            clock: self.settings.clock,
+            stop: link.clone(),
+            needs_ids: positions.is_in_use() || calls.is_some(),
+            calls,
+            wants_keys: observer.as_ref().is_some_and(|observer| observer.wants_keys()),
+            key_guard: observer.as_ref().and_then(|observer| observer.key_guard()),
+        };
+        let of_lanes = Arc::new(Context { stop, ..shared.clone() });
+
         let (to_log, log_work) = async_channel::bounded(4);
         let ledger = Ledger::new(&plan, self.meters.clone(), self.live.clone());
         let journal = Journal::new(self.name, self.task, environment.secrets.clone(), self.meters.clone(), to_log);
@@ -167,13 +343,15 @@ impl FlowJob<'_> {
             cursor,
             ledger,
             journal,
-            context: context(link.clone()),
+            context: Arc::new(shared),
             cancel: cancel.clone(),
-            is_replay,
+            is_replay: self.replay.is_some(),
+            owner,
+            observer,
             step: self.step.clone(),
         };
-        let mut committer = Committer::new(with, checkpoint.as_deref());
-        committer.start(checkpoint.as_deref())?;
+        let mut committer = Committer::new(with, start, positions);
+        committer.start(start)?;
         // An endless flow that is asked to stop still needs its servers for a last checkpoint.
         link.shield(plan.nature.is_endless);
         let Settings { threads, chunk_bytes, .. } = *self.settings;
@@ -181,7 +359,7 @@ impl FlowJob<'_> {
         let (log, meters, live) = ((self.log.clone(), log_work), self.meters.clone(), self.live.clone());
         let lanes = if is_tiny { 1 } else { threads };
         supervise(Crew {
-            context: context(stop),
+            context: of_lanes,
             plan,
             reader,
             committer,

@@ -32,6 +32,7 @@ pub struct Meters {
     pub(crate) target_rows: Counter,
     pub(crate) error_rows: Counter,
     pub(crate) dropped_rows: Counter,
+    pub(crate) calls_sent: Counter,
     pub(crate) log_entries: [Counter; 3],
     pub(crate) runs: [Counter; 4],
     pub(crate) flow_duration: Histogram,
@@ -82,6 +83,7 @@ impl Meters {
             target_rows: counter("weir_target_rows_total", None, "Rows published by writing blocks."),
             error_rows: counter("weir_error_rows_total", None, "Records that became error rows."),
             dropped_rows: counter("weir_dropped_rows_total", None, "Rows given to a writing block and not published."),
+            calls_sent: counter("weir_calls_sent_total", None, "Calls sent that change something outside."),
             log_entries: Level::ALL.map(|level| {
                 counter("weir_log_entries_total", Some(("level", level.name())), "Entries in the batch log.")
             }),

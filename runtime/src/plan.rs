@@ -1,5 +1,6 @@
 //! A flow that is ready to run.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -171,6 +172,7 @@ pub struct Plan {
     pub left_out: Option<u32>,
     pub(crate) needs_numbers: bool,
     pub(crate) can_exit: bool,
+    pub(crate) can_exit_with_error: bool,
     pub(crate) fans_out: bool,
     /// Whether a block writes every field, and so needs to know them.
     pub(crate) takes_every_field: bool,
@@ -187,9 +189,51 @@ impl Plan {
         self.source.as_ref().map(|source| source.schema()).unwrap_or_default()
     }
 
-    /// The names of the targets that replace what was there.
-    pub(crate) fn replaced(&self) -> Vec<String> {
-        self.outlets.iter().filter_map(Outlet::replaced).collect()
+    /// Whether a run that reads the source again empties or sweeps an outlet's target, which must so get every row.
+    pub(crate) fn is_written_afresh(&self, outlet: usize) -> bool {
+        let Some(own) = self.outlets[outlet].target() else { return false };
+        self.outlets
+            .iter()
+            .filter_map(Outlet::target)
+            .any(|other| other.needs_every_row() && other.name() == own.name())
+    }
+
+    /// For each outlet, a name that lasts through edits of the flow.
+    pub(crate) fn outlet_names(&self) -> Vec<String> {
+        let mut names: Vec<String> = Vec::new();
+        let mut counts: HashMap<String, usize> = HashMap::new();
+        for outlet in &self.outlets {
+            let block = self.blocks[outlet.block as usize].name;
+            let name = outlet.target().map_or_else(|| block.to_owned(), |target| target.name());
+            let count = counts.entry(name.clone()).or_default();
+            *count += 1;
+            names.push(if *count == 1 { name } else { format!("{name} #{count}") });
+        }
+        names
+    }
+
+    /// Whether a run could leave its source before a record that some target has published.
+    pub(crate) fn may_go_back(&self, keeps_place: bool) -> bool {
+        let transactions: Vec<_> = self.outlets.iter().filter_map(Outlet::transaction).collect();
+        if transactions.iter().any(|other| !Arc::ptr_eq(other, transactions[0])) {
+            return true;
+        }
+        let keeps_rows = |(at, outlet): (usize, &Outlet)| {
+            let is_afresh = self.is_written_afresh(at) || outlet.target().is_none();
+            outlet.courier().is_none() && (self.commit.is_some() || !is_afresh)
+        };
+        if !self.can_exit || !self.outlets.iter().enumerate().any(keeps_rows) {
+            return false;
+        }
+        if !keeps_place {
+            return self.can_exit_with_error;
+        }
+        let can_lose_rows = |outlet: &Outlet| {
+            let has_groups = outlet.target().is_none() && outlet.can_publish();
+            outlet.batch().is_some() || has_groups || (self.can_exit_with_error && outlet.replaced().is_some())
+        };
+        let is_drop_folder = self.nature.is_consumed && !self.nature.is_endless;
+        is_drop_folder || self.outlets.iter().any(can_lose_rows)
     }
 
     pub fn targets(&self) -> Vec<Arc<dyn Target>> {
@@ -204,13 +248,18 @@ impl Plan {
 
     /// The label of a block whose result needs every record of the source: groups, unique keys or a persisted output.
     pub(crate) fn needs_all_records(&self) -> Option<String> {
+        let persisted = || self.outputs.iter().find(|output| output.initial.is_some()).map(|output| &*output.name);
+        self.remembering_block().or_else(persisted).map(str::to_owned)
+    }
+
+    /// The label of a block that holds groups or unique keys.
+    pub(crate) fn remembering_block(&self) -> Option<&str> {
         let has_groups =
             |outlet: &&Outlet| matches!(&outlet.kind, OutletKind::Fold { body, .. } if !body.fields.is_empty());
         let remembers = |step: &&Step| step.block.order(&[]) == Order::Chunks && step.block.concurrency().is_none();
         let block = self.outlets.iter().find(has_groups).map(|outlet| outlet.block);
         let block = block.or(self.all.iter().find(remembers).map(|step| step.id));
-        let persisted = || self.outputs.iter().find(|output| output.initial.is_some()).map(|output| &*output.name);
-        block.map(|block| self.label(block)).or_else(persisted).map(str::to_owned)
+        block.map(|block| self.label(block))
     }
 
     pub(crate) fn outputs_of_no_rows(&self) -> Vec<(String, Value)> {

@@ -17,3 +17,25 @@ impl RecordId {
         RecordId::of(&[file.unwrap_or_default().as_bytes(), b"\0", json.as_bytes()].concat())
     }
 }
+
+/// The record, or the group of an `aggregate`, that a row or a call comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RowOrigin {
+    pub record: u64,
+    pub id: RecordId,
+    pub is_group: bool,
+}
+
+/// What a Write phase has moved past for good, so that no later run makes it again.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Passed {
+    /// The number of the last such record.
+    pub records: u64,
+    pub groups: bool,
+}
+
+impl Passed {
+    pub fn has(self, origin: RowOrigin) -> bool {
+        if origin.is_group { self.groups } else { origin.record <= self.records }
+    }
+}

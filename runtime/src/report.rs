@@ -44,10 +44,19 @@ pub struct Counts {
     pub dropped_rows: u64,
     pub warnings: u64,
     pub exception_load_count: u64,
+    /// Calls that change something outside, and were sent in this run.
+    #[serde(default)]
+    pub calls_sent: u64,
 }
 
 impl Counts {
-    pub fn named(&self) -> [(&'static str, u64); 6] {
+    /// From the counts that were stored before calls were counted.
+    pub(crate) fn from_first_six(counts: [u64; 6]) -> Counts {
+        let [source_rows, target_rows, error_rows, dropped_rows, warnings, exception_load_count] = counts;
+        Counts { source_rows, target_rows, error_rows, dropped_rows, warnings, exception_load_count, calls_sent: 0 }
+    }
+
+    pub fn named(&self) -> [(&'static str, u64); 7] {
         [
             ("source_rows", self.source_rows),
             ("target_rows", self.target_rows),
@@ -55,6 +64,7 @@ impl Counts {
             ("dropped_rows", self.dropped_rows),
             ("warnings", self.warnings),
             ("exception_load_count", self.exception_load_count),
+            ("calls_sent", self.calls_sent),
         ]
     }
 }

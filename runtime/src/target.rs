@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use weir_expr::{Column, Failures, Selection, Type};
 
+use crate::calls::{CallFacts, OpenCall};
 use crate::config::{Key, Node, Shape};
 use crate::publish::{Participant, Staging};
 use crate::source::{Field, Input};
@@ -142,13 +143,11 @@ pub enum Delivery<'a> {
 
 /// Sends the batches of a [`Delivery::Sent`].
 pub trait Courier {
-    /// Sends one whole batch, and returns the reason if it is refused.
-    fn send(&self, rows: &Payload, stop: &Cancel) -> Result<Option<String>, Fault>;
+    /// What the call journal knows one row of a batch by.
+    fn facts(&self, rows: &Payload, at: usize) -> CallFacts;
 
-    /// Whether something that failed may have arrived, and must not be sent again.
-    fn is_in_doubt(&self) -> bool {
-        false
-    }
+    /// Sends one whole batch, and returns the reason if it is refused. `call` is `None` in a dry run.
+    fn send(&self, rows: &Payload, call: Option<OpenCall>, stop: &Cancel) -> Result<Option<String>, Fault>;
 }
 
 /// Starts a [`Sink`] for each Write phase.

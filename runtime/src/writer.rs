@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use weir_expr::{Column, Formula, Records, Type};
+use weir_expr::{Column, Formula, Records, Type, Value};
 
+use crate::saved::positions::StoredRow;
 use crate::target::{Cell, Delivery, Rows, Run, Target, Transaction};
-use crate::{Block, Chunk, Fault, Order, Payload};
+use crate::{Block, Chunk, Fault, Order, Payload, RecordId};
 
 /// Where a column's values come from.
 pub(crate) enum Feed {
@@ -62,11 +63,54 @@ impl Writer {
             }
         }
         let mut failures = Vec::new();
-        let payload = self
-            .target
-            .encode(&Rows { cells: &cells, input: &*input, rows: &rows, is_whole: self.is_whole }, &mut failures);
+        let given = Rows { cells: &cells, input: &*input, rows: &rows, is_whole: self.is_whole };
+        let payload = self.target.encode(&given, &mut failures);
         failures.into_iter().for_each(|(at, reason)| chunk.fail(rows[at as usize], reason));
+        if (chunk.context.wants_keys || chunk.context.key_guard.is_some()) && !self.target.key().is_empty() {
+            self.observe_keys(chunk, &given);
+        }
         payload
+    }
+
+    fn observe_keys(&self, chunk: &mut Chunk, given: &Rows) {
+        let (context, name, fields) = (chunk.context.clone(), self.target.name(), self.target.columns());
+        let columns: Vec<_> = self.target.key().iter().map(|&at| given.column(at, fields[at].ty)).collect();
+        let mut bytes = Vec::new();
+        for (at, &row) in given.rows.iter().enumerate() {
+            bytes.clear();
+            bytes.extend(name.as_bytes());
+            columns.iter().for_each(|column| weir_expr::key::write(column, at, &mut bytes));
+            let key = RecordId::of(&bytes);
+            if chunk.has_ended(row) {
+                continue;
+            }
+            if let Some(reason) = context.key_guard.as_ref().and_then(|guard| guard(chunk.record_number(row), key)) {
+                chunk.fail(row, reason);
+            } else if context.wants_keys {
+                chunk.note_key(row, self.outlet, key);
+            }
+        }
+    }
+
+    /// Gives the one live record the row as its table stored it, which is empty if there was none.
+    fn set_stored_row(&self, chunk: &mut Chunk, columns: Vec<Column>) {
+        let Some((is_there, slots)) = &self.stored_as else { return };
+        let found = columns.first().is_some_and(|column| !column.is_empty());
+        chunk.set(*is_there, Arc::new(Column::new(Type::Bool, vec![found.then_some(true)])));
+        if found {
+            slots.iter().zip(columns).for_each(|(slot, column)| chunk.set(*slot, Arc::new(column)));
+        }
+    }
+
+    /// As [`Writer::set_stored_row`], with what an earlier run stored.
+    fn recall_stored_row(&self, chunk: &mut Chunk, StoredRow(values): StoredRow) {
+        let slots = self.stored_as.iter().flat_map(|(_, slots)| slots);
+        let column = |(&slot, value): (&usize, Value)| {
+            let ty = chunk.context.slots[slot].ty;
+            Column::from_values(ty, [value.convert(ty).unwrap_or_default()])
+        };
+        let columns = slots.zip(values).map(column).collect();
+        self.set_stored_row(chunk, columns);
     }
 
     /// Applies the one live record's row now, so that its later blocks see it.
@@ -80,18 +124,17 @@ impl Writer {
         let run = Run { target: &*self.target, payload, rows: 0..1 };
         let refusal = match &self.stored_as {
             None => transaction.apply(&[run])?,
-            Some((is_there, slots)) => {
-                let keep = |columns: Vec<Column>| {
-                    let found = columns.first().is_some_and(|column| !column.is_empty());
-                    chunk.set(*is_there, Arc::new(Column::new(Type::Bool, vec![found.then_some(true)])));
-                    slots
-                        .iter()
-                        .zip(columns)
-                        .filter(|_| found)
-                        .for_each(|(slot, column)| chunk.set(*slot, Arc::new(column)));
-                };
-                transaction.apply_returning(&run)?.map(keep).err()
-            }
+            Some(_) => match transaction.apply_returning(&run)? {
+                Err(refusal) => Some(refusal),
+                Ok(columns) => {
+                    if let Some(record) = chunk.in_order.as_mut().filter(|record| record.positions.is_noting()) {
+                        let values = columns.iter().filter(|column| !column.is_empty()).map(|column| column.value(0));
+                        record.positions.note_stored(self.outlet, StoredRow(values.collect()));
+                    }
+                    self.set_stored_row(chunk, columns);
+                    None
+                }
+            },
         };
         refusal.into_iter().for_each(|refusal| chunk.fail(chunk.live[0], refusal.reason));
         Ok(())
@@ -105,6 +148,10 @@ impl Block for Writer {
             && chunk.in_order.is_some()
             && !self.is_batched
         {
+            if let Some(stored) = chunk.take_if_published(self.outlet) {
+                self.recall_stored_row(chunk, stored);
+                return Ok(());
+            }
             if !chunk.has_ended(chunk.live[0]) {
                 self.apply_now(chunk, transaction, &payload)?;
             }

@@ -13,7 +13,8 @@ pub(crate) use log::{LogFilter, entry_json};
 pub use record::{RunRecord, Taken};
 pub(crate) use record::{exact, names_a_secret, time_json};
 use weir_expr::Moment;
-use weir_runtime::store::{Shelf, Store, StoredRun};
+use weir_runtime::saved::PublishedCounts;
+use weir_runtime::store::{Kind, Shelf, Store, StoredRun};
 use weir_runtime::{Fault, Status};
 
 use crate::{App, Error};
@@ -62,7 +63,23 @@ impl History {
             let statuses = record.flows.iter_mut().map(|flow| &mut flow.status).chain([&mut record.status]);
             statuses.filter(|status| **status == Status::Running).for_each(|status| *status = Status::Interrupted);
         }
+        for (task, flow) in record.flows.iter_mut().enumerate() {
+            if !Status::ENDINGS.contains(&flow.status)
+                && let Some(PublishedCounts(counts)) =
+                    self.shelf(&flow.name).get(Kind::Counts, &format!("{}.{task}", record.run))?
+            {
+                flow.counts = counts;
+            }
+        }
         Ok(record)
+    }
+
+    /// Whether a run ended with no word that this task of it had published all.
+    pub fn was_cut_short(&self, run: i64, task: u32) -> bool {
+        let Ok(record) = self.run(Some(run)) else { return false };
+        let has_succeeded = record.flows.get(task as usize).is_some_and(|flow| flow.status == Status::Succeeded);
+        let was_last = record.flows.len() == task as usize + 1;
+        !has_succeeded || (was_last && record.status == Status::Interrupted)
     }
 
     /// Removes the runs older than `keep`. Returns those that it spared because their error rows wait for a replay.

@@ -112,6 +112,7 @@ impl Stage {
         let environment = Environment { dry_run: true, rehearsal: Some(stage.clone()), ..environment.clone() };
         let (meters, live) = Default::default();
         let report = run_flow(FlowJob {
+            hooks: Default::default(),
             environment,
             name,
             node,

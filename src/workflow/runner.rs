@@ -39,6 +39,7 @@ pub(crate) struct Progress {
     pub record: Mutex<RunRecord>,
     /// The flows that are running, by their places in the record.
     pub live: Mutex<Vec<(usize, Arc<Live>)>>,
+    pub changed: Mutex<weir_runtime::Changed>,
 }
 
 impl Progress {

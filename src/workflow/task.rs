@@ -7,11 +7,12 @@ use weir_expr::{Level, Moment, Value, find_name};
 use weir_runtime::bind::Replacement;
 use weir_runtime::config::{Escape, Node};
 use weir_runtime::{
-    Cancel, Environment, Fault, FlowJob, FlowReport, Live, Reason, Status, io_runtime, locked, run_flow,
+    Cancel, Environment, Fault, FlowJob, FlowReport, Hooks, Live, Reason, Status, io_runtime, locked, run_flow,
 };
 
 use super::command;
 use super::runner::{Ending, Runner};
+use crate::history::History;
 
 impl Runner {
     pub(super) fn task(&self, step: &Node, kind: &str, value: &Node, path: &str) -> Result<(), Ending> {
@@ -65,9 +66,7 @@ impl Runner {
             None => Ok(self.act(&environment, step, kind, value)),
         };
         timer.inspect(|timer| timer.abort());
-        let timed_out =
-            |report: &FlowReport| cancel.reason() == Some(Reason::Timeout) && report.counts.target_rows == 0;
-        report.map(|report| FlowReport { can_retry: report.can_retry || timed_out(&report), ..report })
+        report
     }
 
     /// Runs a flow as the run's next task.
@@ -93,7 +92,15 @@ impl Runner {
         let live = Arc::<Live>::default();
         locked(&self.progress.live).push((task, live.clone()));
         let (store, log, meters) = (self.store.clone(), self.log.clone(), self.metrics.of_flow(name));
+        let history = History { store: store.clone(), app: self.app.name.clone() };
+        let hooks = Hooks {
+            flows: &self.app.flows().map(|(name, _)| name).collect::<Vec<_>>(),
+            observer: None,
+            was_cut_short: Some(&|run, task| history.was_cut_short(run, task)),
+            changed: Some(&self.progress.changed),
+        };
         let report = run_flow(FlowJob {
+            hooks,
             environment,
             name,
             node,
@@ -121,6 +128,7 @@ impl Runner {
 
     fn act(&self, environment: &Environment, step: &Node, kind: &str, value: &Node) -> FlowReport {
         let (started, mut outputs) = (Moment::now(), Vec::new());
+        locked(&self.progress.changed).anything |= kind != "notify";
         let done = match kind {
             _ if environment.dry_run => {
                 self.say(Level::Info, &format!("a dry run leaves out the `{kind}` step"));

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +10,7 @@ use reqwest::{Method, StatusCode};
 use url::Url;
 use weir_expr::json;
 use weir_runtime::Fault;
+use weir_runtime::calls::{OpenCall, UNANSWERED};
 
 use super::api::Api;
 
@@ -27,17 +27,17 @@ pub(super) struct Call {
     pub body: Option<Bytes>,
     /// Whether it fetches a token, and so carries none.
     pub is_sign_in: bool,
-    /// Set if it fails, may have arrived, and cannot be repeated.
-    pub doubt: Arc<AtomicBool>,
+    /// For a call that changes something: the journal's entry, which is told of each try.
+    pub journal: Option<Arc<OpenCall>>,
 }
 
 impl Call {
     pub fn new(method: Method, url: Url) -> Call {
-        Call { method, url, headers: HeaderMap::new(), body: None, is_sign_in: false, doubt: Arc::default() }
+        Call { method, url, headers: HeaderMap::new(), body: None, is_sign_in: false, journal: None }
     }
 
     /// Whether it does no harm to send it twice.
-    fn can_repeat(&self) -> bool {
+    pub fn can_repeat(&self) -> bool {
         self.method.is_idempotent() || self.is_sign_in || self.headers.contains_key(IDEMPOTENCY_KEY)
     }
 }
@@ -55,6 +55,12 @@ pub(super) struct Reply {
 }
 
 impl Reply {
+    /// Stands for an answer that never came, and makes an error row as a refusal does.
+    fn missing(url: Url, why: String) -> Reply {
+        let status = StatusCode::GATEWAY_TIMEOUT;
+        Reply { status, headers: HeaderMap::new(), body: Vec::new(), url, shown: why.clone(), refusal: Some(why) }
+    }
+
     pub fn json(&self) -> Result<&str, Fault> {
         let text = str::from_utf8(&self.body).map_err(|_| "it is not UTF-8");
         let checked =
@@ -90,7 +96,14 @@ impl Reply {
 enum Lost {
     BeforeSending(String),
     AfterSending(String),
-    ForGood(String),
+    /// It was not sent, and no other try would be.
+    Unsendable(String),
+    TooLarge(String),
+}
+
+/// Whether a status says that the server has not acted on the call.
+fn had_no_effect(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 301 | 302 | 307 | 308 | 400..=499 | 501 | 503)
 }
 
 fn causes(error: reqwest::Error) -> String {
@@ -113,9 +126,18 @@ impl Api {
             };
             self.take_turn().await;
             let doing = format!("{} {}", call.method, self.show(&call.url));
-            let (why, may_have_arrived, asked_wait) = match self.try_once(&call, is_own, token.as_deref(), &doing).await
-            {
-                Err(Lost::ForGood(why)) => return Err(Fault(format!("{doing}: {why}"))),
+            call.journal.as_ref().map(|journal| journal.sending()).transpose()?;
+            let tried = self.try_once(&call, is_own, token.as_deref(), &doing).await;
+            match (&call.journal, &tried) {
+                (Some(journal), Err(Lost::BeforeSending(_) | Lost::Unsendable(_))) => journal.never_left()?,
+                (Some(journal), Ok(reply)) if had_no_effect(reply.status) => journal.had_no_effect()?,
+                _ => {}
+            }
+            let (why, may_have_arrived, asked_wait) = match tried {
+                Err(Lost::AfterSending(why)) if call.journal.is_some() && !call.can_repeat() => {
+                    return Ok(Reply::missing(call.url, format!("{doing} got no answer: {why}; {UNANSWERED}")));
+                }
+                Err(Lost::Unsendable(why) | Lost::TooLarge(why)) => return Err(Fault(format!("{doing}: {why}"))),
                 Err(Lost::BeforeSending(why)) => (format!("{doing}: cannot connect: {why}"), false, None),
                 Err(Lost::AfterSending(why)) => (format!("{doing}: {why}"), true, None),
                 Ok(reply) => {
@@ -141,7 +163,6 @@ impl Api {
                 }
             };
             if may_have_arrived && !call.can_repeat() {
-                call.doubt.store(true, Ordering::Relaxed);
                 return Err(Fault(format!(
                     "{why}; it may have arrived, so it is not sent again without an `idempotency_key`"
                 )));
@@ -179,7 +200,7 @@ impl Api {
         headers.extend(call.body.as_ref().map(|_| (CONTENT_TYPE, HeaderValue::from_static("application/json"))));
         headers.extend(if is_own { self.credentials.clone() } else { HeaderMap::new() });
         headers.extend(call.headers.clone());
-        let client = self.client().map_err(|fault| Lost::ForGood(fault.0))?;
+        let client = self.client().map_err(|fault| Lost::Unsendable(fault.0))?;
         let mut request = client.request(call.method.clone(), call.url.clone()).headers(headers).timeout(self.timeout);
         if let Some(token) = token {
             request = request.bearer_auth(token);
@@ -189,9 +210,9 @@ impl Api {
         }
         let mut response =
             request.send().await.map_err(|error| match (error.is_builder(), error.is_connect(), causes(error)) {
-                (true, _, why) => Lost::ForGood(why),
+                (true, _, why) => Lost::Unsendable(why),
                 (_, true, why) if why.contains("certificate") => {
-                    Lost::ForGood(format!("{why}; `ca` names a private authority"))
+                    Lost::Unsendable(format!("{why}; `ca` names a private authority"))
                 }
                 (_, true, why) => Lost::BeforeSending(why),
                 (_, _, why) => Lost::AfterSending(why),
@@ -200,7 +221,7 @@ impl Api {
         let cut_short = |error| Lost::AfterSending(format!("the reply ({status}) was cut short: {}", causes(error)));
         while let Some(part) = response.chunk().await.map_err(cut_short)? {
             if (body.len() + part.len()).max(response.content_length().unwrap_or(0) as usize) > MOST_REPLY_BYTES {
-                return Err(Lost::ForGood(format!(
+                return Err(Lost::TooLarge(format!(
                     "the reply ({status}) is larger than the limit of 64 MiB; ask for smaller pages"
                 )));
             }

@@ -4,6 +4,7 @@ mod api;
 mod auth;
 mod echoes;
 mod exchange;
+mod journaled;
 mod pager;
 mod path;
 mod request;

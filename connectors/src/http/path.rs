@@ -42,6 +42,11 @@ impl Path {
         Some(Path { parts: parts.into_iter().collect::<Option<_>>()?, formulas })
     }
 
+    /// What all its URLs share.
+    pub fn template(&self, base: &Url) -> String {
+        format!("{}{} {}", base.origin().ascii_serialization(), base.path(), self.parts.join("{}"))
+    }
+
     /// The URL with one value for each formula.
     pub fn url<'a>(&self, base: &Url, values: impl Iterator<Item = Option<&'a str>>) -> Result<Url, String> {
         let mut text = self.parts[0].clone();

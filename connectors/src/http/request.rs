@@ -1,6 +1,6 @@
 //! `request`: an HTTP call for each record, or for each batch.
 
-use std::any::Any;
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +8,8 @@ use futures_util::StreamExt;
 use reqwest::Method;
 use sha2::{Digest, Sha256};
 use url::Url;
-use weir_expr::{Column, Failures, Formula, Records, Type, Value, json};
+use weir_expr::{Column, Failures, Formula, Level, Records, Selection, Type, Value, json};
+use weir_runtime::calls::{CallFacts, OpenCall, Recalled, UNANSWERED};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::source::Field;
 use weir_runtime::target::{Courier, Delivery, Layout, Rows, Target, TargetKind};
@@ -16,7 +17,8 @@ use weir_runtime::{Binder, Block, BlockKind, Cancel, Chunk, Fault, Order, Payloa
 
 use super::api::Api;
 use super::auth::put;
-use super::exchange::{Call, IDEMPOTENCY_KEY, Reply};
+use super::exchange::{Call, IDEMPOTENCY_KEY};
+use super::journaled::{Answer, facts_of, with_grace};
 use super::path::Path;
 use super::source::CONNECTION;
 use crate::files::json::Encoder;
@@ -189,9 +191,6 @@ impl Request {
     fn calls(&self, chunk: &mut Chunk) -> (Vec<(usize, Call)>, Option<Payload>) {
         let (values, keys) = (chunk.eval_all(&self.path.formulas), self.key.as_ref().map(|key| chunk.eval(key)));
         let (bodies, mut calls) = (self.writer.as_ref().map(|writer| writer.encode(chunk)), Vec::new());
-        let endpoint =
-            self.writer.as_ref().and_then(|writer| (&**writer.target() as &dyn Any).downcast_ref::<Endpoint>());
-        let doubt = endpoint.map(|endpoint| endpoint.doubt.clone()).unwrap_or_default();
         for (at, &row) in chunk.live.clone().iter().enumerate() {
             let call =
                 self.path.url(&self.api.base, values.iter().map(|column| column.texts().get(at))).and_then(|url| {
@@ -199,7 +198,7 @@ impl Request {
                         .as_ref()
                         .filter(|_| self.has_body)
                         .map(|bodies| bodies.bytes(at..at + 1).to_vec().into());
-                    let mut call = Call { body, doubt: doubt.clone(), ..Call::new(self.method.clone(), url) };
+                    let mut call = Call { body, ..Call::new(self.method.clone(), url) };
                     if let Some(keys) = &keys {
                         put(
                             &mut call.headers,
@@ -218,45 +217,110 @@ impl Request {
         (calls, bodies)
     }
 
-    fn body_of(&self, reply: &Reply) -> Result<Value, Fault> {
-        let claims_json = self.method == Method::GET
-            || reply.header(reqwest::header::CONTENT_TYPE).is_some_and(|kind| kind.contains("json"));
-        Ok(match reply.json() {
-            _ if reply.body.is_empty() || self.reply.is_none() => Value::Null,
-            Ok("null") => Value::Null,
-            Ok(text) => Value::Json(text.to_owned()),
-            Err(fault) if claims_json => return Err(fault),
-            Err(_) => Value::Json(json::quoted(&String::from_utf8_lossy(&reply.body))),
-        })
+    fn body_of(&self, answer: &Answer, call: &Call) -> Result<Value, Fault> {
+        if answer.body.is_empty() || self.reply.is_none() {
+            return Ok(Value::Null);
+        }
+        let reply = answer.as_reply(call, &self.api);
+        match reply.json() {
+            Ok("null") => Ok(Value::Null),
+            Ok(text) => Ok(Value::Json(text.to_owned())),
+            Err(fault) if answer.claims_json || self.method == Method::GET => Err(fault),
+            Err(_) => Ok(Value::Json(json::quoted(&String::from_utf8_lossy(&reply.body)))),
+        }
     }
+
+    /// Asks the journal about a record's call. Returns the answer that an earlier run got, if one did.
+    fn recall(&self, chunk: &mut Chunk, row: u32, call: &mut Call) -> Result<Option<Answer>, Fault> {
+        if self.method == Method::GET {
+            return Ok(None);
+        }
+        let facts = facts_of(call, &self.path.template(&self.api.base), call.body.as_deref().unwrap_or_default());
+        let shown = || format!("{} {}", call.method, self.api.show(&call.url));
+        match chunk.recall_call(row, &facts)? {
+            Recalled::New => call.journal = chunk.open_call(row, facts).map(Arc::new),
+            Recalled::Unanswered => {
+                chunk.fail(row, format!("an earlier run sent {} and got no answer; {UNANSWERED}", shown()))
+            }
+            Recalled::Answered { reply, has_changed } => {
+                if has_changed {
+                    let message =
+                        format!("an earlier run sent this record's {} with other values; its reply is used", shown());
+                    chunk.log(Level::Info, &Selection::range(row..row + 1), &[Some(&*message)].into_iter().collect());
+                }
+                return Answer::decode(&reply).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Sends the calls that have no answer yet, and gives each record its reply, in order.
+    async fn send(&self, chunk: &mut Chunk, calls: Vec<Pending>, replies: &mut [Option<[Value; 3]>]) {
+        let (rows, has_stopped) = (chunk.live.clone(), AtomicBool::new(false));
+        let unsent = futures_util::stream::iter(calls).take_while(|_| ready(!has_stopped.load(Ordering::Relaxed)));
+        let answers = unsent.map(|Pending { at, call, recalled }| async move {
+            let answer = match recalled {
+                Some(answer) => Ok(Ok(answer)),
+                None => Answer::fetch(&self.api, &call).await,
+            };
+            (at, call, answer)
+        });
+        let mut answers = answers.buffered(self.concurrency.unwrap_or(1) as usize);
+        while let Some((at, call, answer)) = answers.next().await {
+            if has_stopped.load(Ordering::Relaxed) {
+                continue;
+            }
+            let reply = answer.and_then(|answer| match answer {
+                Ok(answer) => {
+                    Ok(Ok([Value::Bool(true), Value::Int(answer.status.into()), self.body_of(&answer, &call)?]))
+                }
+                Err(refusal) => Ok(Err(refusal)),
+            });
+            match reply {
+                Ok(Ok(reply)) => {
+                    replies[at] = Some(reply);
+                    continue;
+                }
+                Ok(Err(refusal)) => chunk.fail(rows[at], refusal),
+                Err(fault) => chunk.fault_at(rows[at], fault),
+            }
+            if chunk.first_stop() <= rows[at] {
+                // Calls that are under way are waited for, so that the journal gets their answers.
+                has_stopped.store(true, Ordering::Relaxed);
+                if call.can_repeat() {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+/// A live record's call, by the record's place.
+struct Pending {
+    at: usize,
+    call: Call,
+    recalled: Option<Answer>,
 }
 
 impl Block for Request {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let ((mut calls, bodies), rows) = (self.calls(chunk), chunk.live.clone());
-        let (mut replies, mut first_stop) = (vec![None; rows.len()], chunk.first_stop());
-        calls.retain(|(at, _)| rows[*at] < first_stop && !self.is_left_out);
-        chunk.stop().clone().wait(async {
-            let sent =
-                futures_util::stream::iter(&calls).map(|(at, call)| async move { (*at, self.api.call(call).await) });
-            let mut answers = sent.buffered(self.concurrency.unwrap_or(1) as usize);
-            while let Some((at, answer)) = answers.next().await {
-                match answer.and_then(|reply| {
-                    Ok((if reply.refusal.is_some() { Value::Null } else { self.body_of(&reply)? }, reply))
-                }) {
-                    Ok((body, Reply { refusal: None, status, .. })) => {
-                        replies[at] = Some([Value::Bool(true), Value::Int(status.as_u16().into()), body]);
-                        continue;
-                    }
-                    Ok((_, reply)) => chunk.fail(rows[at], reply.refusal.unwrap_or_default()),
-                    Err(fault) => chunk.fault_at(rows[at], fault),
-                }
-                first_stop = chunk.first_stop();
-                if first_stop <= rows[at] {
-                    break;
-                }
+        let ((calls, bodies), rows) = (self.calls(chunk), chunk.live.clone());
+        let mut first_stop = if self.is_left_out { 0 } else { chunk.first_stop() };
+        let mut pending = Vec::new();
+        for (at, mut call) in calls {
+            if rows[at] >= first_stop {
+                break;
             }
-        })?;
+            let recalled = self.recall(chunk, rows[at], &mut call)?;
+            if chunk.has_ended(rows[at]) {
+                first_stop = chunk.first_stop();
+            } else {
+                pending.push(Pending { at, call, recalled });
+            }
+        }
+        let mut replies = vec![None; rows.len()];
+        let can_repeat = pending.iter().all(|pending| pending.call.can_repeat());
+        with_grace(&chunk.stop().clone(), can_repeat, self.send(chunk, pending, &mut replies))?;
         self.reply.iter().for_each(|slots| set_replies(chunk, slots, &replies));
         self.writer.iter().zip(bodies).for_each(|(writer, bodies)| writer.give(chunk, bodies));
         Ok(())
@@ -278,8 +342,6 @@ struct Endpoint {
     /// The call for a batch, less its body; `None` in a dry run.
     batch_call: Option<(Method, Url)>,
     is_keyed: bool,
-    /// That of all its calls.
-    doubt: Arc<AtomicBool>,
 }
 
 fn bind_endpoint(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
@@ -294,7 +356,6 @@ fn bind_endpoint(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Ar
         encoder: Encoder::new(layout.columns),
         batch_call,
         is_keyed: node.get("idempotency_key").is_some(),
-        doubt: Arc::default(),
     }))
 }
 
@@ -320,22 +381,43 @@ impl Target for Endpoint {
     }
 }
 
-impl Courier for Endpoint {
-    fn is_in_doubt(&self) -> bool {
-        self.doubt.load(Ordering::Relaxed)
-    }
-
-    fn send(&self, rows: &Payload, stop: &Cancel) -> Result<Option<String>, Fault> {
-        let Some((method, url)) = self.batch_call.clone() else { return Ok(None) };
-        let key_len = if self.is_keyed { Sha256::output_size() } else { 0 };
-        let bodies: Vec<_> = (0..rows.len()).map(|at| &rows.bytes(at..at + 1)[key_len..]).collect();
-        let body = [b"[", &bodies.join(&b',')[..], b"]"].concat();
-        let mut call = Call { doubt: self.doubt.clone(), ..Call::new(method, url) };
+impl Endpoint {
+    /// A batch's call, less its body.
+    fn call(&self, rows: &Payload) -> Call {
+        let (method, url) = self.batch_call.clone().unwrap_or((Method::POST, self.api.base.clone()));
+        let mut call = Call::new(method, url);
         if self.is_keyed {
             let hash: String =
                 Sha256::digest(rows.bytes(0..rows.len())).iter().map(|byte| format!("{byte:02x}")).collect();
-            put(&mut call.headers, IDEMPOTENCY_KEY, &hash).map_err(Fault)?;
+            // Hex digits are always a valid header.
+            let _ = put(&mut call.headers, IDEMPOTENCY_KEY, &hash);
         }
-        Ok(stop.wait(self.api.call(&Call { body: Some(body.into()), ..call }))??.refusal)
+        call
+    }
+}
+
+impl Courier for Endpoint {
+    fn facts(&self, rows: &Payload, at: usize) -> CallFacts {
+        let call = self.call(&Payload::default());
+        let facts = facts_of(&call, call.url.as_str(), rows.bytes(at..at + 1));
+        // All rows go to one URL, and none undoes another.
+        CallFacts { resource: facts.content, ..facts }
+    }
+
+    fn send(&self, rows: &Payload, journal: Option<OpenCall>, stop: &Cancel) -> Result<Option<String>, Fault> {
+        if self.batch_call.is_none() {
+            return Ok(None);
+        }
+        let key_len = if self.is_keyed { Sha256::output_size() } else { 0 };
+        let bodies: Vec<_> = (0..rows.len()).map(|at| &rows.bytes(at..at + 1)[key_len..]).collect();
+        let body = [b"[", &bodies.join(&b',')[..], b"]"].concat();
+        let call = Call { body: Some(body.into()), ..self.call(rows) };
+        let call = Call { journal: journal.map(Arc::new), ..call };
+        let reply = with_grace(stop, call.can_repeat(), self.api.call(&call))??;
+        if let (None, Some(journal)) = (&reply.refusal, &call.journal) {
+            // No record reads a batch's reply.
+            journal.answered(&[])?;
+        }
+        Ok(reply.refusal)
     }
 }

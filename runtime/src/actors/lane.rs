@@ -72,6 +72,9 @@ impl Work for Decoder {
             let mut chunk = Chunk::new(input, shared.context.clone());
             broken.into_iter().for_each(|(row, reason)| chunk.fail(row, reason));
             chunk.drop_ended();
+            if shared.context.needs_ids {
+                chunk.work_out_ids();
+            }
             shared.clock.add(0, started.elapsed().as_secs_f64());
             let (Ok(()), Ok(mut parcel)) =
                 (to.send(Box::new(Parcel { chunk, ticket, fault })).await, from.recv().await)

@@ -28,7 +28,8 @@ pub(super) struct Facts {
     pub is_filtered: bool,
     pub is_replay: bool,
     pub reads_changes: bool,
-    has_screen: bool,
+    /// How many outlets came before the first fold that may refuse records.
+    first_screen: Option<usize>,
     pub batches: Vec<(u32, Range<usize>)>,
     /// Exits that drop incomplete batches.
     exits: Vec<(u32, Range<usize>)>,
@@ -67,16 +68,10 @@ impl Binder<'_> {
     }
 
     /// Says that the block is a Map Exit.
-    pub fn exits(&mut self, at: &Range<usize>, writes_pending: bool) {
+    pub fn exits(&mut self, at: &Range<usize>, writes_pending: bool, has_error: bool) {
         self.plan.can_exit = true;
+        self.plan.can_exit_with_error |= has_error;
         self.facts.exits.extend((!writes_pending).then(|| (self.block, at.clone())));
-        if self.plan.nature.is_consumed && !self.plan.nature.is_endless {
-            let message =
-                "an exit leaves its file where it is, so the next run publishes the rows before the exit again";
-            self.note(
-                Diagnostic::warning(at, message).help("write with `upsert`, or use `filter` in place of the exit"),
-            );
-        }
         if self.facts.may_overshoot {
             let message = "this RECNUM() exit comes after blocks that can fail, and an error row never reaches it, so the flow may overshoot";
             self.note(Diagnostic::warning(at, message).help("put the test of RECNUM() first"));
@@ -117,7 +112,7 @@ impl Binder<'_> {
             self.plan.outlets.iter().position(|outlet| outlet.transaction().is_some() && outlet.batch().is_none());
         // A block with a memory must see each record's turns together, and no record that a target will refuse.
         let needs = |(step, &looped): (&crate::Step, &bool)| match step.block.order(&targets) {
-            Order::Chunks if looped || self.facts.has_screen => Order::Records,
+            Order::Chunks if looped || self.facts.first_screen.is_some() => Order::Records,
             // One that only acts needs just the refusals that come before it.
             Order::Chunks if step.block.concurrency().is_some() => {
                 let follows_write = first_refusable.is_some_and(|outlet| self.plan.outlets[outlet].block < step.id);
@@ -129,10 +124,11 @@ impl Binder<'_> {
         let orders: Vec<Order> = self.plan.all.iter().zip(&self.facts.looped).map(needs).collect();
         let order = orders.iter().copied().max().unwrap_or_default();
         let first = orders.iter().position(|order| *order != Order::Any);
-        // Records that go one at a time write as they go, so the earlier writes must go that way too.
+        // Records that go one at a time are written or refused as they go, so all that can refuse must go that way too.
+        let first_refusing = first_refusable.into_iter().chain(self.facts.first_screen).min();
         let is_early = |cut: &&Cut| {
             Some(cut.all) <= first
-                && (order != Order::Records || first_refusable.is_none_or(|outlet| cut.outlets <= outlet))
+                && (order != Order::Records || first_refusing.is_none_or(|outlet| cut.outlets <= outlet))
         };
         let at = self.facts.cuts.iter().rfind(is_early).map_or(self.steps.len(), |cut| cut.steps);
         self.plan.ordered.steps = self.steps.split_off(at);
@@ -164,6 +160,7 @@ impl Binder<'_> {
 
     /// Says that the block's fold may refuse records.
     pub fn screens(&mut self) {
-        (self.facts.can_fail, self.facts.has_screen) = (true, true);
+        self.facts.can_fail = true;
+        self.facts.first_screen.get_or_insert(self.plan.outlets.len());
     }
 }

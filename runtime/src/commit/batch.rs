@@ -4,7 +4,9 @@ use super::parts::Rank;
 use super::refusals::{self, Feed};
 use super::{Committer, Stopped};
 use crate::effects::{Effect, Effects, Halt};
-use crate::{Chunk, ErrorRow, Fault, Payload, Position};
+use crate::plan::Outlet;
+use crate::record_id::RowOrigin;
+use crate::{Chunk, ErrorRow, Fault, Payload, Position, RecordId};
 
 /// The rows that a block holds.
 #[derive(Default)]
@@ -14,11 +16,22 @@ pub(super) struct Batch {
     owners: Vec<Position>,
     /// What the held records would be as error rows. Their chunks are gone by the time they are refused.
     records: Vec<ErrorRow>,
+    /// Where each row comes from, if the flow has a use for that.
+    origins: Vec<RowOrigin>,
+    /// The number of the first record that has a row in it.
+    first_record: Option<u64>,
+    pub has_groups: bool,
+    /// For the observer: each held record's number, and a key that it writes.
+    pub keys: Vec<(u64, RecordId)>,
 }
 
 impl Batch {
     pub fn len(&self) -> usize {
         self.payload.len()
+    }
+
+    pub fn first_record(&self) -> Option<u64> {
+        self.first_record
     }
 }
 
@@ -62,6 +75,13 @@ impl Committer {
             };
             let mut payload = payload;
             let rest = payload.split_off(complete);
+            let origins = |positions: &[Position]| -> Vec<RowOrigin> {
+                if chunk.context.needs_ids {
+                    positions.iter().map(|at| chunk.origin(at.row)).collect()
+                } else {
+                    Vec::new()
+                }
+            };
             if let Some(first_end) = ends.first() {
                 let due =
                     |place: usize| Position::after(positions[ends[ends.partition_point(|&end| end <= place)] - 1].row);
@@ -70,7 +90,7 @@ impl Committer {
                     block: outlet.block,
                     what,
                 }));
-                for (row, reason) in self.send(at, &positions[..complete], payload)? {
+                for (row, reason) in self.send(at, &positions[..complete], origins(&positions[..complete]), payload)? {
                     let place = positions.partition_point(|position| position.row < row);
                     refused.push(Effect {
                         at: due(place),
@@ -88,7 +108,16 @@ impl Committer {
                     .extend(record.iter().map(|position| Position { row: batch.records.len() as u32, ..*position }));
                 batch.records.push(kept);
             }
-            self.holdings[at].batch.payload.append(rest);
+            self.holdings[at].has_groups |= rank == Rank::Groups && complete > 0;
+            if let Some(first) = positions.get(complete) {
+                let batch = &mut self.holdings[at].batch;
+                batch.payload.append(rest);
+                batch.origins.extend(origins(&positions[complete..]));
+                batch.has_groups |= rank == Rank::Groups;
+                if rank == Rank::Records {
+                    batch.first_record.get_or_insert(chunk.record_number(first.row));
+                }
+            }
             if let Some(last) = positions.last().filter(|_| self.holdings[at].batch.len() >= size) {
                 let (due, block) = (Position::after(last.row), outlet.block);
                 refused.extend(self.send_held(at)?.into_iter().map(|what| Effect { at: due, block, what }));
@@ -98,12 +127,20 @@ impl Committer {
     }
 
     /// Sends rows to an outlet's target. Returns the records that it refused, with the reasons.
-    fn send(&mut self, at: usize, positions: &[Position], payload: Payload) -> Result<Vec<(u32, String)>, Fault> {
+    fn send(
+        &mut self,
+        at: usize,
+        positions: &[Position],
+        origins: Vec<RowOrigin>,
+        payload: Payload,
+    ) -> Result<Vec<(u32, String)>, Fault> {
         let (outlet, holding) = (&self.with.plan.outlets[at], &mut self.holdings[at]);
         if let Some(courier) = outlet.courier() {
-            let Some(reason) = courier.send(&payload, &self.with.context.stop)? else {
+            let (calls, stop) = (&self.with.context.calls, &self.with.context.stop);
+            let rows = origins.into_iter().enumerate().map(|(place, origin)| (origin, courier.facts(&payload, place)));
+            let call = calls.as_ref().map(|calls| calls.open(rows.collect(), stop));
+            let Some(reason) = courier.send(&payload, call, stop)? else {
                 self.with.ledger.counts.target_rows += payload.len() as u64;
-                self.has_sent = true;
                 return Ok(Vec::new());
             };
             self.with.ledger.count_given(outlet.role(), -(payload.len() as i64));
@@ -112,12 +149,18 @@ impl Committer {
         }
         holding.staged += payload.len() as u64;
         let Some(feed) = Feed::new(outlet, positions, &payload) else {
+            origins.into_iter().try_for_each(|origin| self.positions.note(at, origin))?;
             return holding.sink.as_mut().map_or(Ok(()), |sink| sink.write(payload)).map(|()| Vec::new());
         };
         let mut outcome = Effects::default();
         refusals::apply(&[feed], &mut outcome, self.with.ledger.allowance().errors);
         if let Some(Effect { what: Halt::Fault(fault), .. }) = outcome.halts.pop() {
             return Err(fault);
+        }
+        for (origin, _) in
+            origins.into_iter().zip(positions).filter(|(_, position)| !outcome.is_error_row(position.row))
+        {
+            self.positions.note(at, origin)?;
         }
         let lost = positions.iter().filter(|position| outcome.is_error_row(position.row)).count();
         holding.staged -= lost as u64;
@@ -127,19 +170,24 @@ impl Committer {
 
     /// Sends what an outlet holds. Returns the records that it refused.
     fn send_held(&mut self, at: usize) -> Result<Vec<ErrorRow>, Fault> {
-        let Batch { payload, owners, records } = std::mem::take(&mut self.holdings[at].batch);
+        let Batch { payload, owners, records, origins, has_groups, keys, .. } =
+            std::mem::take(&mut self.holdings[at].batch);
         self.holdings[at].before_batch = None;
-        let refused = if payload.is_empty() { Vec::new() } else { self.send(at, &owners, payload)? };
+        let refused = if payload.is_empty() { Vec::new() } else { self.send(at, &owners, origins, payload)? };
+        self.holdings[at].has_groups |= has_groups;
+        if let Some(observer) = &mut self.with.observer {
+            keys.into_iter().for_each(|(record, key)| observer.wrote(record, key));
+        }
         Ok(refused
             .into_iter()
             .map(|(record, reason)| ErrorRow { reason, ..records[record as usize].clone() })
             .collect())
     }
 
-    /// Sends every batch as it stands, as the end of the source and a checkpoint do.
-    pub(super) fn complete_batches(&mut self) -> Result<(), Stopped> {
+    /// Sends the batches of these outlets as they stand, as the end of the source and a checkpoint do.
+    pub(super) fn complete_batches(&mut self, is_chosen: impl Fn(&Outlet) -> bool) -> Result<(), Stopped> {
         let plan = self.with.plan.clone();
-        for (at, outlet) in plan.outlets.iter().enumerate() {
+        for (at, outlet) in plan.outlets.iter().enumerate().filter(|(_, outlet)| is_chosen(outlet)) {
             for what in self.send_held(at)? {
                 let too_many = (self.with.ledger.allowance().errors == 0)
                     .then(|| self.with.ledger.too_many_errors(&what.message()));

@@ -1,8 +1,8 @@
 //! How a flow ends: the last Write phase if there is one, and the report.
 
-use super::phase::Phase;
 use super::{Committer, Stopped};
 use crate::effects::Halt;
+use crate::saved::decision::Occasion;
 use crate::{Fault, FlowReport, Reason, Role, Status};
 
 impl Committer {
@@ -17,8 +17,11 @@ impl Committer {
             stopped = Some(fault.into());
         }
         self.judge_ending(stopped, &mut report);
+        self.show_progress();
         self.with.ledger.close();
-        if let Err(fault) = self.warn_of_dropped_exceptions().and_then(|()| self.with.journal.sync()) {
+        if let Err(fault) =
+            self.warn_of_dropped_exceptions().and_then(|()| self.log_left_out()).and_then(|()| self.with.journal.sync())
+        {
             report.error.get_or_insert(fault.0);
         }
         let (ledger, samples) = (&self.with.ledger, std::mem::take(&mut self.with.journal.samples));
@@ -32,7 +35,8 @@ impl Committer {
             None => None,
             Some(Stopped { halt: Halt::Exit(exit), block }) => Some((exit, block)),
             Some(Stopped { halt: Halt::Canceled, .. }) if plan.nature.is_endless => {
-                self.write_phase(Phase::Pause)?;
+                self.complete_batches(|_| true)?;
+                self.write_phase(Occasion::Pause)?;
                 report.was_paused = true;
                 return if matches!(self.with.cancel.reason(), Some(Reason::Signal(_))) {
                     Ok(())
@@ -42,7 +46,7 @@ impl Committer {
             }
             Some(stopped) => return Err(stopped),
         };
-        let before_groups = exit.is_some().then(|| self.memories()).transpose()?;
+        self.drained_after = Some(self.before_exit.as_ref().map_or(self.records, |point| point.records));
         match self.drain_folds(true) {
             Ok(()) => {}
             Err(Stopped { halt: Halt::Exit(inner), block }) => {
@@ -50,7 +54,9 @@ impl Committer {
             }
             Err(stopped) => return Err(stopped),
         }
-        before_groups.map(|before| self.keep_changes_since(&before)).transpose()?;
+        if exit.is_none() {
+            self.check_groups_are_matched()?;
+        }
         report.exited = exit.is_some();
         report.ends_app = exit.as_ref().is_some_and(|(exit, _)| exit.error.is_some());
         report.stopped_by =
@@ -62,7 +68,14 @@ impl Committer {
         {
             self.with.journal.warn(&format!("no record had the field `{}`", plan.fields[field].name))?;
         }
-        self.write_phase(exit.as_ref().map_or(Phase::End, |(exit, _)| Phase::Exit(exit)))?;
+        // No record is read again for an error row's sake, so an exit does not drop those.
+        let writes_pending = exit.as_ref().is_none_or(|(exit, _)| exit.writes_pending);
+        self.complete_batches(|outlet| writes_pending || outlet.role() == Some(Role::Errors))?;
+        self.write_phase(match &exit {
+            None => Occasion::End,
+            Some((exit, _)) if exit.error.is_some() => Occasion::ExitWithError,
+            Some(_) => Occasion::Exit,
+        })?;
         match exit {
             Some((exit, block)) if exit.error.is_some() => Err(Stopped { halt: Halt::Exit(exit), block }),
             _ => Ok(()),
@@ -89,19 +102,15 @@ impl Committer {
         let was_cut_short =
             matches!(halt, Halt::Fault(_)) && self.with.context.stop.reason().is_some() && !self.is_half_published;
         let (status, error) = match if was_cut_short { Halt::Canceled } else { halt } {
-            Halt::Canceled => Status::of_cancel(self.with.cancel.reason()),
+            Halt::Canceled => {
+                report.can_retry = self.with.cancel.reason() == Some(Reason::Timeout);
+                Status::of_cancel(self.with.cancel.reason())
+            }
             Halt::Exit(exit) => (Status::Failed, exit.error.unwrap_or_default()),
             Halt::Abort(message) => (Status::Aborted, message),
             Halt::Rule(message) => (Status::Failed, message),
             Halt::Fault(fault) => {
-                let is_in_doubt = self
-                    .with
-                    .plan
-                    .outlets
-                    .iter()
-                    .filter_map(|outlet| outlet.courier())
-                    .any(|courier| courier.is_in_doubt());
-                report.can_retry = !self.is_half_published && !self.has_sent && !is_in_doubt && !report.ends_app;
+                report.can_retry = !self.is_half_published && !report.ends_app;
                 (Status::Failed, fault.0)
             }
         };

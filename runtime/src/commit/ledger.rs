@@ -128,6 +128,7 @@ impl Ledger {
         self.meters.target_rows.increment(now.target_rows - was.target_rows);
         self.meters.error_rows.increment(now.error_rows - was.error_rows);
         self.meters.dropped_rows.increment(now.dropped_rows - was.dropped_rows);
+        self.meters.calls_sent.increment(now.calls_sent.saturating_sub(was.calls_sent));
         self.shown.0 = now;
         for (at, (now, was)) in self.blocks.iter_mut().zip(&mut self.shown.1).enumerate() {
             now.busy_seconds = self.clock.0[at].load(Ordering::Relaxed) as f64 / 1e9;

@@ -5,31 +5,34 @@
 //! the tolerance, then files, folds and the log.
 
 mod batch;
+mod earlier;
 mod ending;
 mod journal;
 mod ledger;
+mod memories;
 mod parts;
 mod phase;
 mod refusals;
-mod saved;
 mod settle;
+mod state;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use journal::{Journal, LogWork};
 pub(crate) use ledger::{Allowance, Clock, Ledger};
-pub use saved::Checkpoint;
-pub(crate) use saved::Finished;
 
 use crate::chunk::{Context, Numbering};
 use crate::effects::Halt;
 use crate::plan::{Outlet, OutletKind};
 use crate::publish::Staging;
+use crate::saved::Memory;
+use crate::saved::positions::Positions;
+use crate::saved::start::{Owner, Start};
 use crate::source::Cursor;
 use crate::store::Shelf;
 use crate::target::{Sink, Target, Transaction};
-use crate::{Cancel, Fault, Fold, Plan};
+use crate::{Cancel, Environment, Fault, Fold, Observer, Plan};
 
 /// Why the committer takes no more records, and at which block.
 #[derive(Clone, Debug)]
@@ -54,7 +57,6 @@ impl From<Halt> for Stopped {
 #[derive(Default)]
 struct Holding {
     sink: Option<Box<dyn Sink>>,
-    fold: Option<Box<dyn Fold>>,
     batch: batch::Batch,
     /// Rows that the target has taken since the last Write phase.
     staged: u64,
@@ -62,14 +64,31 @@ struct Holding {
     is_begun: bool,
     /// Rows that it has published.
     published: u64,
-    /// The flow as it was before the first record whose rows are in `batch`.
-    before_batch: Option<saved::Snapshot>,
+    /// The source as it was before the first record whose rows are in `batch`.
+    before_batch: Option<state::Point>,
+    /// Whether any of the rows that are staged come from groups.
+    has_groups: bool,
+    /// Whether an exit with an error has discarded its staged rows, to leave it as it was.
+    is_spared: bool,
+    /// What the last Write phase left it like.
+    stamp: Option<Vec<u8>>,
+}
+
+/// The last Write phase, or the run's start.
+struct LastPhase {
+    records: u64,
+    /// The source's position then.
+    position: Option<Vec<u8>>,
+    /// Whether it saved a checkpoint, from which a later run adds to replaced files.
+    is_checkpoint: bool,
+    started: Instant,
+    took: Duration,
 }
 
 /// What the committer is given to work with.
 pub(crate) struct Equipment {
     pub plan: Arc<Plan>,
-    pub environment: crate::Environment,
+    pub environment: Environment,
     pub shelf: Shelf,
     pub staging: Staging,
     pub cursor: Option<Box<dyn Cursor>>,
@@ -83,19 +102,34 @@ pub(crate) struct Equipment {
     pub is_replay: bool,
     /// See [`crate::FlowJob::step`].
     pub step: Option<String>,
+    pub owner: Owner,
+    pub observer: Option<Box<dyn Observer>>,
 }
 
 pub(crate) struct Committer {
     with: Equipment,
     holdings: Vec<Holding>,
+    /// One for each outlet that is a fold.
+    folds: Vec<Option<Box<dyn Fold>>>,
     transactions: Vec<Arc<dyn Transaction>>,
+    positions: Positions,
+    /// What the last checkpoint holds of folds and blocks.
+    memories: Vec<Memory>,
+    has_unused_segments: bool,
+    /// Whether the flow has `commit`, or goes on from a checkpoint.
+    has_checkpoints: bool,
     numbering: Numbering,
     /// The records finished, those of the runs that this one goes on from included.
     records: u64,
-    /// The value of `records` and the time at the last Write phase.
-    last_phase: (u64, Instant),
-    /// The flow as it was before a record that is about to exit, if that record then writes nothing.
-    before_exit: Option<saved::Snapshot>,
+    /// Whether the last of them has others after it in its file.
+    is_inside_file: bool,
+    last_phase: LastPhase,
+    /// The source as it was before a record that is about to exit, if that record then writes nothing.
+    before_exit: Option<state::Point>,
+    /// The number of the record that has met an exit.
+    exit_record: Option<u64>,
+    /// The record after which the flow's end gave out all open groups.
+    drained_after: Option<u64>,
     /// Whether an exit among the groups has left the rest of them unwritten.
     has_left_groups: bool,
     /// Fields that formulas read and no record has had so far.
@@ -103,13 +137,12 @@ pub(crate) struct Committer {
     /// Whether a checkpoint is due, and waits to learn that another record follows.
     holds_checkpoint: bool,
     is_half_published: bool,
-    /// Whether a courier has sent rows since the last Write phase.
-    has_sent: bool,
 }
 
 impl Committer {
-    /// Goes on from `checkpoint` if there is one. Nothing is opened until [`Committer::start`].
-    pub fn new(with: Equipment, checkpoint: Option<&Checkpoint>) -> Committer {
+    /// Nothing is opened until [`Committer::start`].
+    pub fn new(with: Equipment, start: &Start, positions: Positions) -> Committer {
+        let checkpoint = start.checkpoint.as_deref();
         let plan = with.plan.clone();
         let mut transactions: Vec<Arc<dyn Transaction>> = Vec::new();
         for transaction in plan.outlets.iter().filter_map(|outlet| outlet.transaction()) {
@@ -117,30 +150,52 @@ impl Committer {
                 transactions.push(transaction.clone());
             }
         }
-        let holding = |outlet: &Outlet| Holding {
-            is_begun: checkpoint.is_some_and(|run| outlet.replaced().is_none_or(|name| run.has_replaced(&name))),
-            fold: if let OutletKind::Fold { make, .. } = &outlet.kind { Some(make()) } else { None },
-            ..Holding::default()
+        let holding = |outlet: &Outlet| {
+            let Some(target) = outlet.target() else { return Holding::default() };
+            let saved = checkpoint.and_then(|checkpoint| checkpoint.target(&target.name()));
+            let is_begun = if target.replaces() {
+                start.keeps_files || saved.is_some_and(|saved| saved.is_replaced)
+            } else {
+                start.keeps_files || checkpoint.is_some_and(|checkpoint| checkpoint.records > 0)
+            };
+            Holding { is_begun, stamp: saved.and_then(|saved| saved.stamp.clone()), ..Holding::default() }
         };
+        let fold = |outlet: &Outlet| if let OutletKind::Fold { make, .. } = &outlet.kind { Some(make()) } else { None };
         let records = checkpoint.map_or(0, |checkpoint| checkpoint.records);
         Committer {
             holdings: plan.outlets.iter().map(holding).collect(),
             transactions,
             numbering: Numbering { record: records + 1, line: 1, is_derived: false },
             records,
-            last_phase: (records, Instant::now()),
+            last_phase: LastPhase {
+                records,
+                position: start.position.clone(),
+                is_checkpoint: checkpoint.is_some_and(|checkpoint| checkpoint.targets.iter().any(|it| it.is_replaced)),
+                started: Instant::now(),
+                took: Duration::ZERO,
+            },
+            folds: plan.outlets.iter().map(fold).collect(),
+            positions,
+            memories: Vec::new(),
+            // A crash may have left some.
+            has_unused_segments: plan.commit.is_some(),
+            has_checkpoints: plan.commit.is_some() || checkpoint.is_some(),
+            is_inside_file: false,
+            exit_record: None,
+            drained_after: None,
             before_exit: None,
             has_left_groups: false,
             unseen: plan.guessed.clone(),
             holds_checkpoint: false,
             is_half_published: false,
-            has_sent: false,
             with,
         }
     }
 
-    pub fn start(&mut self, checkpoint: Option<&Checkpoint>) -> Result<(), Fault> {
-        checkpoint.map(|checkpoint| self.restore(checkpoint)).transpose()?;
+    pub fn start(&mut self, start: &Start) -> Result<(), Fault> {
+        if let Some(checkpoint) = start.checkpoint.as_ref().filter(|it| it.records > 0 || !it.memories.is_empty()) {
+            self.restore(&checkpoint.memories)?;
+        }
         self.open_sinks()?;
         self.begin_transactions()
     }

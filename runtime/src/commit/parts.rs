@@ -37,7 +37,7 @@ impl Committer {
         }
         chunk.numbering = self.numbering.pass(&*chunk.input);
         let walked = self.walk(chunk, &plan.ordered, Rank::Records);
-        self.with.ledger.show_progress();
+        self.show_progress();
         walked.and(self.with.journal.flush().map_err(Stopped::from))?;
         match (fault, chunk.input.origin()) {
             (None, origin) => {
@@ -76,21 +76,33 @@ impl Committer {
         }
         let mut at = 0;
         while at < all.end {
-            let most = match self.with.plan.commit.filter(|_| rank == Rank::Records) {
+            let mut most = match self.with.plan.commit.filter(|_| rank == Rank::Records) {
                 _ if stretch.order == Order::Records => 1,
                 Some(Every::Records(every)) => every - self.records % every,
                 _ => u64::MAX,
             };
+            if let Some(record) = self.positions.next_drain().filter(|_| rank == Rank::Records) {
+                most = most.min(record.saturating_sub(self.records).max(1));
+            }
             let next_group = stretch.group.and_then(|size| live.get(live.partition_point(|&row| row < at) + size));
             let rows = at..at + most.min((next_group.unwrap_or(&all.end) - at).into()) as u32;
             let mut effects = pending.part(&rows, &all);
             if rank == Rank::Records {
                 self.heed_cancel()?;
             }
+            // A record that goes alone has its rows judged as its blocks give them.
+            let goes_alone = stretch.order == Order::Records && !stretch.steps.is_empty();
+            if goes_alone {
+                self.leave_out_published(chunk, &mut effects)?;
+            }
             if !stretch.steps.is_empty() {
                 chunk.live = live.within(rows.clone());
                 effects = self.run_in_order(chunk, stretch, effects);
             }
+            if !goes_alone {
+                self.leave_out_published(chunk, &mut effects)?;
+            }
+            self.leave_out_sent(chunk, &mut effects)?;
             while at < rows.end {
                 let (end, refused) = self.next_edge(&effects, at..rows.end, rank)?;
                 let mut part = effects.part(&(at..end), &rows);
@@ -102,6 +114,7 @@ impl Committer {
                 at = end;
                 if rank == Rank::Records {
                     self.drain_folds(false)?;
+                    self.drain_as_before()?;
                 }
             }
             if rank == Rank::Records && at < all.end {
@@ -119,7 +132,9 @@ impl Committer {
         chunk.effects = effects;
         chunk.allowance = Some(self.with.ledger.allowance());
         if stretch.order == Order::Records {
-            chunk.in_order = Some(InOrder::default());
+            self.positions.start_record();
+            let (positions, folds) = (std::mem::take(&mut self.positions), std::mem::take(&mut self.folds));
+            chunk.in_order = Some(InOrder { open: Vec::new(), positions, folds });
         }
         // For one record, reading the clock would take as long as a step, so one in many stands for them.
         let stands_for = if stretch.order == Order::Records && self.records >= 1000 { 17 } else { 1 };
@@ -129,6 +144,10 @@ impl Committer {
             } else {
                 step.run(chunk);
             }
+        }
+        if let Some(record) = &mut chunk.in_order {
+            self.positions = std::mem::take(&mut record.positions);
+            self.folds = std::mem::take(&mut record.folds);
         }
         chunk.effects.sort();
         std::mem::take(&mut chunk.effects)
@@ -149,7 +168,7 @@ impl Committer {
         for (at, outlet) in plan.outlets.iter().enumerate() {
             let (given, places) = (&effects.given[at], effects.given[at].of(&rows));
             let Some(first) = given.positions[places.clone()].first() else { continue };
-            if let Some(fold) = &self.holdings[at].fold {
+            if let Some(fold) = &self.folds[at] {
                 let screened = fold
                     .screen(given.payload.columns(), &given.positions, places.start, &|row| !effects.is_error_row(row));
                 end = end.min(screened.pause_after.map_or(end, |row| row + 1));
@@ -164,7 +183,7 @@ impl Committer {
             if marks_exit && held == 0 {
                 end = end.min(first.row.max(rows.start + 1));
                 if first.row == rows.start {
-                    self.holdings[at].before_batch = Some(self.snapshot()?);
+                    self.holdings[at].before_batch = Some(self.present_point()?);
                 }
             } else if marks_exit || outlet.courier().is_some() || (shares_databases && outlet.transaction().is_some()) {
                 let completing = given.positions[places].get(size.saturating_sub(held + 1));
@@ -173,7 +192,7 @@ impl Committer {
         }
         if let Some(halt) = effects.halts.iter().find(|halt| halt.at.row >= rows.start).filter(|_| marks_exit) {
             end = end.min(halt.at.row.max(rows.start + 1));
-            self.before_exit = (halt.at.row == rows.start).then(|| self.snapshot()).transpose()?;
+            self.before_exit = (halt.at.row == rows.start).then(|| self.present_point()).transpose()?;
         }
         refused.sort_by_key(|refusal| refusal.at);
         Ok((end, refused))
@@ -183,6 +202,12 @@ impl Committer {
     pub(super) fn advance(&mut self, input: &dyn Input, rows: Range<u32>) {
         self.records += rows.len() as u64;
         self.unseen.retain(|&field| rows.is_empty() || !input.has_field(field, rows.clone()));
+        if let Some(origin) = input.origin() {
+            self.is_inside_file = !(origin.ends_file && rows.end == input.rows());
+        }
+        if let Some(observer) = &mut self.with.observer {
+            observer.finished(input, rows.clone(), self.records + 1 - rows.len() as u64);
+        }
         if let Some(cursor) = &mut self.with.cursor {
             cursor.advance(input, rows);
         }
@@ -193,9 +218,7 @@ impl Committer {
         let plan = self.with.plan.clone();
         for (at, outlet) in plan.outlets.iter().enumerate() {
             let OutletKind::Fold { body, .. } = &outlet.kind else { continue };
-            while let Some(columns) =
-                self.holdings[at].fold.as_mut().map(|fold| fold.drain(at_end)).transpose()?.flatten()
-            {
+            while let Some(columns) = self.folds[at].as_mut().map(|fold| fold.drain(at_end)).transpose()?.flatten() {
                 self.with.context.stop.check()?;
                 let names = body.fields.iter().map(|field| field.name.clone()).collect();
                 let mut groups = self.derived_chunk(Table { names, columns, origin: None });
@@ -236,8 +259,9 @@ impl Committer {
     /// When the next timed checkpoint is due, if there is anything to publish.
     pub fn next_checkpoint(&self) -> Option<Instant> {
         match self.with.plan.commit {
-            Some(Every::Interval(interval)) if self.records > self.last_phase.0 && !self.holds_checkpoint => {
-                Some(self.last_phase.1 + interval)
+            Some(Every::Interval(interval)) if self.records > self.last_phase.records && !self.holds_checkpoint => {
+                // However slow a Write phase is, the records get as much time before the next.
+                Some(self.last_phase.started + interval.max(2 * self.last_phase.took))
             }
             _ => None,
         }
@@ -249,12 +273,12 @@ impl Committer {
 
     fn is_checkpoint_due(&self, at_end_of_file: bool) -> bool {
         let is_due = match self.with.plan.commit {
-            Some(Every::Records(every)) => self.records > self.last_phase.0 && self.records.is_multiple_of(every),
+            Some(Every::Records(every)) => self.records > self.last_phase.records && self.records.is_multiple_of(every),
             Some(Every::File) => at_end_of_file,
             _ => self.next_checkpoint().is_some_and(|due| Instant::now() >= due),
         };
         let is_full =
-            self.records > self.last_phase.0 && self.with.cursor.as_ref().is_some_and(|cursor| cursor.is_full());
+            self.records > self.last_phase.records && self.with.cursor.as_ref().is_some_and(|cursor| cursor.is_full());
         is_due || is_full
     }
 }

@@ -1,105 +1,102 @@
 //! The Write phase: what is judged before it, and what goes into it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use weir_expr::{Column, Moment, Records, Type, Value};
 
-use super::saved::Snapshot;
-use super::{Committer, Holding, Stopped, outlets_of};
+use super::{Committer, LastPhase, Stopped, outlets_of};
 use crate::effects::Halt;
-use crate::plan::Outlet;
 use crate::publish::{Member, WritePhase};
-use crate::source::{Positioning, Table};
-use crate::store::PublishedRows;
-use crate::store::{Change, Kind, LastSuccess};
+use crate::saved::decision::{CheckpointChange, Occasion, decide};
+use crate::source::Table;
 use crate::target::Closing;
-use crate::{Chunk, Counts, Exit, Fault, FlowReport, Role, Status};
-
-/// The occasion of a Write phase.
-#[derive(Clone, Copy)]
-pub(super) enum Phase<'a> {
-    Checkpoint,
-    /// An endless flow's last checkpoint.
-    Pause,
-    End,
-    Exit(&'a Exit),
-}
-
-impl Phase<'_> {
-    fn is_failure(self) -> bool {
-        matches!(self, Phase::Exit(exit) if exit.error.is_some())
-    }
-}
+use crate::{Chunk, Counts, Fault, Role};
 
 impl Committer {
     pub(super) fn checkpoint(&mut self) -> Result<(), Stopped> {
         self.holds_checkpoint = false;
-        self.write_phase(Phase::Checkpoint)?;
+        self.complete_batches(|_| true)?;
+        self.write_phase(Occasion::Checkpoint)?;
         if !self.with.staging.is_dry_run {
             self.with.staging.sweep(&self.with.environment)?;
             self.begin_transactions()?;
         }
-        Ok(self.open_sinks()?)
+        self.open_sinks()?;
+        self.last_phase.took = self.last_phase.started.elapsed();
+        Ok(())
     }
 
-    pub(super) fn write_phase(&mut self, phase: Phase) -> Result<(), Stopped> {
-        let (plan, started) = (self.with.plan.clone(), Instant::now());
-        if !matches!(phase, Phase::Exit(exit) if !exit.writes_pending) {
-            self.complete_batches()?;
-        }
-        let is_last = matches!(phase, Phase::End | Phase::Exit(_));
+    /// Publishes what is staged, with the state that goes with it. Rows that batches still hold are dropped.
+    pub(super) fn write_phase(&mut self, occasion: Occasion) -> Result<(), Stopped> {
+        let started = Instant::now();
+        let is_last = !matches!(occasion, Occasion::Checkpoint | Occasion::Pause);
         self.with.ledger.judge_shares(is_last.then_some(self.records))?;
-        let mut lost_rows = self.has_dropped_groups();
-        for (outlet, holding) in plan.outlets.iter().zip(&mut self.holdings) {
-            holding.is_begun |= !phase.is_failure();
-            if !holding.is_begun && outlet.replaced().is_some() {
-                lost_rows |= std::mem::take(&mut holding.staged) > 0;
-                holding.sink = None;
-            }
-        }
-        let counts = self.counts_once_published();
+        self.begin_or_spare_targets(occasion);
         if is_last {
-            self.judge_requirements(counts)?;
+            self.judge_requirements(self.counts_once_published())?;
         }
-        let mut publishing = WritePhase::default();
-        // With rows spared or groups dropped, the source must be read again from where it was.
-        let mut snapshot = (!lost_rows).then(|| self.point_reached(phase)).transpose()?;
-        self.gather_state(phase, snapshot.as_ref(), counts, &mut publishing)?;
-        self.gather_targets(phase, &mut publishing)?;
-        publishing
-            .members
-            .extend(snapshot.as_mut().and_then(|it| it.mark.consumer.take()).map(|it| Member::new(it, Vec::new())));
+        let mut phase = self.close_targets(occasion)?;
         self.with.journal.sync()?;
+
+        let counts = self.counts_once_published();
+        let mut last_phase =
+            LastPhase { records: self.records, position: None, is_checkpoint: false, started, took: Duration::ZERO };
         if self.with.staging.is_dry_run {
             self.with.ledger.counts.target_rows = counts.target_rows;
             self.holdings.iter_mut().for_each(|holding| holding.staged = 0);
         } else {
-            self.publish(publishing)?;
-            self.with
-                .cursor
-                .as_mut()
-                .zip(snapshot)
-                .map(|(cursor, snapshot)| cursor.published(&snapshot.mark))
-                .transpose()?;
+            let decision = decide(self.facts(occasion));
+            let mut point = self.point_for(decision.rewind)?;
+            if let Some(consumer) = point.as_mut().and_then(|point| point.mark.consumer.take()) {
+                phase.members.push(Member::new(consumer, Vec::new()));
+            }
+            phase.prepare(&self.with.cancel)?;
+            self.plan_for_partial_commit(&mut phase)?;
+            let passed = self.gather_state(decision, occasion, point.as_ref(), counts, &mut phase)?;
+            self.publish(phase)?;
+
+            if decision.is_success {
+                self.with.ledger.meters.last_success.set(Moment::now().seconds as f64);
+            }
+            if let (Some(cursor), Some(point)) = (&mut self.with.cursor, &point) {
+                cursor.published(&point.mark)?;
+            }
+            self.positions.move_on(passed);
+            // What is left there does no harm, and the next checkpoint or run removes it.
+            self.has_unused_segments = self.sweep_memories().is_err();
+            last_phase.position = point.and_then(|point| point.mark.position);
+            last_phase.is_checkpoint = decision.checkpoint == CheckpointChange::Save;
         }
-        (self.has_sent, self.last_phase) = (false, (self.records, started));
+        self.holdings.iter_mut().for_each(|holding| holding.has_groups = false);
+        self.last_phase = last_phase;
         self.with.ledger.meters.commit_duration.record(started.elapsed());
-        self.with.ledger.show_progress();
+        self.show_progress();
         Ok(())
     }
 
-    /// Whether an exit drops groups of a source that keeps its place. Any record since the last Write phase may be in one.
-    fn has_dropped_groups(&self) -> bool {
-        let holds_groups = |(outlet, holding): (&Outlet, &Holding)| {
-            holding.batch.len() > 0 && holding.before_batch.is_none() && outlet.role() != Some(Role::Errors)
-        };
-        self.keeps_place()
-            && (self.has_left_groups || self.with.plan.outlets.iter().zip(&self.holdings).any(holds_groups))
+    /// An exit with an error leaves a target that is to be replaced as it was, unless a checkpoint has begun it.
+    fn begin_or_spare_targets(&mut self, occasion: Occasion) {
+        for (outlet, holding) in self.with.plan.outlets.iter().zip(&mut self.holdings) {
+            holding.is_begun |= occasion != Occasion::ExitWithError;
+            if !holding.is_begun && outlet.replaced().is_some() {
+                holding.is_spared = std::mem::take(&mut holding.staged) > 0;
+                holding.sink = None;
+            }
+        }
+    }
+
+    pub(super) fn show_progress(&mut self) {
+        self.with.ledger.counts.calls_sent = self.calls_sent();
+        self.with.ledger.show_progress();
+    }
+
+    fn calls_sent(&self) -> u64 {
+        self.with.context.calls.as_ref().map_or(0, |calls| calls.sent())
     }
 
     pub(super) fn keeps_place(&self) -> bool {
-        self.with.cursor.is_some() || self.with.plan.commit.is_some()
+        self.with.cursor.is_some() || self.has_checkpoints
     }
 
     fn counts_once_published(&self) -> Counts {
@@ -107,11 +104,12 @@ impl Committer {
             self.with.plan.outlets.iter().zip(&self.holdings).filter(|(outlet, _)| outlet.role() == Some(Role::Target));
         let counts = self.with.ledger.counts;
         let target_rows = counts.target_rows + targets.map(|(_, holding)| holding.staged).sum::<u64>();
-        Counts { target_rows, dropped_rows: self.with.ledger.given().saturating_sub(target_rows), ..counts }
+        let dropped_rows = self.with.ledger.given().saturating_sub(target_rows);
+        Counts { target_rows, dropped_rows, calls_sent: self.calls_sent(), ..counts }
     }
 
     pub(super) fn outputs(&self) -> Vec<(String, Value)> {
-        self.holdings.iter().filter_map(|holding| holding.fold.as_ref()).flat_map(|fold| fold.outputs()).collect()
+        self.folds.iter().flatten().flat_map(|fold| fold.outputs()).collect()
     }
 
     fn judge_requirements(&self, counts: Counts) -> Result<(), Halt> {
@@ -149,87 +147,17 @@ impl Committer {
         Ok(())
     }
 
-    /// The point up to which everything is published: now, unless an exit leaves rows or its own record behind.
-    fn point_reached(&mut self, phase: Phase) -> Result<Snapshot, Fault> {
-        let holding = self.holdings.iter_mut().filter(|holding| holding.batch.len() > 0);
-        let earlier = holding.filter_map(|holding| holding.before_batch.take()).chain(self.before_exit.take());
-        match earlier.filter(|_| matches!(phase, Phase::Exit(_))).min_by_key(|snapshot| snapshot.checkpoint.records) {
-            Some(snapshot) => Ok(snapshot),
-            None => self.snapshot(),
-        }
-    }
-
-    fn gather_state(
-        &self,
-        phase: Phase,
-        snapshot: Option<&Snapshot>,
-        counts: Counts,
-        publishing: &mut WritePhase,
-    ) -> Result<(), Fault> {
-        let (plan, shelf, changes) = (&self.with.plan, &self.with.shelf, &mut publishing.changes);
-        if counts.error_rows > 0 {
-            let name = format!("{}.{}", self.with.context.run, self.with.journal.task);
-            let reached = if self.with.is_replay {
-                u64::MAX
-            } else {
-                snapshot.map_or(self.last_phase.0, |snapshot| snapshot.checkpoint.records)
-            };
-            changes.push(Change::save(
-                Kind::Published,
-                &name,
-                &PublishedRows { last_record: reached, schema: plan.schema() },
-            )?);
-        }
-        if self.with.is_replay {
-            changes.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.mark.changes.iter().cloned()));
-            return Ok(());
-        }
-        let is_unfinished = plan.commit.is_some()
-            && (matches!(phase, Phase::Checkpoint | Phase::Pause) || phase.is_failure() || plan.nature.is_endless);
-        if let Some(snapshot) = snapshot {
-            let begun = plan.outlets.iter().zip(&self.holdings).filter(|(_, holding)| holding.is_begun);
-            let replaced = begun.filter_map(|(outlet, _)| outlet.replaced()).collect();
-            changes.extend(snapshot.changes(plan, is_unfinished, replaced)?);
-        }
-        // The source stays at the last checkpoint, and so do the groups that were open then.
-        let stays = snapshot.is_none()
-            && (plan.nature.is_consumed || matches!(plan.nature.positioning, Positioning::Lasting(_)));
-        if !is_unfinished && !phase.is_failure() && !stays && shelf.frame(Kind::Checkpoint, "")?.is_some() {
-            changes.push(Change::forget(Kind::Checkpoint, ""));
-        }
-        if let Some(step) = self.with.step.as_ref().filter(|_| !is_unfinished && !phase.is_failure()) {
-            let (status, exited) = (Status::Succeeded, matches!(phase, Phase::Exit(_)));
-            let report = FlowReport { status, exited, counts, outputs: self.outputs(), ..FlowReport::default() };
-            // One file that is replaced can be written again, so it is spared the cost of an intent.
-            let changes = if self.transactions.is_empty() { &mut publishing.notes } else { &mut *changes };
-            changes.push(Change::save(Kind::Finished, "", &super::Finished(step.clone(), report))?);
-        }
-        let ran_through = matches!(phase, Phase::End | Phase::Pause);
-        for (name, value) in self.outputs().iter().filter(|(_, value)| ran_through && !value.is_null()) {
-            if plan.outputs.iter().any(|output| output.name == *name && output.initial.is_some()) {
-                changes.push(Change::save(Kind::Output, name, value)?);
-            }
-        }
-        if !phase.is_failure() && (plan.nature.is_endless || !matches!(phase, Phase::Checkpoint)) {
-            let counts = if ran_through {
-                Some(counts)
-            } else {
-                shelf.get::<LastSuccess>(Kind::Success, "")?.and_then(|last| last.counts)
-            };
-            publishing.notes.push(Change::save(Kind::Success, "", &LastSuccess { at: Moment::now(), counts })?);
-        }
-        Ok(())
-    }
-
-    fn gather_targets(&mut self, phase: Phase, publishing: &mut WritePhase) -> Result<(), Fault> {
+    /// Ends the staging of every target, which makes it a member of the phase.
+    fn close_targets(&mut self, occasion: Occasion) -> Result<WritePhase, Fault> {
+        let mut phase = WritePhase::default();
         for (at, holding) in self.holdings.iter_mut().enumerate() {
             if let Some(participant) = holding.sink.take().map(|sink| sink.finish()).transpose()?.flatten() {
-                publishing.members.push(Member::new(participant, vec![at]));
+                phase.members.push(Member::new(participant, vec![at]));
             }
         }
         let is_dry_run = self.with.staging.is_dry_run;
         let counts = self.with.ledger.counts;
-        let partial = if !matches!(phase, Phase::End) || counts.error_rows > 0 || self.with.is_replay {
+        let partial = if occasion != Occasion::End || counts.error_rows > 0 || self.with.is_replay {
             Some("the source was not read to its end with no error row")
         } else if counts.exception_load_count > 0 {
             Some("`exception` has set records aside")
@@ -238,31 +166,31 @@ impl Committer {
         } else {
             None
         };
+        let spares_replaced = occasion == Occasion::ExitWithError;
         // A dry run keeps its one transaction through its checkpoints.
-        for transaction in self.transactions.iter().filter(|_| !(is_dry_run && matches!(phase, Phase::Checkpoint))) {
+        for transaction in self.transactions.iter().filter(|_| !(is_dry_run && occasion == Occasion::Checkpoint)) {
             let outlets: Vec<_> = outlets_of(&self.with.plan, transaction).collect();
             let targets: Vec<_> = outlets.iter().map(|&(at, target)| (target, self.holdings[at].staged)).collect();
-            let closing = Closing { targets: &targets, spares_replaced: phase.is_failure(), partial };
+            let closing = Closing { targets: &targets, spares_replaced, partial };
             let closed = transaction.clone().close(&closing)?;
             for &place in &closed.undone {
-                self.holdings[outlets[place].0].staged = 0;
+                let holding = &mut self.holdings[outlets[place].0];
+                holding.is_spared |= std::mem::take(&mut holding.staged) > 0 && spares_replaced;
             }
             closed.notes.iter().try_for_each(|note| self.with.journal.warn(note))?;
-            publishing.members.push(Member::new(closed.participant, outlets.iter().map(|(at, _)| *at).collect()));
+            phase.members.push(Member::new(closed.participant, outlets.iter().map(|(at, _)| *at).collect()));
         }
-        Ok(())
+        Ok(phase)
     }
 
-    fn publish(&mut self, mut publishing: WritePhase) -> Result<(), Fault> {
+    fn publish(&mut self, mut phase: WritePhase) -> Result<(), Fault> {
         let (plan, link) = (self.with.plan.clone(), self.with.context.stop.clone());
-        let succeeds = !publishing.notes.is_empty();
-        publishing.prepare(&self.with.cancel)?;
         link.check()?;
         // From the commit on, a signal must wait.
         link.shield(true);
-        let published = publishing.commit(&self.with.shelf, &self.with.cancel);
+        let published = phase.commit(&self.with.shelf, &self.with.cancel);
         link.shield(plan.nature.is_endless);
-        let committed = publishing.members.iter().filter(|member| member.is_committed);
+        let committed = phase.members.iter().filter(|member| member.is_committed);
         let out: Vec<usize> = if published.is_ok() {
             (0..plan.outlets.len()).collect()
         } else {
@@ -274,18 +202,12 @@ impl Committer {
             self.with.ledger.counts.target_rows +=
                 if plan.outlets[at].role() == Some(Role::Target) { staged } else { 0 };
         }
-        let Err(fault) = published else {
-            if succeeds {
-                self.with.ledger.meters.last_success.set(Moment::now().seconds as f64);
-            }
-            return Ok(());
-        };
-        self.is_half_published = !out.is_empty() || publishing.is_pending || publishing.is_torn;
+        let Err(fault) = published else { return Ok(()) };
+        self.is_half_published = !out.is_empty() || phase.is_pending || phase.is_torn;
         let names: Vec<String> =
             out.iter().filter_map(|&at| plan.outlets[at].target()).map(|target| target.name()).collect();
         let named = if names.is_empty() { String::new() } else { format!("; already published: {}", names.join(", ")) };
-        let next =
-            if publishing.is_pending { "; the flow's next start finishes or undoes this Write phase" } else { "" };
+        let next = if phase.is_pending { "; the flow's next start finishes or undoes this Write phase" } else { "" };
         Err(Fault(format!("{fault}{named}{next}")))
     }
 }

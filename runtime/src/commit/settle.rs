@@ -9,6 +9,7 @@ use super::parts::Rank;
 use super::refusals::{self, Feed};
 use super::{Committer, Stopped};
 use crate::effects::{Effect, Effects, Halt};
+use crate::record_id::RowOrigin;
 use crate::{Chunk, ErrorRow, Fault, Position};
 
 const END: Position = Position { row: u32::MAX, step: u32::MAX };
@@ -43,13 +44,19 @@ impl Committer {
         let error_rows = self.record(chunk, &effects, refused, cut, rank)?;
         let will_publish = sent.is_ok() && stop.as_ref().is_none_or(|stop| matches!(stop.what, Halt::Exit(_)));
         let outlets = self.with.plan.outlets.iter().zip(&effects.given);
-        if outlets
-            .into_iter()
-            .any(|(outlet, given)| outlet.can_publish() && !given.of(&(cut.row..cut.row.saturating_add(1))).is_empty())
-        {
+        let last_row = cut.row..cut.row.saturating_add(1);
+        let has_written =
+            outlets.into_iter().any(|(outlet, given)| outlet.can_publish() && !given.of(&last_row).is_empty());
+        if has_written || effects.already_published.contains(&cut.row) {
             self.before_exit = None;
         }
-        self.deliver(effects, cut, will_publish)?;
+        if rank == Rank::Records && stop.is_some() {
+            self.exit_record = Some(chunk.record_number(cut.row.min(rows.end - 1)));
+        }
+        if rank == Rank::Records {
+            self.report_keys(chunk, &effects, cut);
+        }
+        self.deliver(chunk, effects, cut, will_publish, rank)?;
         sent?;
         if will_publish {
             self.forward_errors(error_rows)?;
@@ -175,6 +182,12 @@ impl Committer {
     pub(super) fn keep_errors(&mut self, errors: Vec<Effect<ErrorRow>>) -> Result<Vec<ErrorRow>, Fault> {
         let mut forwarded = Vec::new();
         for Effect { block, what: row, .. } in errors {
+            if self.with.observer.as_mut().is_some_and(|observer| !row.is_group && !observer.rejected(&row)) {
+                continue;
+            }
+            let origin = RowOrigin { record: row.record, id: row.id, is_group: row.is_group };
+            self.positions.reject(origin);
+            self.with.context.calls.iter().for_each(|calls| calls.reject(origin));
             self.with.ledger.count_error(block);
             self.with.cursor.iter_mut().for_each(|cursor| cursor.reject(row.record));
             forwarded.extend(self.with.plan.errors_to.is_some().then(|| row.clone()));
@@ -183,10 +196,32 @@ impl Committer {
         Ok(forwarded)
     }
 
+    /// Tells the observer of the keys that stand. Those of a batch wait until it is sent.
+    fn report_keys(&mut self, chunk: &Chunk, effects: &Effects, cut: Position) {
+        let Some(observer) = &mut self.with.observer else { return };
+        for key in effects.keys.iter().filter(|key| key.at <= cut && !effects.is_error_row(key.at.row)) {
+            let (outlet, hash) = key.what;
+            let (record, batch) = (chunk.record_number(key.at.row), &mut self.holdings[outlet].batch);
+            if batch.first_record().is_some_and(|first| record >= first) {
+                batch.keys.push((record, hash));
+            } else {
+                observer.wrote(record, hash);
+            }
+        }
+    }
+
     /// Counts the rows that stand, and gives them to folds and to sinks with no batch.
-    fn deliver(&mut self, mut effects: Effects, cut: Position, will_publish: bool) -> Result<(), Fault> {
+    fn deliver(
+        &mut self,
+        chunk: &Chunk,
+        mut effects: Effects,
+        cut: Position,
+        will_publish: bool,
+        rank: Rank,
+    ) -> Result<(), Fault> {
         let given = std::mem::take(&mut effects.given);
-        for ((outlet, holding), given) in self.with.plan.outlets.iter().zip(&mut self.holdings).zip(given) {
+        for (at, (outlet, given)) in self.with.plan.outlets.iter().zip(given).enumerate() {
+            let holding = &mut self.holdings[at];
             let standing = effects.standing(&given, cut);
             let count = standing.as_ref().map_or(given.positions.len(), Vec::len) as u64;
             self.with.ledger.count_given(outlet.role(), count as i64);
@@ -195,13 +230,19 @@ impl Committer {
             }
             if outlet.courier().is_some() {
                 self.with.ledger.counts.target_rows += count;
-                self.has_sent = true;
                 continue;
             }
             holding.staged += count;
+            holding.has_groups |= rank == Rank::Groups;
+            if self.positions.is_noting() {
+                for nth in 0..count as usize {
+                    let place = standing.as_ref().map_or(nth, |places| places[nth] as usize);
+                    self.positions.note(at, chunk.origin(given.positions[place].row))?;
+                }
+            }
             let started = std::time::Instant::now();
             let payload = move || standing.map(|places| given.payload.take(&places)).unwrap_or(given.payload);
-            match (&mut holding.fold, &mut holding.sink) {
+            match (&mut self.folds[at], &mut holding.sink) {
                 (Some(fold), _) => fold.add(payload().columns())?,
                 (_, Some(sink)) if will_publish => sink.write(payload())?,
                 _ => {}

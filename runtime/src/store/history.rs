@@ -89,7 +89,7 @@ impl Store {
         }
         self.with(|database| {
             database.execute(
-                "DELETE FROM state WHERE app = ? AND kind IN ('published', 'replayed', 'repair') AND name LIKE ? || '.%'",
+                "DELETE FROM state WHERE app = ? AND kind IN ('published', 'replayed', 'repair', 'counts') AND name LIKE ? || '.%'",
                 (app, run),
             )?;
             database.execute("DELETE FROM runs WHERE app = ? AND run = ?", (app, run)).map(drop)

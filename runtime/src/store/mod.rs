@@ -21,8 +21,9 @@ pub use state::{Change, Kind, LastSuccess, PublishedRows, ReplayedRows, Shelf};
 
 use crate::{Fault, OrFault, locked};
 
-/// The version of the database's schema.
-const VERSION: i64 = 1;
+/// Version 2 has the tables of version 1. It holds kinds of state, such as the call journal, that a Weir which reads only
+/// version 1 would pass over.
+const VERSION: i64 = 2;
 const SCHEMA: &str = "
     CREATE TABLE runs (
         app TEXT NOT NULL, run INTEGER NOT NULL, started INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (app, run));
@@ -75,6 +76,9 @@ impl Store {
                     .or_fault(&doing)?;
             }
             creation.commit().or_fault(&doing)?;
+        }
+        if version == 1 {
+            database.pragma_update(None, "user_version", VERSION).or_fault(&doing)?;
         }
         Ok(Store { folder: folder.to_owned(), database: Mutex::new(database) })
     }

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use weir_expr::{Moment, Value};
 
 use super::Store;
-use super::frame::{self, Stored};
+use super::frame::{self, Older, Stored, Unread};
 use crate::source::Schema;
 use crate::{Counts, Fault};
 
-/// What a saved value is.
+/// What a saved value is. Intents store it by its place, so a new kind goes last.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
     /// A persisted output's `Value`, by its name.
@@ -31,12 +31,56 @@ pub enum Kind {
     Finished,
     /// What replays need to know of waiting error rows and of later runs, under names that start with `run.task`.
     Repair,
+    /// By the name of a mark: the params that it was saved under.
+    MarkParams,
+    /// A part of what a block remembers at a checkpoint.
+    Segment,
+    /// By an outlet's name: the rows that it has of records that will be read again.
+    Position,
+    /// An entry of the call journal.
+    Call,
+    /// The user's word that the state is the flow's own.
+    Adoption,
+    /// By `run.task`: that task's counts at its last Write phase.
+    Counts,
+    /// Under no flow: the file of the app that has this name.
+    AppFile,
 }
 
 impl Kind {
+    /// Those that belong to a flow as it goes on, and not to one of its past runs.
+    pub const OF_A_FLOW: [Kind; 10] = [
+        Kind::Output,
+        Kind::Mark,
+        Kind::MarkParams,
+        Kind::Checkpoint,
+        Kind::Segment,
+        Kind::Position,
+        Kind::Call,
+        Kind::Intent,
+        Kind::Success,
+        Kind::Finished,
+    ];
+
     fn name(self) -> &'static str {
-        ["output", "mark", "checkpoint", "intent", "success", "published", "replayed", "finished", "repair"]
-            [self as usize]
+        match self {
+            Kind::Output => "output",
+            Kind::Mark => "mark",
+            Kind::Checkpoint => "checkpoint",
+            Kind::Intent => "intent",
+            Kind::Success => "success",
+            Kind::Published => "published",
+            Kind::Replayed => "replayed",
+            Kind::Finished => "finished",
+            Kind::Repair => "repair",
+            Kind::MarkParams => "mark params",
+            Kind::Segment => "segment",
+            Kind::Position => "position",
+            Kind::Call => "call",
+            Kind::Adoption => "adoption",
+            Kind::Counts => "counts",
+            Kind::AppFile => "app file",
+        }
     }
 }
 
@@ -48,7 +92,13 @@ pub struct LastSuccess {
 }
 
 impl Stored for LastSuccess {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+
+    /// Version 1 did not count calls.
+    fn upgrade(older: Older) -> Result<LastSuccess, Unread> {
+        let (at, counts): (Moment, Option<[u64; 6]>) = older.read()?;
+        Ok(LastSuccess { at, counts: counts.map(Counts::from_first_six) })
+    }
 }
 
 impl Stored for Value {
@@ -129,10 +179,45 @@ impl Shelf {
         self.frames(kind)?.into_iter().map(|(name, saved)| Ok((name, frame::decode(&saved)?))).collect()
     }
 
+    /// The names that a kind has values under, in order.
+    pub fn names(&self, kind: Kind) -> Result<Vec<String>, Fault> {
+        self.store.with(|database| {
+            let mut query = database
+                .prepare_cached("SELECT name FROM state WHERE app = ? AND flow = ? AND kind = ? ORDER BY name")?;
+            query.query_map((&self.app, &self.flow, kind.name()), |row| row.get(0))?.collect()
+        })
+    }
+
+    pub fn has_any(&self, kinds: &[Kind]) -> Result<bool, Fault> {
+        self.store.with(|database| {
+            let mut query = database.prepare_cached("SELECT 1 FROM state WHERE app = ? AND flow = ? AND kind = ?")?;
+            for kind in kinds {
+                if query.exists((&self.app, &self.flow, kind.name()))? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })
+    }
+
+    /// Makes every value of these kinds another flow's, all or none.
+    pub(crate) fn move_to(&self, other: &Shelf, kinds: &[Kind]) -> Result<(), Fault> {
+        self.store.with(|database| {
+            let together = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for kind in kinds {
+                let update = "UPDATE OR REPLACE state SET flow = ? WHERE app = ? AND flow = ? AND kind = ?";
+                together.execute(update, (&other.flow, &self.app, &self.flow, kind.name()))?;
+            }
+            together.commit()
+        })
+    }
+
     /// Makes all the changes or none. With `durably`, they outlast a power cut.
     pub fn change(&self, changes: &[Change], durably: bool) -> Result<(), Fault> {
         self.store.with(|database| {
-            database.pragma_update(None, "synchronous", if durably { "FULL" } else { "NORMAL" })?;
+            if durably {
+                database.pragma_update(None, "synchronous", "FULL")?;
+            }
             let together = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for Change { kind, name, frame } in changes {
                 let (app, flow, kind) = (&self.app, &self.flow, kind.name());
@@ -146,7 +231,7 @@ impl Shelf {
                 };
             }
             together.commit()?;
-            database.pragma_update(None, "synchronous", "NORMAL")
+            if durably { database.pragma_update(None, "synchronous", "NORMAL") } else { Ok(()) }
         })
     }
 
@@ -159,5 +244,15 @@ impl Shelf {
     pub fn lock(&self) -> Result<std::fs::File, Fault> {
         let refusal = || Fault(format!("the flow `{}` is already running; wait for it to end", self.flow));
         self.store.lock(&self.app, &self.flow, "lock")?.ok_or_else(refusal)
+    }
+}
+
+impl Store {
+    /// The flows of an app that have anything saved.
+    pub fn flows(&self, app: &str) -> Result<Vec<String>, Fault> {
+        self.with(|database| {
+            let mut query = database.prepare_cached("SELECT DISTINCT flow FROM state WHERE app = ? AND flow != ''")?;
+            query.query_map([app], |row| row.get(0))?.collect()
+        })
     }
 }

@@ -1,0 +1,78 @@
+//! The params and variables under which state was saved.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use weir_expr::syntax::is_name_char;
+
+use crate::config::Node;
+use crate::store::frame::Stored;
+use crate::{Environment, RecordId};
+
+/// A hash of each value, by its name. Secrets are left out, since a new password changes no row.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Params(BTreeMap<String, RecordId>);
+
+impl Stored for Params {
+    const VERSION: u32 = 1;
+}
+
+impl Params {
+    /// The params that a part of the app names, itself or through its connections.
+    pub fn constants_of(node: &Node, environment: &Environment) -> Params {
+        Params::of(node, environment, false)
+    }
+
+    /// As [`Params::constants_of`], with the variables too, and the process's shard.
+    pub fn all_of(node: &Node, environment: &Environment) -> Params {
+        let mut params = Params::of(node, environment, true);
+        params.0.insert("--shard".into(), RecordId::of(format!("{:?}", environment.shard).as_bytes()));
+        params
+    }
+
+    fn of(node: &Node, environment: &Environment, with_variables: bool) -> Params {
+        let mut text = node.to_json();
+        for (name, connection) in environment.connections.declared() {
+            if text.contains(&weir_expr::json::quoted(name)) {
+                text += &connection.to_json();
+            }
+        }
+        let mut params = BTreeMap::new();
+        for variable in environment.variables.0.iter().filter(|variable| with_variables || variable.is_constant) {
+            let value = variable.value.to_string();
+            if is_named_in(&text, &variable.name) && environment.secrets.scrub(&value) == value {
+                params.insert(variable.name.clone(), RecordId::of(value.as_bytes()));
+            }
+        }
+        Params(params)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The names that both have, with different values.
+    pub fn changed<'a>(&'a self, other: &Params) -> Vec<&'a str> {
+        let differs = |name: &String, value: &RecordId| other.0.get(name).is_some_and(|theirs| theirs != value);
+        self.0.iter().filter(|(name, value)| differs(name, value)).map(|(name, _)| name.as_str()).collect()
+    }
+}
+
+/// Whether `text` has `$name` or `${name}`.
+fn is_named_in(text: &str, name: &str) -> bool {
+    text.split('$').skip(1).any(|after| {
+        let after = after.strip_prefix('{').map_or(after, str::trim_start);
+        after.strip_prefix(name).is_some_and(|rest| !rest.starts_with(is_name_char))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_named_in;
+
+    #[test]
+    fn only_whole_names_count() {
+        assert!(is_named_in("a == $day", "day") && is_named_in("in/${ day}.csv", "day"));
+        assert!(!is_named_in("a == $days and day", "day") && !is_named_in("${env.day}", "day"));
+    }
+}
