@@ -50,7 +50,11 @@ impl App {
 
     pub(crate) fn check_offline(&self, params: &[(String, String)]) -> Result<Checked, Error> {
         let (environment, found) = self.environment(Stage::Offline, params, &Cancel::default())?;
-        Ok(check(self, &environment, None, found))
+        let mut checked = check(self, &environment, None, found);
+        for found in &mut checked.found {
+            found.message = environment.secrets.scrub(&found.message);
+        }
+        Ok(checked)
     }
 }
 

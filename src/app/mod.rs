@@ -16,7 +16,7 @@ pub(crate) use schedule::Schedule;
 pub(crate) use values::{accepted_type, assign};
 use weir_expr::did_you_mean;
 use weir_runtime::config::{Diagnostic, Node, Shape, parse};
-use weir_runtime::{Cancel, Connections, Environment, Fault, Registry, Stage};
+use weir_runtime::{Cancel, Connections, Environment, Fault, Registry, Secrets, Stage};
 
 use crate::Error;
 
@@ -162,14 +162,15 @@ impl App {
         found.extend(
             self.root.get("schedule").and_then(|schedule| Schedule::of(schedule).err()).map(|mistake| *mistake),
         );
+        let secrets = Secrets::default();
         let environment = Environment {
             app: self.name.clone(),
             folder: self.folder.clone(),
             stage,
             registry: self.registry.clone(),
-            variables: values::declare(&self.root, params, stage, &mut found)?,
+            variables: values::declare(&self.root, params, stage, &secrets, &mut found)?,
             connections: Arc::new(Connections::declare(self.root.get("connections"), &self.registry, &mut found)),
-            secrets: Arc::default(),
+            secrets: Arc::new(secrets),
             cancel: cancel.clone(),
             dry_run: false,
             rehearsal: None,

@@ -1,7 +1,7 @@
 //! An app's params and variables.
 
 use weir_expr::{Decimal, Type, Value, did_you_mean};
-use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::config::{Diagnostic, Escape, Node, Resolved, Unresolved};
 use weir_runtime::{Secrets, Stage, Variable, Variables};
 
 use crate::Error;
@@ -10,6 +10,7 @@ pub(super) fn declare(
     root: &Node,
     given: &[(String, String)],
     stage: Stage,
+    secrets: &Secrets,
     found: &mut Vec<Diagnostic>,
 ) -> Result<Variables, Error> {
     let names = || root.map("params").map(|(name, ..)| name);
@@ -24,26 +25,46 @@ pub(super) fn declare(
         } else if name.is_empty() || !name.chars().all(weir_expr::syntax::is_name_char) {
             found.push(Diagnostic::error(&key.at, "a name has only letters, digits and `_`"));
         }
-        let first = node.as_value().unwrap_or_default();
-        if !names().any(|param| param == name) {
-            let ty = first.ty();
-            variables.declare(name, first, ty);
-            continue;
-        }
-        let value = match given.iter().rfind(|(given, _)| given == name) {
-            Some((_, text)) => param(text, first.ty()).map_err(|why| {
+        let is_param = names().any(|param| param == name);
+        let from_environment = node.as_text().filter(|text| text.contains("${env."));
+        // What the environment gives has no type of its own, like the value of a required param.
+        let first = if from_environment.is_some() { Value::Null } else { node.as_value().unwrap_or_default() };
+        let given = given.iter().rfind(|(given, _)| is_param && given == name);
+        let value = match (given, from_environment) {
+            (Some((_, text)), _) => param(text, first.ty()).map_err(|why| {
                 let why = without_secret(name, why);
                 Error::usage(format!("--param {name} is of type {}, as its default is: {why}", first.ty()))
             })?,
-            None if first.is_null() && stage != Stage::Offline => {
+            (None, Some(template)) => match Resolved::fill(template, Escape::None, &variables, secrets) {
+                Ok(filled) => {
+                    secrets.add(&filled.value, &filled.shown);
+                    Value::Untyped(filled.value)
+                }
+                Err(Unresolved::Mistake(message, help)) => {
+                    found.push(Diagnostic::error(&node.at, message).maybe_help(help));
+                    Value::Null
+                }
+                Err(Unresolved::Missing(_)) if stage == Stage::Offline => Value::Null,
+                Err(Unresolved::Missing(what)) if is_param => {
+                    return Err(Error::usage(format!(
+                        "the param `{name}` is required, since {what}; set that, or give --param {name}=VALUE"
+                    )));
+                }
+                Err(Unresolved::Missing(what)) => {
+                    return Err(Error::usage(format!("the variable `{name}` has no first value, since {what}")));
+                }
+            },
+            (None, None) if is_param && first.is_null() && stage != Stage::Offline => {
                 return Err(Error::usage(format!("the param `{name}` is required; give it with --param {name}=VALUE")));
             }
-            None => first,
+            (None, None) => first,
         };
-        let is_missing = value.is_null();
-        let ty = if is_missing { Type::Untyped } else { value.ty() };
+        let is_unknown = value.is_null() && (is_param || from_environment.is_some());
+        let ty = if is_unknown { Type::Untyped } else { value.ty() };
         let variable = variables.declare(name, value, ty);
-        (variable.is_constant, variable.is_missing) = (true, is_missing);
+        variable.is_constant = is_param;
+        variable.is_missing = is_param && is_unknown;
+        secrets.add_variable(variable);
     }
     Ok(variables)
 }

@@ -136,9 +136,10 @@ impl Runner {
     }
 
     pub(super) fn assign(&self, name: &str, value: &Value) -> Result<(), Ending> {
-        locked(&self.variables)
-            .get_mut(name)
-            .map_or(Ok(()), |variable| crate::app::assign(variable, value))
-            .map_err(Ending::failed)
+        let mut variables = locked(&self.variables);
+        let Some(variable) = variables.get_mut(name) else { return Ok(()) };
+        crate::app::assign(variable, value).map_err(Ending::failed)?;
+        self.environment.secrets.add_variable(variable);
+        Ok(())
     }
 }

@@ -191,3 +191,39 @@ workflow: [{{command: [echo, first], assign: {{token: stdout}}}}, run: load, set
         .collect();
     assert_eq!(sent, ["Bearer first none", "Bearer first north"]);
 }
+
+#[test]
+fn a_default_from_the_environment_is_filled_in_and_kept_secret() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.csv", "n\n1\n");
+    sandbox.write("app.yaml", "params: {place: 'at ${env.PLACE}', factor: '${env.FACTOR}'}
+flows: {load: {query: {file: in.csv}, for_each: [write: {file: out.csv, fields: {n: n * $factor, place: 'Info($place, $place)'}}]}}
+workflow: [run: load, command: [test, -e, go]]");
+    sandbox.weir("check app.yaml").ends(0);
+    sandbox.run().ends(2).says("`place` is required, since the environment variable PLACE is not set");
+    sandbox.env = vec![("PLACE", "MARK-mill".into()), ("FACTOR", "3".into())];
+    let told = everything_told(&sandbox, &["run app.yaml", "log app.yaml", "history app.yaml --run 1"]);
+    assert!(!told.contains("MARK") && told.contains("at ${env.PLACE}"), "{told}");
+    assert_eq!(sandbox.read("out.csv"), "n,place\n3,at MARK-mill\n");
+    sandbox.write("go", "");
+    sandbox.weir("resume app.yaml").ends(0);
+    sandbox.env.clear();
+    sandbox.weir("run app.yaml --param place=ford --param factor=2").ends(0);
+    assert_eq!(sandbox.read("out.csv"), "n,place\n2,ford\n");
+}
+
+#[test]
+fn a_secret_is_hidden_from_the_moment_that_it_has_its_value() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "n\n1\n");
+    sandbox.write(
+        "app.yaml",
+        "params: {api_key: null}\nvariables: {access_token: '', n: 0}
+flows: {load: {query: {file: in.csv}, for_each: [{if: n > 0, then: [log: {warning: $api_key}]}]}}
+workflow: [set: {access_token: 'Upper(\"mark-set\")', n: 'Info($access_token, 1)'}]",
+    );
+    let commands =
+        ["preview app.yaml --param api_key=MARK-key", "run app.yaml --param api_key=MARK-key", "log app.yaml"];
+    let told = everything_told(&sandbox, &commands);
+    assert!(!told.contains("MARK") && told.contains("workflow: ***"), "{told}");
+}
