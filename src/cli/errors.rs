@@ -5,7 +5,7 @@ use std::io::Write;
 use super::Subject;
 use super::terminal::{complain, counted, json_line, one_line, say};
 use crate::Error;
-use crate::history::Kept;
+use crate::history::{History, Kept};
 use crate::repair::export_csv;
 
 /// Show or export a run's error rows
@@ -20,7 +20,7 @@ pub(super) struct Arguments {
     /// Only this flow's
     #[arg(long)]
     flow: Option<String>,
-    /// Those that have been replayed too
+    /// Those that have been replayed, superseded or discarded too
     #[arg(long)]
     all: bool,
     /// Export JSON Lines
@@ -42,7 +42,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
         return Ok(0);
     }
     let keeps = |kept: &Kept| {
-        (arguments.all || !kept.is_replayed) && arguments.flow.as_ref().is_none_or(|flow| *flow == kept.row.flow)
+        (arguments.all || kept.ending().is_none()) && arguments.flow.as_ref().is_none_or(|flow| *flow == kept.row.flow)
     };
     if arguments.csv {
         export_csv(&history, &record, keeps, out)?;
@@ -52,19 +52,8 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
             Err(fault) => code = complain(&format!("error: {fault}"), 1),
             Ok(kept) if arguments.csv || !keeps(&kept) => {}
             Ok(kept) if arguments.json => json_line(&kept.to_json(), out)?,
-            Ok(Kept { row, .. }) => {
-                writeln!(
-                    out,
-                    "{}",
-                    one_line(&format!(
-                        "{}, {}, record {}: {}",
-                        row.flow,
-                        row.block,
-                        row.record,
-                        if row.file.is_some() { row.message() } else { row.reason }
-                    ))
-                )?;
-                writeln!(out, "  {}", one_line(row.unparsed.as_ref().unwrap_or(&row.fields)))?;
+            Ok(kept) => {
+                show(&kept, out)?;
                 shown += 1;
             }
         }
@@ -72,6 +61,29 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     if !(arguments.csv || arguments.json) {
         out.flush()?;
         say(&format!("run {}: {}", record.run, counted(shown, "error row")));
+        if arguments.run.is_none() {
+            name_other_runs(&history, record.run)?;
+        }
     }
     Ok(code)
+}
+
+fn show(kept: &Kept, out: &mut dyn Write) -> std::io::Result<()> {
+    let row = &kept.row;
+    let ending = kept.ending().map_or(String::new(), |ending| format!(" ({ending})"));
+    let why = if row.file.is_some() { row.message() } else { row.reason.clone() };
+    writeln!(out, "{}", one_line(&format!("{}, {}, record {}{ending}: {why}", row.flow, row.block, row.record)))?;
+    writeln!(out, "  {}", one_line(row.unparsed.as_ref().unwrap_or(&row.fields)))
+}
+
+fn name_other_runs(history: &History, shown: i64) -> Result<(), Error> {
+    const MOST_NAMED: usize = 10;
+    let others: Vec<i64> = history.waiting_runs()?.into_iter().filter(|run| *run != shown).collect();
+    if !others.is_empty() {
+        let named: Vec<String> = others.iter().take(MOST_NAMED).map(i64::to_string).collect();
+        let more = if others.len() > MOST_NAMED { " and more" } else { "" };
+        let runs = if others.len() == 1 { "run" } else { "runs" };
+        say(&format!("error rows wait in {runs} {}{more}; `--run N` shows them", named.join(", ")));
+    }
+    Ok(())
 }

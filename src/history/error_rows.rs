@@ -1,30 +1,55 @@
 //! A run's error rows, and which of them still wait for a replay.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use weir_runtime::source::Schema;
-use weir_runtime::store::{Change, Kind, PublishedRows, ReplayedRows};
-use weir_runtime::{ErrorRow, Fault};
+use weir_runtime::store::{Kind, PublishedRows};
+use weir_runtime::{ErrorRow, Fault, calls};
 
+use super::backlog::Backlog;
+use super::key_log::KeyLog;
+use super::outcomes::{Outcome, Outcomes, TaskId};
+use super::record_set::RecordSet;
 use super::{History, RunRecord};
 
-/// The numbers of a task's error rows that have been replayed.
-pub(crate) type Replayed = BTreeSet<u64>;
+/// Where an error row stands.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RowState {
+    /// The records round it were not published, so the next run reads it again.
+    Unpublished,
+    /// It is an aggregate's group, which no replay can make again.
+    Group,
+    Waiting,
+    Replayed,
+    /// Its record, or a newer one with its key, has been published or kept since.
+    Superseded,
+    Discarded,
+}
 
-/// An error row, under the run and task that first kept it.
+/// An error row as its latest replay left it, under the run and task that first kept it.
 pub(crate) struct Kept {
     pub run: i64,
     pub row: ErrorRow,
-    /// Whether the records round it were published. If not, the next run reads it again.
-    pub is_published: bool,
-    pub is_replayed: bool,
+    pub state: RowState,
+    /// Whether its values are a user's, and no longer its source's.
+    pub is_edited: bool,
 }
 
 impl Kept {
     pub fn is_waiting(&self) -> bool {
-        self.is_published && !self.is_replayed && !self.row.is_group
+        self.state == RowState::Waiting
+    }
+
+    /// What has ended its wait, if anything has.
+    pub fn ending(&self) -> Option<&'static str> {
+        match self.state {
+            RowState::Replayed => Some("replayed"),
+            RowState::Superseded => Some("superseded"),
+            RowState::Discarded => Some("discarded"),
+            RowState::Unpublished | RowState::Group | RowState::Waiting => None,
+        }
     }
 
     /// The form that `weir errors --json` prints.
@@ -41,7 +66,9 @@ impl Kept {
             unparsed: Option<&'a str>,
             run: i64,
             task: u32,
+            state: RowState,
             replayed: bool,
+            superseded: bool,
             replayable: bool,
         }
         let ErrorRow { flow, block, record, line, task, fields, file, unparsed, .. } = &self.row;
@@ -56,22 +83,60 @@ impl Kept {
             unparsed: unparsed.as_deref(),
             run: self.run,
             task: *task,
-            replayed: self.is_replayed,
+            state: self.state,
+            replayed: self.state == RowState::Replayed,
+            superseded: self.state == RowState::Superseded,
             replayable: self.is_waiting(),
         }
     }
 }
 
+/// What the store says of one task's rows.
+struct Account {
+    last_published: u64,
+    outcomes: Outcomes,
+}
+
+impl Account {
+    /// `row` is from the error rows of run `kept_by`, which is the task's own or a replay of it.
+    fn kept(&self, mut row: ErrorRow, kept_by: i64) -> Kept {
+        let state = match self.outcomes.by_record.get(&row.record) {
+            _ if row.is_group => RowState::Group,
+            _ if row.record > self.last_published => RowState::Unpublished,
+            Some(Outcome::Superseded) => RowState::Superseded,
+            Some(Outcome::Discarded) => RowState::Discarded,
+            _ if self.outcomes.replayed.contains(&row.record) => RowState::Replayed,
+            None | Some(Outcome::Failed(_)) => RowState::Waiting,
+        };
+        let (TaskId { run, task }, mut is_edited) = (self.outcomes.task, false);
+        // A replay that saved nothing, such as a dry run, shows what it met itself.
+        if let Some(failure) = self.outcomes.failure(row.record)
+            && !row.is_group
+            && (kept_by == run || kept_by <= failure.run)
+        {
+            failure.apply_to(&mut row);
+            is_edited = failure.edit.is_some();
+        }
+        Kept { run, row: ErrorRow { task, ..row }, state, is_edited }
+    }
+}
+
 impl History {
-    /// The last record that a task with error rows has published, and the fields that its source had.
-    pub fn published(&self, flow: &str, run: i64, task: u32) -> Result<(u64, Schema), Fault> {
-        let published: PublishedRows =
-            self.shelf(flow).get(Kind::Published, &format!("{run}.{task}"))?.unwrap_or_default();
-        Ok((published.last_record, published.schema))
+    /// How far a task with error rows has published.
+    pub fn published(&self, flow: &str, id: TaskId) -> Result<PublishedRows, Fault> {
+        Ok(self.shelf(flow).get(Kind::Published, &id.to_string())?.unwrap_or_default())
     }
 
-    pub fn replayed(&self, flow: &str, run: i64, task: u32) -> Result<Replayed, Fault> {
-        Ok(self.shelf(flow).get::<ReplayedRows>(Kind::Replayed, &format!("{run}.{task}"))?.unwrap_or_default().0)
+    fn account(&self, flow: &str, id: TaskId) -> Result<Account, Fault> {
+        let last_published = self.published(flow, id)?.last_record;
+        Ok(Account { last_published, outcomes: Outcomes::load(&self.shelf(flow), id)? })
+    }
+
+    fn rows_as_kept(&self, run: i64) -> impl Iterator<Item = Result<ErrorRow, Fault>> + Send + use<> {
+        self.store.error_rows(&self.app, run).flat_map(|frame| match frame {
+            Ok(rows) => rows.into_iter().map(Ok).collect(),
+            Err(fault) => vec![Err(fault)],
+        })
     }
 
     /// The run's error rows in order, with a fault in the place of any that cannot be read.
@@ -79,43 +144,74 @@ impl History {
         &self,
         record: &RunRecord,
     ) -> Result<impl Iterator<Item = Result<Kept, Fault>> + Send + use<>, Fault> {
-        let run = record.replays.unwrap_or(record.run);
-        let mut tasks = Vec::new();
+        let (run, kept_by) = (record.replays.unwrap_or(record.run), record.run);
+        let mut accounts = Vec::new();
         for (at, flow) in record.flows.iter().enumerate() {
             let task = record.repaired_tasks.get(at).copied().unwrap_or(at as u32);
-            tasks.push((task, self.published(&flow.name, run, task)?.0, self.replayed(&flow.name, run, task)?));
+            accounts.push(self.account(&flow.name, TaskId { run, task })?);
         }
-        let kept = move |row: ErrorRow| match tasks.get(row.task as usize) {
-            Some((task, published, replayed)) => Kept {
-                run,
-                is_published: row.record <= *published,
-                is_replayed: replayed.contains(&row.record),
-                row: ErrorRow { task: *task, ..row },
-            },
-            None => Kept { run, row, is_published: false, is_replayed: false },
+        let kept = move |row: ErrorRow| match accounts.get(row.task as usize) {
+            Some(account) => account.kept(row, kept_by),
+            None => Kept { run, row, state: RowState::Unpublished, is_edited: false },
         };
-        Ok(self.store.error_rows(&self.app, record.run).flat_map(move |frame| match frame {
-            Ok(rows) => rows.into_iter().map(|row| Ok(kept(row))).collect(),
-            Err(fault) => vec![Err(fault)],
+        Ok(self.rows_as_kept(record.run).map(move |row| row.map(&kept)))
+    }
+
+    /// One task's rows that wait, each once, as their latest replay left them.
+    pub fn waiting_rows(
+        &self,
+        flow: &str,
+        id: TaskId,
+    ) -> Result<impl Iterator<Item = Result<ErrorRow, Fault>> + Send + use<>, Fault> {
+        let (account, mut seen) = (self.account(flow, id)?, RecordSet::default());
+        Ok(self.rows_as_kept(id.run).filter_map(move |row| match row {
+            Ok(row) if row.task != id.task => None,
+            Ok(row) => {
+                let kept = account.kept(row, id.run);
+                (kept.is_waiting() && seen.insert(kept.row.record)).then_some(Ok(kept.row))
+            }
+            Err(fault) => Some(Err(fault)),
         }))
     }
 
     /// A replay's own error rows are copies, so they do not count.
     pub fn has_waiting_rows(&self, record: &RunRecord) -> Result<bool, Fault> {
-        Ok(record.replays.is_none() && self.error_rows(record)?.flatten().any(|kept| kept.is_waiting()))
+        if record.replays.is_some() || self.rows_as_kept(record.run).next().is_none() {
+            return Ok(false);
+        }
+        Ok(self.error_rows(record)?.flatten().any(|kept| kept.is_waiting()))
     }
 
     /// Gives up on a run's waiting rows, so that it can be pruned. Returns how many there were.
     pub fn discard(&self, record: &RunRecord) -> Result<usize, Fault> {
-        let mut tasks = std::collections::BTreeMap::<_, Replayed>::new();
+        let mut tasks = BTreeMap::<_, RecordSet>::new();
         for Kept { run, row, .. } in self.error_rows(record)?.flatten().filter(Kept::is_waiting) {
-            tasks.entry((row.flow, run, row.task)).or_default().insert(row.record);
+            tasks.entry((TaskId { run, task: row.task }, row.flow)).or_default().insert(row.record);
         }
-        for ((flow, run, task), numbers) in &tasks {
-            let (shelf, all) = (self.shelf(flow), numbers | &self.replayed(flow, *run, *task)?);
+        let mut discarded = 0;
+        for ((id, flow), records) in tasks {
+            let shelf = self.shelf(&flow);
             let _idle = shelf.lock()?;
-            shelf.change(&[Change::save(Kind::Replayed, &format!("{run}.{task}"), &ReplayedRows(all))?], true)?;
+            // Finishing it would save what was known before the rows were discarded.
+            if shelf.frame(Kind::Intent, "")?.is_some() {
+                return Err(Fault(format!(
+                    "the last Write phase of `{flow}` was cut short; its next run or replay finishes it, and then its rows can be discarded"
+                )));
+            }
+            let ((_, mut backlog), mut outcomes) = (Backlog::load(self, &flow)?, Outcomes::load(&shelf, id)?);
+            let mut ids = Vec::new();
+            for row in self.waiting_rows(&flow, id)?.flatten().filter(|row| records.contains(row.record)) {
+                outcomes.by_record.insert(row.record, Outcome::Discarded);
+                ids.push(row.id);
+            }
+            backlog.subtract(id, ids.len() as u64);
+            let mut changes = outcomes.rewrite()?;
+            changes.push(backlog.save()?);
+            changes.extend(KeyLog::load(&shelf)?.changes(0, backlog.oldest())?);
+            changes.extend(calls::forget(&shelf, &ids)?);
+            shelf.change(&changes, true)?;
+            discarded += ids.len();
         }
-        Ok(tasks.values().map(Replayed::len).sum())
+        Ok(discarded)
     }
 }

@@ -1,17 +1,30 @@
 //! What is kept of an app's runs: their records, logs and error rows.
 
+mod backlog;
 mod error_rows;
+mod key_log;
 mod log;
+mod outcomes;
+mod reading;
 mod record;
+mod record_set;
+mod replay_observer;
+mod rereads;
+mod run_observer;
+mod search;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use error_rows::{Kept, Replayed};
+pub(crate) use error_rows::{Kept, RowState};
 pub(crate) use log::{LogFilter, entry_json};
+pub(crate) use outcomes::TaskId;
+pub(crate) use reading::{block_node, is_keyed_block, writes_only_by_key};
 pub use record::{RunRecord, Taken};
 pub(crate) use record::{exact, names_a_secret, time_json};
+pub(crate) use replay_observer::ReplayObserver;
+pub(crate) use run_observer::RunObserver;
 use weir_expr::Moment;
 use weir_runtime::saved::PublishedCounts;
 use weir_runtime::store::{Kind, Shelf, Store, StoredRun};

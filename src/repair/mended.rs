@@ -143,6 +143,11 @@ impl Mended {
         [(Some(row.task), row.record), (None, row.record)].into_iter().find(|key| self.rows.contains_key(key))
     }
 
+    /// Whether it has other values for the row.
+    pub(super) fn changes(&self, row: &ErrorRow) -> bool {
+        self.apply(row.clone()).is_some_and(|mended| fields_of(&mended) != fields_of(row))
+    }
+
     /// The row with its mended values, if it is among them. One that never parsed stays broken until it is changed.
     pub(super) fn apply(&self, row: ErrorRow) -> Option<ErrorRow> {
         let (mended, kept) = (&self.rows[&self.key_of(&row)?], fields_of(&row));
@@ -154,11 +159,18 @@ impl Mended {
         let has_extra = fields.iter().any(|(name, value)| name.starts_with("_extra") && !value.is_null());
         let is_broken = row.unparsed.is_some() && (has_extra || (fields == kept && mended.unparsed.is_some()));
         fields.retain(|name, _| is_broken || row.unparsed.is_none() || !name.starts_with("_extra"));
-        Some(ErrorRow {
-            fields: Value::Object(fields).to_string(),
-            unparsed: row.unparsed.clone().filter(|_| is_broken),
-            ..row
-        })
+        let fields = Value::Object(fields).to_string();
+        if !is_broken {
+            return Some(ErrorRow { fields, unparsed: None, ..row });
+        }
+        let Some(text) = new_text else { return Some(ErrorRow { fields, ..row }) };
+        let reason = match json::validate(text) {
+            Err(broken) if text.trim_start().starts_with('{') => {
+                format!("the mended text is no JSON: {}", broken.reason)
+            }
+            _ => row.reason.clone(),
+        };
+        Some(ErrorRow { fields, unparsed: Some(text.clone()), reason, ..row })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Going back over a run: replaying its error rows, or resuming its workflow.
 
 mod mended;
+mod refusals;
 mod replay;
 mod resume;
 mod source;

@@ -1,119 +1,169 @@
 //! Sends a run's error rows through today's flows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use weir_expr::{Level, same_name};
 use weir_runtime::source::{Field, Schema, Source};
-use weir_runtime::{Spelling, Status, locked};
+use weir_runtime::{Fault, Observer, Plan, Spelling, Status, locked};
 
+use super::refusals::Chosen;
 use super::source::ErrorRows;
 use super::{Mended, params_of, restore_variables};
-use crate::history::{History, Kept, RunRecord};
+use crate::history::{History, Kept, ReplayObserver, RowState, RunRecord, TaskId};
 use crate::run::{Ready, Run};
 use crate::workflow::Ending;
 use crate::{App, Error, Options};
 
-/// How far back a replay with no run named looks for waiting rows.
-const RECENT_RUNS: usize = 1000;
-
-/// The rows to replay.
+/// The rows of one run to replay.
 pub(crate) struct Replay {
-    origin: Arc<RunRecord>,
+    history: History,
+    origin: RunRecord,
     mended: Option<Arc<Mended>>,
-    /// The tasks that have rows waiting, with their flows.
-    tasks: BTreeMap<u32, String>,
+    tasks: BTreeMap<TaskId, Chosen>,
 }
 
 impl Replay {
-    /// `None` if no row waits.
+    /// The run is `run`, or else the one that `mended` names, or else the latest whose rows wait. `None` if none waits.
     pub fn plan(history: &History, run: Option<i64>, mended: Option<Mended>) -> Result<Option<Replay>, Error> {
         let named = mended.as_ref().and_then(|mended| mended.run);
         let origin = match run.or(named) {
             Some(run) => history.run(Some(run))?,
-            None => {
-                let mut recent = history.runs(None, RECENT_RUNS)?.into_iter();
-                let waiting = recent.find(|record| history.has_waiting_rows(record).unwrap_or(true));
-                waiting.map_or_else(|| history.run(None), Ok)?
-            }
+            None => history.run(history.waiting_runs()?.pop())?,
         };
         let origin = origin.replays.map_or(Ok(origin), |first| history.run(Some(first)))?;
-        let number = origin.run;
-        if let Some(other) = named.filter(|named| *named != number) {
-            return Err(Error::usage(format!("the file holds rows of run {other}, not of run {number}")));
+        if let Some(other) = named.filter(|named| *named != origin.run) {
+            return Err(Error::usage(format!("the file holds rows of run {other}, not of run {}", origin.run)));
         }
-        let (mut tasks, mut unpublished, mut unmatched) =
-            (BTreeMap::new(), 0, mended.as_ref().map(Mended::keys).unwrap_or_default());
-        for kept in history.error_rows(&origin)? {
-            let kept: Kept = kept?;
-            let key = mended.as_ref().map(|mended| mended.key_of(&kept.row));
-            key.flatten().map(|key| unmatched.remove(&key));
-            let is_chosen = key != Some(None);
-            unpublished += usize::from(is_chosen && !kept.is_published);
-            if is_chosen && kept.is_waiting() {
-                tasks.insert(kept.row.task, kept.row.flow);
-            }
+        let tasks = choose(history, &origin, mended.as_ref())?;
+        if tasks.is_empty() {
+            return Ok(None);
         }
-        if let Some((_, record)) = unmatched.first() {
-            return Err(Error::usage(format!(
-                "the file has a row for record {record}, which is no error row of run {number}; leave the columns that start with `_` as they were"
-            )));
-        }
-        if tasks.is_empty() && unpublished > 0 {
-            return Err(Error::usage(format!(
-                "run {number} did not publish the records round its error rows, so they are not replayed; mend the source or raise the tolerance, and run the app again"
-            )));
-        }
-        Ok((!tasks.is_empty()).then(|| Replay { origin: Arc::new(origin), mended: mended.map(Arc::new), tasks }))
+        Ok(Some(Replay { history: history.clone(), origin, mended: mended.map(Arc::new), tasks }))
     }
 
-    /// Checks the app, with the params and variables that the rows' run had.
+    /// Checks the app, with the params and variables that the rows' run had, and that the replay is safe or forced.
     pub fn ready(&self, app: &App, mut options: Options) -> Result<Ready, Error> {
-        self.tasks.values().try_for_each(|flow| app.flow(flow).map(drop))?;
+        self.tasks.values().try_for_each(|chosen| app.flow(&chosen.flow).map(drop))?;
         options.params = params_of(app, &self.origin, &options.params);
         let mut ready = Ready::check_with(app, options, |environment| {
             restore_variables(&self.origin, &self.origin.variables, environment);
             environment.anything_changed_earlier = true;
         })?;
+        if !ready.options.settings.force {
+            for (&id, chosen) in &self.tasks {
+                if let Some(refusal) = chosen.refusal(&self.history, id, app, &ready.checked.plans)? {
+                    return Err(Error::Usage(refusal));
+                }
+            }
+        }
         ready.environment.anything_changed_earlier = false;
-        (ready.record.replays, ready.record.repaired_tasks) =
-            (Some(self.origin.run), self.tasks.keys().copied().collect());
+        ready.record.replays = Some(self.origin.run);
+        ready.record.repaired_tasks = self.tasks.keys().map(|id| id.task).collect();
         Ok(ready)
     }
 
     pub fn work(&self, run: &Run) -> Result<(), Ending> {
-        for (&task, flow) in &self.tasks {
-            let query = run.runner.app.flow(flow).ok().and_then(|flow| flow.get("query"));
-            let (_, kept) = run.history.published(flow, self.origin.run, task)?;
-            let source = |today: Option<Schema>| -> Arc<dyn Source> {
-                Arc::new(ErrorRows {
-                    history: run.history.clone(),
-                    origin: self.origin.clone(),
-                    task,
-                    mended: self.mended.clone(),
-                    schema: retyped(&kept, &today.unwrap_or_default()),
-                    spelling: query.map(Spelling::of).unwrap_or_default(),
-                })
-            };
-            let (mut environment, at) = (run.runner.now(), task as usize);
-            restore_variables(
-                &self.origin,
-                self.origin.flow_variables.get(at).map_or(&[], Vec::as_slice),
-                &mut environment,
-            );
-            environment.recalled = self.origin.flows.get(at).map(|first| first.persisted.clone()).unwrap_or_default();
-            let report = run.runner.flow(environment, flow, None, Some(&source))?;
-            if report.status != Status::Succeeded {
-                return Err(Ending { status: report.status, error: report.error });
+        self.tasks.iter().try_for_each(|(&id, chosen)| self.replay_task(run, id, chosen))
+    }
+
+    fn replay_task(&self, run: &Run, id: TaskId, chosen: &Chosen) -> Result<(), Ending> {
+        let (runner, flow) = (&run.runner, &chosen.flow);
+        let query = runner.app.flow(flow).ok().and_then(|flow| flow.get("query"));
+        let kept = self.history.published(flow, id)?.schema;
+        let source = |today: Option<Schema>| -> Arc<dyn Source> {
+            Arc::new(ErrorRows {
+                history: self.history.clone(),
+                flow: flow.clone(),
+                task: id,
+                mended: self.mended.clone(),
+                schema: retyped(&kept, &today.unwrap_or_default()),
+                spelling: query.map(Spelling::of).unwrap_or_default(),
+            })
+        };
+        let superseded = Arc::new(AtomicU64::new(0));
+        let observer = |plan: &Plan| -> Result<Option<Box<dyn Observer>>, Fault> {
+            // Another run may have published, or had its Write phase finished, before the flow's lock was taken.
+            if !runner.settings.force
+                && let Some(refusal) = chosen.refusal_for_later_runs(&self.history, id)?
+            {
+                return Err(Fault(refusal));
+            }
+            let (run, is_mended) = (runner.log.run, self.mended.is_some());
+            Ok(Some(Box::new(ReplayObserver::start(
+                &self.history,
+                flow,
+                id,
+                plan,
+                run,
+                is_mended,
+                superseded.clone(),
+            )?)))
+        };
+        let (mut environment, at) = (runner.now(), id.task as usize);
+        let variables = self.origin.flow_variables.get(at).map_or(&[][..], Vec::as_slice);
+        restore_variables(&self.origin, variables, &mut environment);
+        environment.recalled = self.origin.flows.get(at).map(|first| first.persisted.clone()).unwrap_or_default();
+        let report = runner.flow(environment, flow, None, Some((&source, &observer)))?;
+        if report.status != Status::Succeeded {
+            return Err(Ending { status: report.status, error: report.error });
+        }
+        let (superseded, failed) = (superseded.load(Ordering::Relaxed), report.counts.error_rows);
+        if superseded > 0 {
+            let said =
+                format!("{superseded} rows of run {} are superseded: later records have written their keys", id.run);
+            runner.say(Level::Warning, &said);
+            if let Some(report) = locked(&runner.progress.record).flows.last_mut() {
+                report.samples.push(format!("warning: {said}"));
             }
         }
-        let failed: u64 = locked(&run.runner.progress.record).flows.iter().map(|flow| flow.counts.error_rows).sum();
         if failed > 0 {
-            run.runner
-                .say(Level::Warning, &format!("{failed} rows failed again, and still wait in run {}", self.origin.run));
+            runner.say(Level::Warning, &format!("{failed} rows failed again, and still wait in run {}", id.run));
         }
         Ok(())
     }
+}
+
+/// The run's waiting rows, or those of them that are in `mended`.
+fn choose(history: &History, origin: &RunRecord, mended: Option<&Mended>) -> Result<BTreeMap<TaskId, Chosen>, Error> {
+    let (mut tasks, mut has_unpublished) = (BTreeMap::new(), false);
+    let mut unmatched = mended.map(Mended::keys).unwrap_or_default();
+    for kept in history.error_rows(origin)? {
+        let Kept { run, row, state, mut is_edited } = kept?;
+        if let Some(mended) = mended {
+            let Some(key) = mended.key_of(&row) else { continue };
+            unmatched.remove(&key);
+            has_unpublished |= state == RowState::Unpublished;
+            is_edited |= mended.changes(&row);
+        }
+        if state != RowState::Waiting {
+            continue;
+        }
+        let chosen = tasks.entry(TaskId { run, task: row.task }).or_insert_with(|| Chosen {
+            flow: row.flow,
+            first_record: row.record,
+            files: BTreeSet::new(),
+            blocks: BTreeSet::new(),
+            is_edited,
+        });
+        chosen.first_record = chosen.first_record.min(row.record);
+        chosen.files.extend(row.file);
+        chosen.blocks.insert(row.block);
+        chosen.is_edited |= is_edited;
+    }
+    let number = origin.run;
+    if let Some((_, record)) = unmatched.first() {
+        return Err(Error::usage(format!(
+            "the file has a row for record {record}, which is no error row of run {number}; leave the columns that start with `_` as they were"
+        )));
+    }
+    if tasks.is_empty() && has_unpublished {
+        return Err(Error::usage(format!(
+            "run {number} did not publish the records round these rows, so they do not wait for a replay; mend them in their source"
+        )));
+    }
+    Ok(tasks)
 }
 
 /// The fields that the rows have, whatever the source has by now, each in today's type if it still has one.

@@ -9,29 +9,17 @@ use weir_runtime::store::{Change, Kind, ReplayedRows};
 use weir_runtime::{ErrorRow, Fault, KeptRows, Spelling};
 
 use super::Mended;
-use crate::history::{History, Replayed, RunRecord};
+use crate::history::{History, TaskId};
 
-type Rows = Peekable<Box<dyn Iterator<Item = Result<ErrorRow, Fault>> + Send>>;
+type Rows = Box<dyn Iterator<Item = Result<ErrorRow, Fault>> + Send>;
 
 pub(super) struct ErrorRows {
     pub history: History,
-    pub origin: Arc<RunRecord>,
-    pub task: u32,
+    pub flow: String,
+    pub task: TaskId,
     pub mended: Option<Arc<Mended>>,
     pub schema: Schema,
     pub spelling: Spelling,
-}
-
-impl ErrorRows {
-    fn rows(&self) -> Result<Rows, Fault> {
-        let (task, mended, mut seen) = (self.task, self.mended.clone(), Replayed::new());
-        let waiting = self.history.error_rows(&self.origin)?.filter_map(move |kept| match kept {
-            Ok(kept) if kept.row.task != task || !kept.is_waiting() || !seen.insert(kept.row.record) => None,
-            Ok(kept) => mended.as_ref().map_or(Some(kept.row.clone()), |mended| mended.apply(kept.row)).map(Ok),
-            Err(fault) => Some(Err(fault)),
-        });
-        Ok((Box::new(waiting) as Box<dyn Iterator<Item = _> + Send>).peekable())
-    }
 }
 
 impl Source for ErrorRows {
@@ -39,24 +27,27 @@ impl Source for ErrorRows {
         self.schema.clone()
     }
 
-    /// The flow's lock is held by now, so what has been replayed cannot change.
+    /// The flow's lock is held by now, so which rows wait cannot change.
     fn open(&self, request: Request) -> Result<Opened, Fault> {
-        let (run, flow) = (self.origin.run, self.origin.flows.get(self.task as usize).map_or("", |flow| &flow.name));
-        let done = self.history.replayed(flow, run, self.task)?;
-        Ok(Opened {
-            reader: Box::new(RowReader {
-                rows: self.rows()?,
-                fields: request.fields,
-                known: self.schema.fields.len(),
-                spelling: self.spelling.clone(),
-            }),
-            cursor: Some(Box::new(Tally { name: format!("{run}.{}", self.task), done })),
-        })
+        let waiting = self.history.waiting_rows(&self.flow, self.task)?;
+        let rows: Rows = match self.mended.clone() {
+            Some(mended) => Box::new(waiting.filter_map(move |row| row.map(|row| mended.apply(row)).transpose())),
+            None => Box::new(waiting),
+        };
+        let reader = RowReader {
+            rows: rows.peekable(),
+            fields: request.fields,
+            known: self.schema.fields.len(),
+            spelling: self.spelling.clone(),
+        };
+        let name = self.task.to_string();
+        let done = self.history.shelf(&self.flow).get(Kind::Replayed, &name)?.unwrap_or_default();
+        Ok(Opened { reader: Box::new(reader), cursor: Some(Box::new(Tally { name, done })) })
     }
 }
 
 struct RowReader {
-    rows: Rows,
+    rows: Peekable<Rows>,
     fields: Vec<Field>,
     known: usize,
     spelling: Spelling,
@@ -86,25 +77,22 @@ impl Reader for RowReader {
     }
 }
 
-/// The rows that have gone through, which is saved with their data.
+/// The rows that have gone through, which is saved with their data. It is a cursor so that an exit can send it back.
 struct Tally {
     name: String,
-    done: Replayed,
+    done: ReplayedRows,
 }
 
 impl Cursor for Tally {
     fn advance(&mut self, input: &dyn Input, rows: Range<u32>) {
-        self.done.extend(rows.filter_map(|row| input.original_number(row)));
+        self.done.0.extend(rows.filter_map(|row| input.original_number(row)));
     }
 
     fn reject(&mut self, record: u64) {
-        self.done.remove(&record);
+        self.done.0.remove(&record);
     }
 
     fn mark(&mut self) -> Result<Mark, Fault> {
-        Ok(Mark {
-            changes: vec![Change::save(Kind::Replayed, &self.name, &ReplayedRows(self.done.clone()))?],
-            ..Mark::default()
-        })
+        Ok(Mark { changes: vec![Change::save(Kind::Replayed, &self.name, &self.done)?], ..Mark::default() })
     }
 }

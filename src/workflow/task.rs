@@ -7,12 +7,13 @@ use weir_expr::{Level, Moment, Value, find_name};
 use weir_runtime::bind::Replacement;
 use weir_runtime::config::{Escape, Node};
 use weir_runtime::{
-    Cancel, Environment, Fault, FlowJob, FlowReport, Hooks, Live, Reason, Status, io_runtime, locked, run_flow,
+    Cancel, Environment, Fault, FlowJob, FlowReport, Hooks, Live, MakeObserver, Plan, Reason, Status, io_runtime,
+    locked, run_flow,
 };
 
 use super::command;
 use super::runner::{Ending, Runner};
-use crate::history::History;
+use crate::history::{History, RunObserver, TaskId};
 
 impl Runner {
     pub(super) fn task(&self, step: &Node, kind: &str, value: &Node, path: &str) -> Result<(), Ending> {
@@ -69,13 +70,13 @@ impl Runner {
         report
     }
 
-    /// Runs a flow as the run's next task.
+    /// Runs a flow as the run's next task. A replay brings its own source and observer.
     pub fn flow(
         &self,
         environment: Environment,
         name: &str,
         path: Option<&str>,
-        replay: Option<Replacement>,
+        replay: Option<(Replacement, MakeObserver)>,
     ) -> Result<FlowReport, Fault> {
         let node = self.app.flow(name).map_err(|error| Fault(error.to_string()))?;
         let running = FlowReport {
@@ -93,9 +94,16 @@ impl Runner {
         locked(&self.progress.live).push((task, live.clone()));
         let (store, log, meters) = (self.store.clone(), self.log.clone(), self.metrics.of_flow(name));
         let history = History { store: store.clone(), app: self.app.name.clone() };
+        let (id, variables) = (TaskId { run: log.run, task: task as u32 }, environment.variables.clone());
+        let run_observer = |plan: &Plan| RunObserver::start(&history, name, node, id, plan, &variables);
+        let observer: Option<MakeObserver> = match replay {
+            Some((_, observer)) => Some(observer),
+            None if environment.dry_run => None,
+            None => Some(&run_observer),
+        };
         let hooks = Hooks {
             flows: &self.app.flows().map(|(name, _)| name).collect::<Vec<_>>(),
-            observer: None,
+            observer,
             was_cut_short: Some(&|run, task| history.was_cut_short(run, task)),
             changed: Some(&self.progress.changed),
         };
@@ -111,7 +119,7 @@ impl Runner {
             step,
             meters,
             live,
-            replay,
+            replay: replay.map(|(source, _)| source),
         });
         // It is stored when the step ends.
         let shown = |(name, value): &(String, Value)| match value {

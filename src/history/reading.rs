@@ -1,0 +1,96 @@
+//! How a task read its source, which decides whether a later one that reads the same record has done the same with it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use weir_expr::{Moment, Value};
+use weir_runtime::config::{Content, Node};
+use weir_runtime::{Plan, RecordId};
+
+const KEYED_BLOCKS: [&str; 3] = ["upsert", "update", "delete"];
+const ADDING_BLOCKS: [&str; 5] = ["write", "insert", "publish", "request", "execute"];
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Reading {
+    /// False for a drop folder or a stream, whose later records are new ones even if they are equal.
+    pub is_repeatable: bool,
+    pub targets: BTreeSet<String>,
+    /// A hash of the values that chose which records were written, such as a param in a `filter`.
+    choice: RecordId,
+}
+
+impl Reading {
+    /// `values` are the params, variables and persisted outputs.
+    pub fn of(plan: &Plan, flow: &Node, values: &[(String, Value)]) -> Reading {
+        let mut conditions = String::new();
+        let mut choice = String::new();
+        // A record's id tells one file from another, but not one table or server from another.
+        if let Some(query) = flow.get("query").filter(|query| query.get("file").is_none()) {
+            conditions += &query.to_json();
+            choice.extend(plan.touches.iter().filter(|touch| touch.block == 0).map(|touch| touch.place.as_str()));
+        }
+        flow.list("for_each").iter().for_each(|block| gather_conditions(block, &mut conditions));
+        let conditions = conditions.to_lowercase();
+        let names: BTreeSet<&str> = conditions.split('$').skip(1).map(leading_name).collect();
+        for (name, value) in values.iter().filter(|(name, _)| names.contains(name.to_lowercase().as_str())) {
+            choice += &format!("\0{name}={}", value.to_json());
+        }
+        if ["now(", "today("].iter().any(|clock| conditions.contains(clock)) {
+            choice += &Moment::now().to_nanos().to_string();
+        }
+        Reading {
+            is_repeatable: !plan.nature.is_consumed && !plan.nature.is_endless,
+            targets: plan.targets_of_records().map(|target| target.name()).collect(),
+            choice: RecordId::of(choice.as_bytes()),
+        }
+    }
+
+    /// Whether a record that both have read has gone wherever `earlier` would have written it.
+    pub fn covers(&self, earlier: &Reading) -> bool {
+        self.choice == earlier.choice && self.targets.is_superset(&earlier.targets)
+    }
+}
+
+/// The name after a `$`, in a formula or a template.
+fn leading_name(text: &str) -> &str {
+    text.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
+}
+
+/// Adds the conditions on which it depends whether a record is written.
+fn gather_conditions(node: &Node, conditions: &mut String) {
+    for (key, _, value) in node.entries() {
+        if key == "filter" || (key == "if" && decides_on_writing(node)) {
+            *conditions += &value.to_json();
+        }
+    }
+    children(node).for_each(|child| gather_conditions(child, conditions));
+}
+
+fn decides_on_writing(node: &Node) -> bool {
+    let decides = |key: &str| {
+        KEYED_BLOCKS.contains(&key) || ADDING_BLOCKS.contains(&key) || ["filter", "continue", "break"].contains(&key)
+    };
+    node.entries().any(|(key, ..)| decides(key)) || children(node).any(decides_on_writing)
+}
+
+fn children(node: &Node) -> impl Iterator<Item = &Node> {
+    let items = if let Content::List(items) = &node.content { &items[..] } else { &[] };
+    items.iter().chain(node.entries().map(|(.., value)| value))
+}
+
+/// The node of a plan's block.
+pub(crate) fn block_node<'a>(node: &'a Node, at: &Range<usize>) -> Option<&'a Node> {
+    if node.is_map() && node.at == *at { Some(node) } else { children(node).find_map(|child| block_node(child, at)) }
+}
+
+/// Whether a block of the flow names its row by a key.
+pub(crate) fn is_keyed_block(name: &str) -> bool {
+    KEYED_BLOCKS.contains(&name)
+}
+
+/// Whether the flow changes rows only by their keys. It then doubles none, and the log of keys tells which are newer.
+pub(crate) fn writes_only_by_key(plan: &Plan) -> bool {
+    let mut names = plan.blocks.iter().map(|block| block.name);
+    names.clone().any(is_keyed_block) && !names.any(|name| ADDING_BLOCKS.contains(&name))
+}

@@ -1,0 +1,122 @@
+//! Follows a replay: it holds back the rows whose keys have been written since, and saves why rows failed again.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use weir_runtime::source::Input;
+use weir_runtime::store::{Change, Shelf};
+use weir_runtime::{ErrorRow, Fault, KeyGuard, Observer, Plan, RecordId, calls};
+
+use super::History;
+use super::backlog::{Backlog, usual_turn};
+use super::key_log::{KeyLog, NewerKeys};
+use super::outcomes::{Edit, Failure, Outcome, Outcomes, TaskId};
+
+const SUPERSEDED: &str = "a later record has written the same key";
+
+pub(crate) struct ReplayObserver {
+    shelf: Shelf,
+    /// The replay's own number.
+    run: i64,
+    /// That of the task whose rows it replays.
+    turn: u64,
+    /// Whether the user has given the rows' values.
+    is_mended: bool,
+    backlog: Backlog,
+    outcomes: Outcomes,
+    keys: KeyLog,
+    newer: Arc<NewerKeys>,
+    can_exit: bool,
+    /// How many rows it has finished.
+    finished: u64,
+    failed: BTreeMap<u64, Failure>,
+    superseded: BTreeMap<u64, RecordId>,
+    /// How many rows it has found to be superseded.
+    superseded_count: Arc<AtomicU64>,
+}
+
+impl ReplayObserver {
+    pub fn start(
+        history: &History,
+        flow: &str,
+        id: TaskId,
+        plan: &Plan,
+        run: i64,
+        is_mended: bool,
+        superseded_count: Arc<AtomicU64>,
+    ) -> Result<Self, Fault> {
+        let (shelf, (_, mut backlog)) = (history.shelf(flow), Backlog::load(history, flow)?);
+        let turn = backlog.task(id).map_or(usual_turn(id), |task| task.place.turn);
+        let keys = KeyLog::load(&shelf)?;
+        Ok(ReplayObserver {
+            run,
+            turn,
+            is_mended,
+            backlog,
+            outcomes: Outcomes::load(&shelf, id)?,
+            newer: Arc::new(keys.since(&shelf, turn)?),
+            keys,
+            can_exit: plan.can_exit(),
+            finished: 0,
+            failed: BTreeMap::new(),
+            superseded: BTreeMap::new(),
+            superseded_count,
+            shelf,
+        })
+    }
+}
+
+impl Observer for ReplayObserver {
+    fn wants_keys(&self) -> bool {
+        true
+    }
+
+    fn key_guard(&self) -> Option<KeyGuard> {
+        let newer = self.newer.clone();
+        Some(Arc::new(move |record, key| newer.was_written_after(record, key).then(|| SUPERSEDED.to_owned())))
+    }
+
+    fn finished(&mut self, _input: &dyn Input, rows: Range<u32>, _first: u64) {
+        self.finished += rows.len() as u64;
+    }
+
+    fn rejected(&mut self, row: &ErrorRow) -> bool {
+        if row.reason == SUPERSEDED {
+            self.superseded.insert(row.record, row.id);
+            self.superseded_count.store(self.superseded.len() as u64, Ordering::Relaxed);
+            return false;
+        }
+        let was_edited = self.outcomes.failure(row.record).is_some_and(|failure| failure.edit.is_some());
+        let edit =
+            (self.is_mended || was_edited).then(|| Edit { fields: row.fields.clone(), unparsed: row.unparsed.clone() });
+        let failure = Failure { run: self.run, block: row.block.clone(), reason: row.reason.clone(), edit };
+        self.failed.insert(row.record, failure);
+        true
+    }
+
+    fn wrote(&mut self, record: u64, key: RecordId) {
+        self.keys.add(record, key, true);
+    }
+
+    /// A replay has one Write phase. Which rows it has replayed is saved by its source's cursor.
+    fn changes(&mut self, _last_record: u64) -> Result<Vec<Change>, Fault> {
+        self.keys.take_back(|record| self.failed.contains_key(&record) || self.superseded.contains_key(&record));
+        if !self.can_exit {
+            self.backlog.subtract(self.outcomes.task, self.finished.saturating_sub(self.failed.len() as u64));
+        } else if let Some(task) = self.backlog.task(self.outcomes.task) {
+            // An exit leaves some finished rows waiting.
+            task.needs_count = true;
+        }
+        let superseded = self.superseded.keys().map(|&record| (record, Outcome::Superseded));
+        let failed = std::mem::take(&mut self.failed).into_iter();
+        self.outcomes.by_record.extend(superseded);
+        self.outcomes.by_record.extend(failed.map(|(record, failure)| (record, Outcome::Failed(Box::new(failure)))));
+        let mut changes = self.outcomes.rewrite()?;
+        changes.push(self.backlog.save()?);
+        changes.extend(self.keys.changes(self.turn, self.backlog.oldest())?);
+        changes.extend(calls::forget(&self.shelf, &self.superseded.values().copied().collect::<Vec<_>>())?);
+        Ok(changes)
+    }
+}
