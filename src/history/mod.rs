@@ -20,7 +20,7 @@ use std::time::Duration;
 pub(crate) use error_rows::{Kept, RowState};
 pub(crate) use log::{LogFilter, entry_json};
 pub(crate) use outcomes::TaskId;
-pub(crate) use reading::{block_node, is_keyed_block, writes_only_by_key};
+pub(crate) use reading::{block_node, is_keyed_block, variable_names, writes_only_by_key};
 pub use record::{RunRecord, Taken};
 pub(crate) use record::{exact, names_a_secret, time_json};
 pub(crate) use replay_observer::ReplayObserver;

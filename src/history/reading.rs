@@ -32,7 +32,7 @@ impl Reading {
         }
         flow.list("for_each").iter().for_each(|block| gather_conditions(block, &mut conditions));
         let conditions = conditions.to_lowercase();
-        let names: BTreeSet<&str> = conditions.split('$').skip(1).map(leading_name).collect();
+        let names: BTreeSet<&str> = variable_names(&conditions).collect();
         for (name, value) in values.iter().filter(|(name, _)| names.contains(name.to_lowercase().as_str())) {
             choice += &format!("\0{name}={}", value.to_json());
         }
@@ -52,9 +52,10 @@ impl Reading {
     }
 }
 
-/// The name after a `$`, in a formula or a template.
-fn leading_name(text: &str) -> &str {
-    text.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
+/// The names that follow a `$` in some formulas and templates.
+pub(crate) fn variable_names(text: &str) -> impl Iterator<Item = &str> {
+    let is_past_name = |c: char| !c.is_alphanumeric() && c != '_';
+    text.split('$').skip(1).filter_map(move |rest| rest.trim_start_matches('{').split(is_past_name).next())
 }
 
 /// Adds the conditions on which it depends whether a record is written.

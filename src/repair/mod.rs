@@ -14,6 +14,7 @@ use weir_expr::Value;
 use weir_runtime::config::{Escape, Resolved};
 use weir_runtime::{Environment, Variables};
 
+use crate::Error;
 use crate::history::RunRecord;
 
 /// A run's params that can be given again, followed by `given`, which win.
@@ -23,6 +24,21 @@ fn params_of(app: &crate::App, record: &RunRecord, given: &[(String, String)]) -
     let kept =
         record.params.iter().filter(|(name, _)| is_whole(name)).map(|(name, value)| (name.clone(), value.to_string()));
     kept.chain(given.iter().cloned()).collect()
+}
+
+/// Refuses if a param held a secret, which the run did not store, and neither `given` nor its default has it again.
+fn check_secret_params(app: &crate::App, record: &RunRecord, given: &[(String, String)]) -> Result<(), Error> {
+    for (name, _) in record.params.iter().filter(|(name, _)| record.hidden.contains(name)) {
+        let Some(default) = app.root.get("params").and_then(|params| params.get(name)) else { continue };
+        let had_default = !default.is_null() && !record.given_params.contains(name);
+        if !had_default && !given.iter().any(|(given, _)| given == name) {
+            return Err(Error::usage(format!(
+                "the param `{name}` held a secret, which run {} did not store; give it again with --param",
+                record.run
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Gives variables values that a run stored. Returns the name of one that held a secret which cannot be had again.

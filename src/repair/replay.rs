@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use weir_expr::{Level, same_name};
+use weir_expr::{Level, Value, same_name};
+use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Schema, Source};
 use weir_runtime::{Fault, Observer, Plan, Spelling, Status, locked};
 
 use super::refusals::Chosen;
 use super::source::ErrorRows;
-use super::{Mended, params_of, restore_variables};
-use crate::history::{History, Kept, ReplayObserver, RowState, RunRecord, TaskId};
+use super::{Mended, check_secret_params, params_of, restore_variables};
+use crate::history::{History, Kept, ReplayObserver, RowState, RunRecord, TaskId, variable_names};
 use crate::run::{Ready, Run};
 use crate::workflow::Ending;
 use crate::{App, Error, Options};
@@ -46,6 +47,7 @@ impl Replay {
     /// Checks the app, with the params and variables that the rows' run had, and that the replay is safe or forced.
     pub fn ready(&self, app: &App, mut options: Options) -> Result<Ready, Error> {
         self.tasks.values().try_for_each(|chosen| app.flow(&chosen.flow).map(drop))?;
+        check_secret_params(app, &self.origin, &options.params)?;
         options.params = params_of(app, &self.origin, &options.params);
         let mut ready = Ready::check_with(app, options, |environment| {
             restore_variables(&self.origin, &self.origin.variables, environment);
@@ -53,6 +55,7 @@ impl Replay {
         })?;
         if !ready.options.settings.force {
             for (&id, chosen) in &self.tasks {
+                self.check_secret_variables(id, &chosen.flow, &ready)?;
                 if let Some(refusal) = chosen.refusal(&self.history, id, app, &ready.checked.plans)? {
                     return Err(Error::Usage(refusal));
                 }
@@ -62,6 +65,31 @@ impl Replay {
         ready.record.replays = Some(self.origin.run);
         ready.record.repaired_tasks = self.tasks.keys().map(|id| id.task).collect();
         Ok(ready)
+    }
+
+    /// The variables as the task met them.
+    fn variables_of(&self, id: TaskId) -> &[(String, Value)] {
+        self.origin.flow_variables.get(id.task as usize).map_or(&[], Vec::as_slice)
+    }
+
+    /// Refuses if the flow needs a variable that held a secret, since no step sets it in a replay.
+    fn check_secret_variables(&self, id: TaskId, flow: &str, ready: &Ready) -> Result<(), Error> {
+        let nodes = [Some(ready.app.flow(flow)?), ready.app.root.get("connections")];
+        let text: String = nodes.into_iter().flatten().map(Node::to_json).collect();
+        let names: BTreeSet<&str> = variable_names(&text).collect();
+        let mut environment = ready.environment.clone();
+        let mut needed = self.variables_of(id).to_vec();
+        needed.retain(|(name, _)| {
+            names.contains(name.as_str()) && environment.variables.get(name).is_some_and(|today| !today.is_constant)
+        });
+        match restore_variables(&self.origin, &needed, &mut environment) {
+            None => Ok(()),
+            Some(name) => Err(Error::usage(format!(
+                "the variable `{name}` held a secret, which run {} did not store, and a replay runs no step that sets \
+                 it; declare it with a value such as `${{env.NAME}}`, and replay with --force",
+                id.run
+            ))),
+        }
     }
 
     pub fn work(&self, run: &Run) -> Result<(), Ending> {
@@ -102,8 +130,7 @@ impl Replay {
             )?)))
         };
         let (mut environment, at) = (runner.now(), id.task as usize);
-        let variables = self.origin.flow_variables.get(at).map_or(&[][..], Vec::as_slice);
-        restore_variables(&self.origin, variables, &mut environment);
+        restore_variables(&self.origin, self.variables_of(id), &mut environment);
         environment.recalled = self.origin.flows.get(at).map(|first| first.persisted.clone()).unwrap_or_default();
         let report = runner.flow(environment, flow, None, Some((&source, &observer)))?;
         if report.status != Status::Succeeded {

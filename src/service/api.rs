@@ -266,17 +266,20 @@ async fn errors(
 struct Repair {
     params: Map<String, Value>,
     rows: Option<Vec<Map<String, Value>>>,
+    force: bool,
 }
 
 async fn replay(State(service): Shared, Path((name, run)): OfRun, bytes: Bytes) -> Answer<(StatusCode, Json<Value>)> {
-    let Repair { params, rows } = body(&bytes)?;
+    let Repair { params, rows, force } = body(&bytes)?;
     let mend =
         |rows: Vec<_>| rows.into_iter().try_fold(Mended::default(), |mut mended, row| mended.add(row).map(|()| mended));
     let mended = rows.map(mend).transpose().map_err(Error::Usage)?;
     aside(move || {
         let replay = Replay::plan(&service.run_of(&name, run)?.0.history, Some(run), mended)?;
         let replay = replay.ok_or_else(|| Refusal(StatusCode::CONFLICT, "no error row waits for a replay".into()))?;
-        service.start(&name, Options { params: texts(params), ..Options::default() }, Some(replay))
+        let mut options = Options { params: texts(params), ..Options::default() };
+        options.settings.force = force;
+        service.start(&name, options, Some(replay))
     })
     .await
 }

@@ -266,7 +266,11 @@ impl Hosted {
     ) -> Result<Started, Fault> {
         let options = Options {
             state: self.setup.state.clone(),
-            settings: Settings { restart: options.settings.restart, ..self.setup.settings.clone() },
+            settings: Settings {
+                restart: options.settings.restart,
+                force: options.settings.force,
+                ..self.setup.settings.clone()
+            },
             ..options
         };
         let (hosted, (tell, started)) = (self.clone(), sync_channel(1));

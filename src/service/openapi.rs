@@ -30,7 +30,7 @@ pub(super) fn document() -> Value {
     let (named, started) =
         (|name: &str| json!({"$ref": format!("#/components/schemas/{name}")}), || object(&[("run", "integer")]));
     let start = object(&[("params", "object"), ("flow", "string"), ("dry_run", "boolean"), ("restart", "boolean")]);
-    let repair = object(&[("params", "object"), ("rows", "ErrorRow[]")]);
+    let repair = object(&[("params", "object"), ("rows", "ErrorRow[]"), ("force", "boolean")]);
     let operations = [
         ("get", "/api/apps", "List the apps", vec![], None, object(&[("apps", "App[]")])),
         ("get", "/api/apps/{app}", "Show an app, with its params and its outline", vec![], None, named("App")),
@@ -57,7 +57,7 @@ pub(super) fn document() -> Value {
         (
             "post",
             "/api/apps/{app}/runs/{run}/replay",
-            "Replay the waiting error rows, or just `rows` as they are given",
+            "Replay the waiting error rows, or just `rows` as they are given; with `force`, even where that may be unsafe",
             vec![],
             Some(repair),
             started(),
@@ -110,7 +110,7 @@ pub(super) fn document() -> Value {
                 "Run": object(&[("run", "integer"), ("status", "string"), ("error", "string?"), ("started", "string"), ("ended", "string?"), ("params", "object"), ("variables", "object"), ("flows", "Flow[]"), ("branches", "object[]"), ("dry_run", "boolean"), ("replays", "integer?"), ("resumes", "integer?")]),
                 "Flow": object(&[&flow[..], &counts].concat()),
                 "Entry": object(&[("time", "string"), ("level", "string"), ("flow", "string?"), ("block", "string?"), ("record", "integer?"), ("message", "string")]),
-                "ErrorRow": object(&[("run", "integer"), ("task", "integer"), ("flow", "string"), ("block", "string"), ("record", "integer"), ("file", "string?"), ("line", "integer?"), ("message", "string"), ("fields", "object"), ("unparsed", "string?"), ("replayed", "boolean"), ("replayable", "boolean")]),
+                "ErrorRow": object(&[("run", "integer"), ("task", "integer"), ("flow", "string"), ("block", "string"), ("record", "integer"), ("file", "string?"), ("line", "integer?"), ("message", "string"), ("fields", "object"), ("unparsed", "string?"), ("state", "string"), ("replayed", "boolean"), ("superseded", "boolean"), ("replayable", "boolean")]),
             },
         },
     })

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::support::Sandbox;
 use crate::support::database::Database;
+use crate::support::web::Served;
 
 const DB: &str = "db: 'sqlite:x.db'";
 const FILE: &str = "{file: in.csv}";
@@ -302,4 +303,36 @@ fn rows_that_an_exit_drops_from_a_replay_still_wait() {
     job.change("qty == 3", "qty == 0");
     job.replay("", 0, "2 target rows");
     assert_eq!(job.file(), "1,1 2,2 5,5 4,4 3,3");
+}
+
+#[test]
+fn the_api_refuses_until_it_is_forced() {
+    let mut job = Job::new(FILE, APPEND);
+    job.load("in.csv", "1,1kg");
+    job.load("in.csv", "2,2");
+    job.mend();
+    let served = Served::start(&job.sandbox, "");
+    let refused = served.post("/api/apps/app/runs/1/replay", "{}");
+    assert!(refused.status() >= 400 && refused.body.contains("cannot tell"), "{refused:?}");
+    served.post("/api/apps/app/runs/1/replay", r#"{"force": true}"#);
+    assert_eq!(served.ending("app", 3)["status"], "succeeded");
+    assert_eq!(job.file(), "2,2 1,1");
+    assert_eq!(served.get("/api/apps/app/runs/1/errors").json()["rows"][0]["state"], "replayed");
+}
+
+#[test]
+fn a_secret_that_was_not_stored_is_never_replaced_by_its_default() {
+    let job = Job::new(FILE, APPEND);
+    job.sandbox.write(
+        "app.yaml",
+        "{params: {api_key: usual-key}, variables: {token: none-yet}, workflow: [set: {token: '\"fresh-token\"'}, run: load],
+        flows: {load: {query: {file: in.csv}, tolerance: {errors: 1}, for_each: [{if: RunId() == 1, then: [reject: id]},
+        write: {file: out.csv, fields: {key: $api_key, token: $token}}]}}}",
+    );
+    job.sandbox.write("in.csv", "id\n1\n");
+    job.sandbox.weir("run app.yaml --param api_key=other-key").ends(0);
+    job.replay("--force", 2, "the param `api_key` held a secret");
+    job.replay("--param api_key=other-key", 2, "the variable `token` held a secret");
+    job.replay("--param api_key=other-key --force", 0, "1 target row");
+    assert_eq!(job.file(), "other-key,none-yet");
 }
