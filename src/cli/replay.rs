@@ -43,7 +43,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     for replay in &replays {
         let code = arguments.how.carry_out(replay.ready(&app, options.clone())?, |run| replay.work(run), out)?;
         if code != 0 {
-            return Ok(code);
+            return Ok(if replay.was_refused() { 2 } else { code });
         }
     }
     Ok(0)

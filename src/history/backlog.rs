@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use weir_runtime::store::frame::Stored;
 use weir_runtime::store::{Change, Kind};
-use weir_runtime::{Fault, FlowReport, Status};
+use weir_runtime::{Fault, FlowReport, Plan, Status};
 
 use super::key_log::{KeyLog, Place};
 use super::outcomes::TaskId;
@@ -168,13 +168,14 @@ fn unfollowed(later: TaskId) -> String {
 
 impl History {
     /// Why Weir cannot tell whether some waiting rows of a task are superseded, if it cannot.
-    /// They are those from `first_record` on, which came from `files`.
+    /// They are those from `first_record` on, which came from `files`, and `plan` would replay them.
     pub fn doubt(
         &self,
         flow: &str,
         id: TaskId,
         first_record: u64,
         files: &BTreeSet<String>,
+        plan: Option<&Plan>,
     ) -> Result<Option<String>, Fault> {
         let (_, mut backlog) = Backlog::load(self, flow)?;
         let Some(task) = backlog.task(id) else {
@@ -186,9 +187,18 @@ impl History {
             return Ok(Some(why.clone()));
         }
         let first = Place { turn: task.place.turn, record: first_record };
-        if KeyLog::load(&self.shelf(flow))?.is_whole_after(first) {
-            return Ok(None);
+        let keys = KeyLog::load(&self.shelf(flow))?;
+        if !keys.is_whole_after(first) {
+            return Ok(Some("the flow has written more keys since than Weir keeps".into()));
         }
-        Ok(Some("the flow has written more keys since than Weir keeps".into()))
+        // Keys are logged under their target's name, so those of a target that has been renamed are not found.
+        let keyed = plan.into_iter().flat_map(Plan::targets_of_records).filter(|target| !target.key().is_empty());
+        let is_new = |name: &String| task.reading.as_ref().is_some_and(|reading| !reading.targets.contains(name));
+        match keyed.map(|target| target.name()).find(is_new) {
+            Some(name) if keys.has_keys_after(first) => {
+                Ok(Some(format!("keys have been written since, and their run did not know {name} by that name")))
+            }
+            _ => Ok(None),
+        }
     }
 }

@@ -91,6 +91,10 @@ impl KeyLog {
         self.index.forgotten <= place
     }
 
+    pub fn has_keys_after(&self, place: Place) -> bool {
+        self.index.pages.iter().any(|page| page.newest > place)
+    }
+
     pub fn add(&mut self, record: u64, key: RecordId, rows_wait: bool) {
         let room = if rows_wait { self.most_keys } else { RECENT_KEYS };
         if self.unsaved.len() >= room {

@@ -18,9 +18,14 @@ pub(super) struct Chosen {
 }
 
 impl Chosen {
-    /// The refusal, if later runs of their flow may have superseded them.
-    pub fn refusal_for_later_runs(&self, history: &History, id: TaskId) -> Result<Option<String>, Fault> {
-        Ok(history.doubt(&self.flow, id, self.first_record, &self.files)?.map(|why| cannot_tell(id, &why)))
+    /// The refusal, if later runs of their flow may have superseded them. `plan` is the replay's, once it is bound.
+    pub fn refusal_for_later_runs(
+        &self,
+        history: &History,
+        id: TaskId,
+        plan: Option<&Plan>,
+    ) -> Result<Option<String>, Fault> {
+        Ok(history.doubt(&self.flow, id, self.first_record, &self.files, plan)?.map(|why| cannot_tell(id, &why)))
     }
 
     /// The refusal, for any reason. `plans` are those of all the app's flows.
@@ -31,7 +36,7 @@ impl Chosen {
         app: &App,
         plans: &[(String, Plan)],
     ) -> Result<Option<String>, Fault> {
-        if let Some(refusal) = self.refusal_for_later_runs(history, id)? {
+        if let Some(refusal) = self.refusal_for_later_runs(history, id, None)? {
             return Ok(Some(refusal));
         }
         let Some((_, plan)) = plans.iter().find(|(name, _)| *name == self.flow) else { return Ok(None) };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use weir_expr::{Level, Value, same_name};
 use weir_runtime::config::Node;
@@ -23,6 +23,7 @@ pub(crate) struct Replay {
     origin: RunRecord,
     mended: Option<Arc<Mended>>,
     tasks: BTreeMap<TaskId, Chosen>,
+    was_refused: AtomicBool,
 }
 
 impl Replay {
@@ -41,7 +42,13 @@ impl Replay {
         if tasks.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Replay { history: history.clone(), origin, mended: mended.map(Arc::new), tasks }))
+        Ok(Some(Replay {
+            history: history.clone(),
+            origin,
+            mended: mended.map(Arc::new),
+            tasks,
+            was_refused: AtomicBool::new(false),
+        }))
     }
 
     /// Checks the app, with the params and variables that the rows' run had, and that the replay is safe or forced.
@@ -96,6 +103,11 @@ impl Replay {
         self.tasks.iter().try_for_each(|(&id, chosen)| self.replay_task(run, id, chosen))
     }
 
+    /// Whether its run has failed for a reason to refuse that showed only once a flow had started.
+    pub fn was_refused(&self) -> bool {
+        self.was_refused.load(Ordering::Relaxed)
+    }
+
     fn replay_task(&self, run: &Run, id: TaskId, chosen: &Chosen) -> Result<(), Ending> {
         let (runner, flow) = (&run.runner, &chosen.flow);
         let query = runner.app.flow(flow).ok().and_then(|flow| flow.get("query"));
@@ -114,8 +126,9 @@ impl Replay {
         let observer = |plan: &Plan| -> Result<Option<Box<dyn Observer>>, Fault> {
             // Another run may have published, or had its Write phase finished, before the flow's lock was taken.
             if !runner.settings.force
-                && let Some(refusal) = chosen.refusal_for_later_runs(&self.history, id)?
+                && let Some(refusal) = chosen.refusal_for_later_runs(&self.history, id, Some(plan))?
             {
+                self.was_refused.store(true, Ordering::Relaxed);
                 return Err(Fault(refusal));
             }
             let (run, is_mended) = (runner.log.run, self.mended.is_some());
@@ -139,7 +152,7 @@ impl Replay {
         let (superseded, failed) = (superseded.load(Ordering::Relaxed), report.counts.error_rows);
         if superseded > 0 {
             let said =
-                format!("{superseded} rows of run {} are superseded: later records have written their keys", id.run);
+                format!("rows of run {} that later records with their keys have superseded: {superseded}", id.run);
             runner.say(Level::Warning, &said);
             if let Some(report) = locked(&runner.progress.record).flows.last_mut() {
                 report.samples.push(format!("warning: {said}"));

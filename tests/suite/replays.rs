@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::support::Sandbox;
 use crate::support::database::Database;
+use crate::support::mock::{Mock, reply};
 use crate::support::web::Served;
 
 const DB: &str = "db: 'sqlite:x.db'";
@@ -138,9 +139,9 @@ fn a_row_never_overwrites_a_newer_one_with_its_key() {
     job.load("in/2.csv", "2,20 3,30kg");
     job.mend();
     job.replay("--run 2", 0, "1 target row");
-    job.replay("--dry-run", 0, "3 rows of run 1 are superseded");
+    job.replay("--dry-run", 0, "have superseded: 3");
     assert_eq!(job.states(1), ["waiting"; 4]);
-    job.replay("--force", 0, "3 rows of run 1 are superseded");
+    job.replay("--force", 0, "have superseded: 3");
     assert_eq!(job.table(), "1,10 2,20 3,30 4,40");
     assert_eq!(job.states(1), ["superseded", "superseded", "superseded", "replayed"]);
     assert!(job.store("select name from state where name like 'keys%'").is_empty());
@@ -335,4 +336,50 @@ fn a_secret_that_was_not_stored_is_never_replaced_by_its_default() {
     job.replay("--param api_key=other-key", 2, "the variable `token` held a secret");
     job.replay("--param api_key=other-key --force", 0, "1 target row");
     assert_eq!(job.file(), "other-key,none-yet");
+}
+
+#[test]
+fn keys_that_were_written_under_another_name_need_force() {
+    let mut job = Job::new(DROP_FOLDER, UPSERT);
+    job.load("in/1.csv", "1,1kg 1,10");
+    job.mend();
+    job.sandbox.set_flow("shop: 'sqlite:x.db'", &job.flow.replace("connection: db", "connection: shop"));
+    job.replay("", 2, "by that name");
+    assert_eq!(job.table(), "1,10");
+}
+
+#[test]
+fn a_replay_sends_no_call_twice_and_rows_that_wait_no_more_leave_no_calls() {
+    let mock = Mock::start(|_, _| reply(200, "", "{}"));
+    let job = Job::new(DROP_FOLDER, UPSERT);
+    let set_limit = |limit: u32| {
+        let flow = format!(
+            "query: {DROP_FOLDER}, tolerance: {{errors: 9}}, for_each: [request: {{connection: api, post: /n}},
+            {{if: qty > {limit}, then: [reject: id]}}, {UPSERT}]"
+        );
+        job.sandbox.set_flow(&format!("{DB}, api: '{}'", mock.url), &flow);
+    };
+    let calls = || job.store("select name from state where kind = 'call'").len();
+    set_limit(10);
+    job.load("in/1.csv", "1,11 2,12 3,99 2,2");
+    assert_eq!(calls(), 3);
+    set_limit(20);
+    job.replay("", 0, "have superseded: 1");
+    assert_eq!((job.table().as_str(), calls()), ("1,11 2,2", 1));
+    job.sandbox.weir("errors app.yaml --run 1 --discard").ends(0);
+    assert_eq!((calls(), mock.seen().len()), (0, 4));
+}
+
+#[test]
+fn a_later_run_that_is_killed_in_its_write_phase_still_supersedes() {
+    for step in ["committed", "moved", "saved"] {
+        let mut job = Job::new(DROP_FOLDER, UPSERT);
+        job.load("in/1.csv", "1,1kg 2,2kg");
+        job.sandbox.write("in/2.csv", "id,qty\n1,10\n");
+        let killed = job.sandbox.command("run app.yaml").env("WEIR_CRASH_AT", step).output().unwrap();
+        assert!(!killed.status.success());
+        job.mend();
+        job.replay("", 0, "have superseded: 1");
+        assert_eq!(job.table(), "1,10 2,2");
+    }
 }
