@@ -94,6 +94,12 @@ fn run_to_the_end(world: &mut World) -> Result<Option<String>, String> {
     if !world.is_file_loaded() {
         endings.extend(world.run(&Start::clean(Verb::Run))?);
     }
+    // To adopt an edit loses nothing, so the check can go on. To adopt a broken Write phase would.
+    let is_over_an_edit = |reason: String| reason.contains("--adopt") && !reason.contains("Write phase");
+    if endings.pop_if(|done| world.is_edited && refusal(done).is_some_and(is_over_an_edit)).is_some() {
+        world.weir("state app.yaml --flow load --adopt", None)?;
+        endings.extend(world.run(&Start::clean(Verb::Run))?);
+    }
     if world.is_other_unfinished {
         endings.push(world.weir("run other.yaml", None)?);
     }
@@ -107,7 +113,8 @@ fn run_to_the_end(world: &mut World) -> Result<Option<String>, String> {
 fn runs_of(world: &mut World) -> Result<Vec<u64>, String> {
     let runs = world.weir("history app.yaml --json", None)?.lines();
     let may_have_rows = |run: &&serde_json::Value| {
-        run["replays"].is_null() && (run["status"] != "succeeded" || run["flows"][0]["error_rows"] != 0)
+        let has_counted_some = run["flows"].as_array().into_iter().flatten().any(|flow| flow["error_rows"] != 0);
+        run["replays"].is_null() && (run["status"] != "succeeded" || has_counted_some)
     };
     Ok(runs.iter().rev().filter(may_have_rows).filter_map(|run| run["run"].as_u64()).collect())
 }

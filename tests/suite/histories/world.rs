@@ -38,6 +38,7 @@ pub struct World<'a> {
     must_resume: bool,
     /// Whether a kill may have cut off a call.
     pub may_have_cut_calls: bool,
+    pub is_edited: bool,
     /// The second app, while it runs beside the first.
     other: Option<Running>,
     pub is_other_unfinished: bool,
@@ -66,6 +67,7 @@ impl<'a> World<'a> {
             is_in_doubt: false,
             must_resume: false,
             may_have_cut_calls: false,
+            is_edited: false,
             other: None,
             is_other_unfinished: false,
         };
@@ -166,6 +168,7 @@ impl<'a> World<'a> {
             self.expected.excuse([Target::Added], 1..=self.records.all.len() as Id);
         }
         self.app = app;
+        self.is_edited = true;
         self.write_app();
         self.script.push(format!("# app.yaml is edited: {edit:?}; its targets are {:?}", self.app.targets));
     }
