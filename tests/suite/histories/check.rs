@@ -40,6 +40,10 @@ impl Expected {
         self.withdrawn.extend(ids);
     }
 
+    pub fn is_withdrawn(&self, id: Id) -> bool {
+        self.withdrawn.contains(&id)
+    }
+
     pub fn note_killed_load(&mut self, ids: &[Id]) {
         self.killed_loads.push(ids.to_vec());
     }

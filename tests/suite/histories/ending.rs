@@ -22,13 +22,14 @@ pub struct Played {
     pub verdict: Verdict,
     pub script: String,
     pub kills: Vec<&'static str>,
+    pub has_overridden: bool,
 }
 
 pub fn play(history: &History, api: &Api) -> Played {
     let mut world = World::new(history, api);
     let played = history.events.iter().try_for_each(|event| world.play(event));
     let verdict = played.and_then(|()| end(&mut world)).unwrap_or_else(Verdict::Wrong);
-    Played { verdict, script: world.script.join("\n"), kills: world.kills }
+    Played { verdict, script: world.script.join("\n"), kills: world.kills, has_overridden: world.has_overridden }
 }
 
 fn end(world: &mut World) -> Result<Verdict, String> {
@@ -97,6 +98,7 @@ fn run_to_the_end(world: &mut World) -> Result<Option<String>, String> {
     // To adopt an edit loses nothing, so the check can go on. To adopt a broken Write phase would.
     let is_over_an_edit = |reason: String| reason.contains("--adopt") && !reason.contains("Write phase");
     if endings.pop_if(|done| world.is_edited && refusal(done).is_some_and(is_over_an_edit)).is_some() {
+        world.has_overridden = true;
         world.weir("state app.yaml --flow load --adopt", None)?;
         endings.extend(world.run(&Start::clean(Verb::Run))?);
     }
@@ -123,11 +125,8 @@ fn runs_of(world: &mut World) -> Result<Vec<u64>, String> {
 fn allow_for_unanswered_calls(world: &mut World, runs: &[u64]) -> Result<(), String> {
     let mut ids = BTreeSet::new();
     for run in runs {
-        for row in world.weir(&format!("errors app.yaml --run {run} --json"), None)?.lines() {
-            if row["message"].as_str().is_some_and(|message| message.contains("no answer")) {
-                ids.extend(row["fields"]["id"].to_string().trim_matches('"').parse::<Id>());
-            }
-        }
+        let rows = error_rows(world, *run)?.into_iter();
+        ids.extend(rows.filter(|(_, message)| message.contains("no answer")).map(|(id, _)| id));
     }
     let was_answered = |id: &&Id| !world.may_have_cut_calls && !world.api.remote().unanswered.contains(id);
     if let Some(id) = ids.iter().find(was_answered) {
@@ -144,10 +143,12 @@ fn replay_all(world: &mut World, runs: &[u64]) -> Result<Option<String>, String>
     let start = Start::clean(Verb::Replay);
     for run in runs {
         let mut done = world.replay(&start, &format!(" --run {run}"))?;
-        if done.code != Some(0) && done.said.contains("aggregate") {
-            // The user accepts totals without these rows, so that the other targets can still be checked.
+        let Some(reason) = refusal(&done) else { continue };
+        if reason.contains("aggregate") || targets_lack_rows_of(world, *run)? {
+            // A forced replay leaves the totals as they are, and the other targets can still be checked.
             let rejected = world.expected.rejected.clone();
             world.expected.excuse(world.app.targets.iter().copied().filter(|target| target.is_aggregate()), rejected);
+            world.has_overridden = true;
             done = world.replay(&start, &format!(" --run {run} --force"))?;
         }
         if let Some(reason) = refusal(&done) {
@@ -155,4 +156,25 @@ fn replay_all(world: &mut World, runs: &[u64]) -> Result<Option<String>, String>
         }
     }
     Ok(None)
+}
+
+/// What a refusal asks the user to check before `--force`: that no target has a run's error rows, or newer ones.
+fn targets_lack_rows_of(world: &mut World, run: u64) -> Result<bool, String> {
+    let rows = error_rows(world, run)?;
+    world.look(|expected, app, targets| {
+        let mut published = Vec::new();
+        for target in &app.targets {
+            published.extend(targets.ids(*target)?);
+        }
+        Ok(rows.iter().all(|(id, _)| !published.contains(id) && !expected.is_withdrawn(*id)))
+    })
+}
+
+/// The record and the message of each of a run's error rows that wait.
+fn error_rows(world: &mut World, run: u64) -> Result<Vec<(Id, String)>, String> {
+    let rows = world.weir(&format!("errors app.yaml --run {run} --json"), None)?.lines();
+    let read = |row: &serde_json::Value| {
+        Some((row["fields"]["id"].to_string().trim_matches('"').parse().ok()?, row["message"].as_str()?.to_owned()))
+    };
+    Ok(rows.iter().filter_map(read).collect())
 }

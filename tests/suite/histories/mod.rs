@@ -34,6 +34,8 @@ const MOST_REFUSED_PERCENT: usize = 10;
 #[derive(Default)]
 struct Tally {
     histories: usize,
+    /// Those that were exactly once after a `--force` or an `--adopt`.
+    overridden: usize,
     kills: BTreeMap<&'static str, usize>,
     /// The seeds, by Weir's reason.
     refused: BTreeMap<String, Vec<u64>>,
@@ -45,6 +47,7 @@ impl Tally {
     /// Returns whether the history should be shrunk.
     fn add(&mut self, seed: u64, played: &Played) -> bool {
         self.histories += 1;
+        self.overridden += usize::from(played.has_overridden && matches!(played.verdict, Verdict::ExactlyOnce));
         for step in &played.kills {
             *self.kills.entry(step).or_default() += 1;
         }
@@ -59,7 +62,11 @@ impl Tally {
 
     fn print(&self) {
         let (refused, wrong) = (count(&self.refused), count(&self.wrong));
-        println!("{} histories: {refused} refused, {wrong} wrong; kills: {:?}", self.histories, self.kills);
+        let Tally { histories, overridden, kills, .. } = self;
+        println!(
+            "{histories} histories: {wrong} wrong, {refused} refused, {overridden} right after --force or --adopt"
+        );
+        println!("kills: {kills:?}");
         for (verdict, groups) in [("refused", &self.refused), ("wrong", &self.wrong)] {
             for (why, seeds) in groups {
                 println!("{} {verdict}, such as {:?}: {why}", seeds.len(), &seeds[..seeds.len().min(20)]);

@@ -26,6 +26,8 @@ pub struct World<'a> {
     pub script: Vec<String>,
     /// The steps at which a process was killed.
     pub kills: Vec<&'static str>,
+    /// Whether the user took Weir's advice to get past a refusal.
+    pub has_overridden: bool,
     printed: String,
     /// The records that no run is known to have finished with, in the order of their arrival.
     waiting: Vec<Id>,
@@ -60,6 +62,7 @@ impl<'a> World<'a> {
             expected: Expected::default(),
             script: Vec::new(),
             kills: Vec::new(),
+            has_overridden: false,
             printed: String::new(),
             waiting: Vec::new(),
             last_trapped: None,
@@ -317,7 +320,8 @@ impl<'a> World<'a> {
         if done.code.is_none() {
             // The next run finishes it, and may replace what it added before anyone looks.
             self.expected.excuse([Target::ReplacedFile, Target::ReplacedTable], rejected);
-        } else {
+        } else if done.said.contains("load: ") {
+            // The flow has started, and so has finished any Write phase that was cut short.
             self.look(Expected::look_after_replay)?;
         }
         Ok(done)
