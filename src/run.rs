@@ -101,6 +101,10 @@ impl Ready {
     pub fn start(self, history: Option<History>, metrics: Arc<AppMetrics>) -> Result<Run, Error> {
         let Ready { app, options, environment, mut record, .. } = self;
         let history = history.map_or_else(|| History::open(&app, options.state.as_deref()), Ok)?;
+        history.check_owner(&app)?;
+        if !options.dry_run {
+            history.set_owner(&app)?;
+        }
         record.keep_variables(&environment.variables, &environment.secrets);
         record.settled = record.variables.clone();
         let log = Arc::new(history.store.start_run(&app.name, &record.encode()?)?);

@@ -33,6 +33,9 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     if entries.is_empty() {
         return binder.report(Diagnostic::error(&node.at, "`log` needs one of `info`, `warning` and `error`"));
     }
+    if entries.iter().any(|(level, _)| *level == Level::Error) {
+        binder.only_stops();
+    }
     binder.push(Log(entries))
 }
 

@@ -189,7 +189,7 @@ impl FlowJob<'_> {
     ) -> Result<Option<Bindings>, Fault> {
         let is_replay = self.replay.is_some();
         let mut owner = Owner {
-            flow_params: Params::all_of(self.node, &self.environment),
+            flow_params: Params::default(),
             source_params: Params::constants_of(self.node.get("query").unwrap_or(self.node), &self.environment),
             input: None,
             is_adopted: is_adopted && !is_replay,
@@ -200,6 +200,7 @@ impl FlowJob<'_> {
         loop {
             let environment = Environment { unfinished: unfinished.clone(), ..self.environment.clone() };
             let Some(plan) = self.bind(&environment, shelf, persisted)? else { return Ok(None) };
+            owner.flow_params = Params::of_flow(self.node, &plan, &self.environment);
             let claim = self.claim(shelf, &plan, &owner);
             if !is_replay {
                 claim.check_renamed()?;
@@ -216,7 +217,8 @@ impl FlowJob<'_> {
     /// See [`Finished::input`].
     fn input_of(&self, plan: &Plan, owner: &Owner) -> Option<RecordId> {
         let version = plan.nature.version.as_ref().filter(|_| self.replay.is_none())?;
-        Some(RecordId::of(format!("{version} {:?} {}", owner.flow_params, self.node.to_json()).as_bytes()))
+        let params = Params::constants_of(self.node, &self.environment);
+        Some(RecordId::of(format!("{version} {:?} {params:?} {}", owner.flow_params, self.node.to_json()).as_bytes()))
     }
 
     /// Whether the flow would do just what an earlier run has published, without ever getting to report it.

@@ -171,6 +171,9 @@ pub struct Plan {
     /// A block that a replay goes without.
     pub left_out: Option<u32>,
     pub(crate) needs_numbers: bool,
+    /// The blocks that do nothing but stop the flow, and those that do nothing but choose a branch.
+    pub(crate) stops: Vec<u32>,
+    pub(crate) gateways: Vec<u32>,
     pub(crate) can_exit: bool,
     pub(crate) can_exit_with_error: bool,
     pub(crate) fans_out: bool,
@@ -196,6 +199,27 @@ impl Plan {
             .iter()
             .filter_map(Outlet::target)
             .any(|other| other.needs_every_row() && other.name() == own.name())
+    }
+
+    /// The places in the app file of the blocks that only stop the flow, and of gateways that lead to nothing else.
+    pub(crate) fn stopping_blocks(&self) -> Vec<Range<usize>> {
+        let mut stops = self.stops.clone();
+        // Inner gateways come later.
+        for &gateway in self.gateways.iter().rev() {
+            let is_inside =
+                |block: &u32| self.blocks[*block as usize].parent.is_some_and(|(parent, _)| parent == gateway);
+            if (0..self.blocks.len() as u32).filter(is_inside).all(|block| stops.contains(&block)) {
+                stops.push(gateway);
+            }
+        }
+        stops.iter().map(|&block| self.blocks[block as usize].at.clone()).collect()
+    }
+
+    /// Whether a record that has reached a block could go on to give a row.
+    pub(crate) fn writes_after(&self, block: u32) -> bool {
+        let is_later =
+            |outlet: &Outlet| outlet.block > block && outlet.can_publish() && outlet.role() != Some(Role::Errors);
+        self.fans_out || self.outlets.iter().any(is_later)
     }
 
     /// For each outlet, a name that lasts through edits of the flow.
@@ -225,13 +249,11 @@ impl Plan {
         if !self.can_exit || !self.outlets.iter().enumerate().any(keeps_rows) {
             return false;
         }
-        if !keeps_place {
+        if self.can_exit_with_error || !keeps_place {
             return self.can_exit_with_error;
         }
-        let can_lose_rows = |outlet: &Outlet| {
-            let has_groups = outlet.target().is_none() && outlet.can_publish();
-            outlet.batch().is_some() || has_groups || (self.can_exit_with_error && outlet.replaced().is_some())
-        };
+        let can_lose_rows =
+            |outlet: &Outlet| outlet.batch().is_some() || (outlet.target().is_none() && outlet.can_publish());
         let is_drop_folder = self.nature.is_consumed && !self.nature.is_endless;
         is_drop_folder || self.outlets.iter().any(can_lose_rows)
     }

@@ -5,9 +5,10 @@ use std::io::Write;
 use serde_json::json;
 use weir_connectors::database::{describe_mark, mark_at};
 use weir_expr::Value;
+use weir_runtime::saved::{adopt, adopt_flow, forget_groups, targets_ahead};
 use weir_runtime::source::Positioning;
 use weir_runtime::store::{Change, Kind, Shelf};
-use weir_runtime::{Cancel, Checkpoint, Fault, Plan, Stage};
+use weir_runtime::{Cancel, Checkpoint, Fault, Plan, Stage, calls};
 
 use super::terminal::{json_line, say, table};
 use super::{Subject, name_and_value};
@@ -16,14 +17,17 @@ use crate::{App, Error};
 
 /// The name by which a flow's net-change mark is set and reset.
 const MARK: &str = "net_change";
+/// The name by which a Write phase that was cut short is forgotten.
+const WRITE_PHASE: &str = "write_phase";
 
-/// Show, set or reset what flows have saved: net-change marks, persisted outputs and checkpoints
+/// Show, set, reset or adopt what flows have saved: marks, persisted outputs, checkpoints and calls
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   weir state sync.yaml
   weir state sync.yaml --flow orders --set net_change=2024-05-01T00:00:00
   weir state sync.yaml --set last_day=2024-05-01
-  weir state sync.yaml --flow orders --reset")]
+  weir state sync.yaml --flow orders --reset
+  weir state sync.yaml --flow orders --adopt old_name")]
 pub(super) struct Arguments {
     #[command(flatten)]
     subject: Subject,
@@ -33,9 +37,16 @@ pub(super) struct Arguments {
     /// Set a persisted output, or `net_change` to read again from a value of its field
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
     set: Vec<(String, String)>,
-    /// Forget a persisted output, `net_change` or `checkpoint`; with no name, all of them
+    /// Forget what is listed under this name; with no name, everything
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "")]
     reset: Vec<String>,
+    /// Let the next run go on from the saved state, though the app, its params or its files have changed. With a name,
+    /// first take over the state of the flow that had that name
+    #[arg(long, value_name = "OLD_FLOW", num_args = 0..=1, default_missing_value = "")]
+    adopt: Option<String>,
+    /// Take over the flows' state of the app that had this name
+    #[arg(long, value_name = "OLD_APP")]
+    adopt_app: Option<String>,
     /// Set a param that the flow's source depends on
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = name_and_value)]
     params: Vec<(String, String)>,
@@ -44,46 +55,100 @@ pub(super) struct Arguments {
     json: bool,
 }
 
+/// Something that a flow has saved, as users see it.
 struct Saved {
-    kind: Kind,
-    /// In the store.
-    key: String,
-    /// For users.
     name: String,
     value: serde_json::Value,
+    /// The source or target that it is about.
+    about: Option<String>,
+    /// The changes that forget it.
+    forgetting: Vec<Change>,
+}
+
+impl Saved {
+    fn new(name: &str, value: impl Into<serde_json::Value>, kind: Kind, keys: &[String]) -> Saved {
+        let forgetting = keys.iter().map(|key| Change::forget(kind, key)).collect();
+        Saved { name: name.to_owned(), value: value.into(), about: None, forgetting }
+    }
 }
 
 fn saved(shelf: &Shelf) -> Result<Vec<Saved>, Fault> {
-    let outputs = shelf.all::<Value>(Kind::Output)?.into_iter();
-    let mut saved: Vec<_> = outputs
-        .map(|(name, value)| Saved { kind: Kind::Output, key: name.clone(), name, value: exact(&value) })
-        .collect();
+    let mut saved = Vec::new();
+    for (name, value) in shelf.all::<Value>(Kind::Output)? {
+        saved.push(Saved::new(&name, exact(&value), Kind::Output, std::slice::from_ref(&name)));
+    }
     for (key, frame) in shelf.frames(Kind::Mark)? {
         let (name, value) =
             describe_mark(&key, &frame)?.map_or(("position", key.clone().into()), |value| (MARK, exact(&value)));
-        saved.push(Saved { kind: Kind::Mark, key, name: name.into(), value });
+        let mut forgetting = vec![Change::forget(Kind::Mark, &key), Change::forget(Kind::MarkParams, &key)];
+        forgetting.extend(forget_all(shelf, Kind::Position)?);
+        saved.push(Saved { name: name.into(), value, about: Some(key), forgetting });
     }
-    let checkpoint = shelf.get::<Checkpoint>(Kind::Checkpoint, "")?;
-    saved.extend(checkpoint.map(|checkpoint| Saved {
-        kind: Kind::Checkpoint,
-        key: String::new(),
-        name: "checkpoint".into(),
-        value: checkpoint.records.into(),
-    }));
+    if let Some(checkpoint) = shelf.get::<Checkpoint>(Kind::Checkpoint, "")? {
+        let mut forgetting = vec![Change::forget(Kind::Checkpoint, "")];
+        forgetting.extend(forget_all(shelf, Kind::Segment)?);
+        saved.push(Saved { name: "checkpoint".into(), value: checkpoint.records.into(), about: None, forgetting });
+    }
+    let forgetting = forget_groups(shelf)?;
+    if !forgetting.is_empty() {
+        saved.push(Saved { name: "groups".into(), value: "partly published".into(), about: None, forgetting });
+    }
+    for (target, rows) in targets_ahead(shelf)? {
+        let ahead = Saved::new("rows_ahead", rows, Kind::Position, std::slice::from_ref(&target));
+        saved.push(Saved { about: Some(target), ..ahead });
+    }
+    for (name, calls) in ["calls", "unanswered_calls"].into_iter().zip(calls::listed(shelf)?) {
+        if !calls.is_empty() {
+            saved.push(Saved::new(name, calls.len(), Kind::Call, &calls));
+        }
+    }
+    if shelf.has_any(&[Kind::Intent])? {
+        saved.push(Saved::new(WRITE_PHASE, "cut short", Kind::Intent, &[String::new()]));
+    }
     Ok(saved)
+}
+
+fn forget_all(shelf: &Shelf, kind: Kind) -> Result<Vec<Change>, Fault> {
+    Ok(shelf.names(kind)?.iter().map(|name| Change::forget(kind, name)).collect())
+}
+
+/// The flows that the command is about: the app's own, and any other that still has state under its name.
+fn chosen_shelves(app: &App, history: &History, only: Option<&str>) -> Result<Vec<Shelf>, Error> {
+    let mut flows: Vec<String> = app.flows().map(|(name, _)| name.to_owned()).collect();
+    for flow in history.store.flows(&history.app)? {
+        if !flows.contains(&flow) {
+            flows.push(flow);
+        }
+    }
+    if let Some(only) = only {
+        flows.retain(|flow| flow == only);
+        if flows.is_empty() {
+            app.flow(only)?;
+        }
+    }
+    Ok(flows.iter().map(|flow| history.shelf(flow)).collect())
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
     let (app, state) = (arguments.subject.load()?, arguments.subject.state.as_deref());
-    arguments.flow.as_ref().map(|flow| app.flow(flow)).transpose()?;
-    let flows: Vec<&str> = app
-        .flows()
-        .map(|(name, _)| name)
-        .filter(|name| arguments.flow.as_ref().is_none_or(|flow| flow == name))
-        .collect();
-    let history =
-        if arguments.set.is_empty() { History::find(&app, state)? } else { Some(History::open(&app, state)?) };
-    let shelves: Vec<Shelf> = history.iter().flat_map(|history| flows.iter().map(|flow| history.shelf(flow))).collect();
+    let adopts = arguments.adopt.is_some() || arguments.adopt_app.is_some();
+    let history = if arguments.set.is_empty() && !adopts {
+        History::find(&app, state)?
+    } else {
+        Some(History::open(&app, state)?)
+    };
+    let mut shelves = Vec::new();
+    match &history {
+        Some(history) => {
+            shelves = chosen_shelves(&app, history, arguments.flow.as_deref())?;
+            if adopts {
+                take_over(&app, history, &shelves, &arguments)?;
+            } else {
+                history.check_owner(&app)?;
+            }
+        }
+        None => drop(arguments.flow.as_ref().map(|flow| app.flow(flow)).transpose()?),
+    }
     for name in &arguments.reset {
         reset(&shelves, name)?;
     }
@@ -92,8 +157,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     }
     let mut rows = vec![["flow", "name", "value", "source"].map(String::from).to_vec()];
     for shelf in &shelves {
-        for Saved { kind, key, name, value } in saved(shelf)? {
-            let source = (kind == Kind::Mark).then_some(key);
+        for Saved { name, value, about: source, .. } in saved(shelf)? {
             if arguments.json {
                 json_line(&json!({"flow": shelf.flow, "name": name, "value": value, "source": source}), out)?;
             }
@@ -113,10 +177,49 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     Ok(0)
 }
 
+fn take_over(app: &App, history: &History, shelves: &[Shelf], arguments: &Arguments) -> Result<(), Error> {
+    let own: Vec<&Shelf> = shelves.iter().filter(|shelf| app.flow(&shelf.flow).is_ok()).collect();
+    let old_flow = arguments.adopt.as_deref().filter(|name| !name.is_empty());
+    if let Some(old) = old_flow {
+        if own.len() != 1 {
+            return Err(Error::usage(format!("say with --flow which flow takes over from `{old}`")));
+        }
+        if app.flow(old).is_ok() && arguments.adopt_app.is_none() {
+            return Err(Error::usage(format!("`{old}` is still in the app, and needs its state")));
+        }
+    }
+    let mut is_found = old_flow.is_none() && arguments.adopt_app.is_none();
+    for shelf in own {
+        let _idle = shelf.lock()?;
+        let old = Shelf {
+            app: arguments.adopt_app.clone().unwrap_or(shelf.app.clone()),
+            flow: old_flow.unwrap_or(&shelf.flow).to_owned(),
+            store: shelf.store.clone(),
+        };
+        if (&old.app, &old.flow) == (&shelf.app, &shelf.flow) {
+            shelf.change(&[adopt()?], true)?;
+        } else if old.has_any(&Kind::OF_A_FLOW)? {
+            if shelf.has_any(&Kind::GONE_ON_FROM)? {
+                return Err(Error::usage(format!(
+                    "`{}` has saved state of its own; forget that first, with --reset",
+                    shelf.flow
+                )));
+            }
+            let _old_idle = old.lock()?;
+            adopt_flow(&old, shelf)?;
+            is_found = true;
+        }
+    }
+    if !is_found {
+        return Err(Error::usage("nothing is saved under that name"));
+    }
+    Ok(history.set_owner(app)?)
+}
+
 /// Makes changes while the flow is not running and has no Write phase to finish, which would undo them.
-fn change(shelf: &Shelf, changes: &[Change]) -> Result<(), Error> {
+fn change(shelf: &Shelf, changes: &[Change], forgets_write_phase: bool) -> Result<(), Error> {
     let _idle = shelf.lock()?;
-    if shelf.frame(Kind::Intent, "")?.is_some() {
+    if shelf.has_any(&[Kind::Intent])? && !forgets_write_phase {
         return Err(Error::usage(format!(
             "the last Write phase of `{}` was cut short; run the flow first, to finish it",
             shelf.flow
@@ -129,9 +232,9 @@ fn reset(shelves: &[Shelf], name: &str) -> Result<(), Error> {
     let mut is_found = name.is_empty();
     for shelf in shelves {
         let chosen = saved(shelf)?.into_iter().filter(|saved| name.is_empty() || saved.name == name);
-        let changes: Vec<Change> = chosen.map(|saved| Change::forget(saved.kind, &saved.key)).collect();
+        let changes: Vec<Change> = chosen.flat_map(|saved| saved.forgetting).collect();
         is_found |= !changes.is_empty();
-        change(shelf, &changes)?;
+        change(shelf, &changes, name == WRITE_PHASE)?;
     }
     if is_found { Ok(()) } else { Err(Error::usage(format!("nothing is saved as `{name}`"))) }
 }
@@ -152,13 +255,17 @@ fn set(app: &App, shelves: &[Shelf], params: &[(String, String)], name: &str, te
         _ => None,
     };
     let mut changes = Vec::new();
-    for shelf in shelves {
+    for shelf in shelves.iter().filter(|shelf| app.flow(&shelf.flow).is_ok()) {
         let plan = weir_runtime::bind::bind_flow(&environment, &shelf.flow, app.flow(&shelf.flow)?, &[], None).plan;
         let change = change_for(&plan).transpose().map_err(|fault| Error::usage(format!("{name}: {fault}")))?;
         changes.extend(change.map(|change| (shelf, change)));
     }
     match &changes[..] {
-        [(shelf, one)] => change(shelf, std::slice::from_ref(one)),
+        [(shelf, one)] => {
+            // Whoever moves a mark wants every target to get the rows from there on.
+            let positions = if one.kind == Kind::Mark { forget_all(shelf, Kind::Position)? } else { Vec::new() };
+            change(shelf, &[positions, vec![one.clone()]].concat(), false)
+        }
         [] => Err(Error::usage(format!(
             "no flow has a persisted output `{name}`, or a `{MARK}` source within reach by that name"
         ))),

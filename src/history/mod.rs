@@ -1,5 +1,6 @@
 //! What is kept of an app's runs: their records, logs and error rows.
 
+mod app_file;
 mod backlog;
 mod error_rows;
 mod key_log;

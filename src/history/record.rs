@@ -49,6 +49,9 @@ pub struct RunRecord {
     pub(crate) given_params: Vec<String>,
     /// Params and variables that held a secret, and so are not stored whole.
     pub(crate) hidden: Vec<String>,
+    /// Whether a `terminate` step has ended it.
+    #[serde(default)]
+    pub(crate) was_terminated: bool,
 }
 
 /// The branches that a gateway took.

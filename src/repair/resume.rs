@@ -20,6 +20,11 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
             return Err(Error::usage(format!("run {number} succeeded, so there is nothing to resume")));
         }
         Status::Running => return Err(Error::usage(format!("run {number} is still running"))),
+        _ if earlier.was_terminated => {
+            return Err(Error::usage(format!(
+                "a `terminate` step ended run {number}, and going on from there would only end it again; start afresh with `weir run`"
+            )));
+        }
         _ => {}
     }
     let is_lost = |name: &&String| {

@@ -81,7 +81,10 @@ impl Runner {
             self.heed_cancel()?;
             match kind {
                 "exclusive" | "inclusive" => self.gateway(step, kind, &path)?,
-                "terminate" => return Err(Ending::failed(self.template(value, Escape::None)?.shown)),
+                "terminate" => {
+                    locked(&self.progress.record).was_terminated |= !path.starts_with(FAILURE_PATH);
+                    return Err(Ending::failed(self.template(value, Escape::None)?.shown));
+                }
                 "set" => value
                     .entries()
                     .try_for_each(|(name, _, formula)| self.assign(name, &self.formula(formula, None)?))?,

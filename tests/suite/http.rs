@@ -133,10 +133,10 @@ fn nothing_is_sent_past_a_stop_and_a_refusal_is_an_error_row() {
 
 #[test]
 fn a_post_that_may_have_arrived_is_repeated_only_with_a_key() {
-    for (key, code, calls) in [("", 1, 1), (", idempotency_key: n", 0, 10)] {
+    for (key, calls, error_rows) in [("", 9, 1), (", idempotency_key: n", 10, 0)] {
         let mock = Mock::start(|_, before| if before == 0 { String::new() } else { reply(200, "", "{}") });
-        let done = app(&mock, &format!("query: {{file: n.csv}}, tolerance: {{errors: 9}}, for_each: [request: {{connection: api, post: /x{key}}}]")).run().ends(code);
-        assert_eq!((mock.seen().len(), &done.flow()["error_rows"]), (calls, &json!(0)));
+        let done = app(&mock, &format!("query: {{file: n.csv}}, tolerance: {{errors: 9}}, for_each: [request: {{connection: api, post: /x{key}}}]")).run().ends(0);
+        assert_eq!((mock.seen().len(), &done.flow()["error_rows"]), (calls, &json!(error_rows)));
     }
 }
 
@@ -221,7 +221,7 @@ fn batches_with_equal_bodies_and_other_keys_are_told_apart() {
 }
 
 #[test]
-fn a_step_is_not_tried_again_after_a_post_that_may_have_arrived() {
+fn a_step_that_is_tried_again_does_not_repeat_a_post_that_may_have_arrived() {
     for (batch, source_rows) in [("", 1), (", batch: 3", 3)] {
         let (mock, sandbox) = (Mock::start(|_, _| reply(500, "", "{}")), Sandbox::new());
         let flow = format!("query: {{file: n.csv}}, for_each: [request: {{connection: api, post: /p{batch}}}]");

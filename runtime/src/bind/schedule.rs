@@ -59,6 +59,7 @@ impl Binder<'_> {
 
     /// Compiles a gateway's condition, and binds its branches with `bind`.
     pub fn under_condition<T>(&mut self, node: &Node, bind: impl FnOnce(&mut Self, weir_expr::Formula) -> T) -> T {
+        self.plan.gateways.push(self.block);
         let (could_fail, outer) = (self.facts.can_fail, self.facts.may_overshoot);
         let condition = self.formula_of(node, weir_expr::Type::Bool);
         self.facts.may_overshoot |= could_fail && condition.facts.contains(&weir_expr::Fact::RecordNumber);
@@ -67,8 +68,14 @@ impl Binder<'_> {
         bound
     }
 
+    /// Says that the block does nothing but stop the flow.
+    pub fn only_stops(&mut self) {
+        self.plan.stops.push(self.block);
+    }
+
     /// Says that the block is a Map Exit.
     pub fn exits(&mut self, at: &Range<usize>, writes_pending: bool, has_error: bool) {
+        self.only_stops();
         self.plan.can_exit = true;
         self.plan.can_exit_with_error |= has_error;
         self.facts.exits.extend((!writes_pending).then(|| (self.block, at.clone())));

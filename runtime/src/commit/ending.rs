@@ -46,7 +46,9 @@ impl Committer {
             }
             Some(stopped) => return Err(stopped),
         };
-        self.drained_after = Some(self.before_exit.as_ref().map_or(self.records, |point| point.records));
+        // An exiting record that has given nothing may be mended or removed before it is read again.
+        let is_left_out = self.exit_record.is_some() && !self.exit_record_has_written;
+        self.drained_after = Some(self.records.saturating_sub(is_left_out.into()));
         match self.drain_folds(true) {
             Ok(()) => {}
             Err(Stopped { halt: Halt::Exit(inner), block }) => {

@@ -124,10 +124,11 @@ pub(crate) struct Committer {
     /// Whether the last of them has others after it in its file.
     is_inside_file: bool,
     last_phase: LastPhase,
-    /// The source as it was before a record that is about to exit, if that record then writes nothing.
+    /// The source as it was before a record that is about to exit, if that record is to be read again.
     before_exit: Option<state::Point>,
     /// The number of the record that has met an exit.
     exit_record: Option<u64>,
+    exit_record_has_written: bool,
     /// The record after which the flow's end gave out all open groups.
     drained_after: Option<u64>,
     /// Whether an exit among the groups has left the rest of them unwritten.
@@ -178,10 +179,11 @@ impl Committer {
             positions,
             memories: Vec::new(),
             // A crash may have left some.
-            has_unused_segments: plan.commit.is_some(),
+            has_unused_segments: plan.commit.is_some() && !with.is_replay,
             has_checkpoints: plan.commit.is_some() || checkpoint.is_some(),
             is_inside_file: false,
             exit_record: None,
+            exit_record_has_written: false,
             drained_after: None,
             before_exit: None,
             has_left_groups: false,

@@ -35,6 +35,7 @@ impl Committer {
         self.begin_or_spare_targets(occasion);
         if is_last {
             self.judge_requirements(self.counts_once_published())?;
+            self.judge_replacing()?;
         }
         let mut phase = self.close_targets(occasion)?;
         self.with.journal.sync()?;
@@ -83,6 +84,18 @@ impl Committer {
                 holding.is_spared = std::mem::take(&mut holding.staged) > 0;
                 holding.sink = None;
             }
+        }
+    }
+
+    /// A table is not replaced by a part of its source. Files that are moved away are each a delivery of their own.
+    fn judge_replacing(&self) -> Result<(), Halt> {
+        let plan = &self.with.plan;
+        let tables = plan.outlets.iter().filter(|outlet| outlet.transaction().is_some());
+        match tables.filter_map(|outlet| outlet.replaced()).next() {
+            Some(name) if plan.nature.is_partial && !plan.nature.is_consumed => Err(Halt::Rule(format!(
+                "{name} is not replaced, because some of the source's files are empty or have not settled; run again once they are complete"
+            ))),
+            _ => Ok(()),
         }
     }
 

@@ -47,7 +47,13 @@ impl Committer {
         let last_row = cut.row..cut.row.saturating_add(1);
         let has_written =
             outlets.into_iter().any(|(outlet, given)| outlet.can_publish() && !given.of(&last_row).is_empty());
-        if has_written || effects.already_published.contains(&cut.row) {
+        // A record that has written is done with, unless an error has kept it from its later targets.
+        let is_cut_short = stop.as_ref().is_some_and(|stop| {
+            matches!(&stop.what, Halt::Exit(exit) if exit.error.is_some()) && self.with.plan.writes_after(stop.block)
+        });
+        self.exit_record_has_written |=
+            rank == Rank::Records && stop.is_some() && (has_written || effects.already_published.contains(&cut.row));
+        if rank == Rank::Records && self.exit_record_has_written && !is_cut_short {
             self.before_exit = None;
         }
         if rank == Rank::Records && stop.is_some() {

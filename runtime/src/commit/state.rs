@@ -148,6 +148,9 @@ impl Committer {
         point: Option<&Point>,
         phase: &mut WritePhase,
     ) -> Result<(), Fault> {
+        if self.with.is_replay {
+            return self.restamp_checkpoint(phase);
+        }
         let plan = self.with.plan.clone();
         let mut checkpoint = Checkpoint { schema: plan.schema(), ..Checkpoint::default() };
         let records = point.map_or(self.last_phase.records, |point| point.records);
@@ -175,6 +178,18 @@ impl Committer {
                 self.forget_memories();
                 phase.changes.push(Change::forget(Kind::Checkpoint, ""));
                 return Ok(());
+            }
+        }
+        phase.changes.push(Change::save(Kind::Checkpoint, "", &checkpoint)?);
+        Ok(())
+    }
+
+    /// A replay adds to the files that an unfinished run has begun, which that run must not take for a stranger's change.
+    fn restamp_checkpoint(&mut self, phase: &mut WritePhase) -> Result<(), Fault> {
+        let Some(mut checkpoint) = self.with.shelf.get::<Checkpoint>(Kind::Checkpoint, "")? else { return Ok(()) };
+        for now in self.saved_targets(phase) {
+            for saved in checkpoint.targets.iter_mut().filter(|saved| saved.name == now.name && saved.stamp.is_some()) {
+                saved.stamp.clone_from(&now.stamp);
             }
         }
         phase.changes.push(Change::save(Kind::Checkpoint, "", &checkpoint)?);

@@ -97,8 +97,9 @@ fn take_back(members: &mut [Recovered]) -> Result<Result<Vec<Change>, String>, F
             continue;
         }
         match member.if_alone.take() {
-            Some(own) => changes.extend(own),
-            None => return Ok(Err(member.participant.name())),
+            // One that has just some of its rows can stay only if it will be written afresh.
+            Some(own) if member.fate == Fate::Committed || own.is_empty() => changes.extend(own),
+            _ => return Ok(Err(member.participant.name())),
         }
     }
     Ok(Ok(changes))

@@ -1,13 +1,14 @@
 //! The params and variables under which state was saved.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use weir_expr::syntax::is_name_char;
 
-use crate::config::Node;
+use crate::config::{Content, Node};
 use crate::store::frame::Stored;
-use crate::{Environment, RecordId};
+use crate::{Environment, Plan, RecordId};
 
 /// A hash of each value, by its name. Secrets are left out, since a new password changes no row.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,18 +21,20 @@ impl Stored for Params {
 impl Params {
     /// The params that a part of the app names, itself or through its connections.
     pub fn constants_of(node: &Node, environment: &Environment) -> Params {
-        Params::of(node, environment, false)
+        Params::of(node.to_json(), environment, false)
     }
 
-    /// As [`Params::constants_of`], with the variables too, and the process's shard.
-    pub fn all_of(node: &Node, environment: &Environment) -> Params {
-        let mut params = Params::of(node, environment, true);
+    /// The params and variables that can change a flow's rows, and the process's shard. One that only says where the
+    /// flow stops changes none.
+    pub fn of_flow(node: &Node, plan: &Plan, environment: &Environment) -> Params {
+        let mut text = String::new();
+        write_scalars(node, &plan.stopping_blocks(), &mut text);
+        let mut params = Params::of(text, environment, true);
         params.0.insert("--shard".into(), RecordId::of(format!("{:?}", environment.shard).as_bytes()));
         params
     }
 
-    fn of(node: &Node, environment: &Environment, with_variables: bool) -> Params {
-        let mut text = node.to_json();
+    fn of(mut text: String, environment: &Environment, with_variables: bool) -> Params {
         for (name, connection) in environment.connections.declared() {
             if text.contains(&weir_expr::json::quoted(name)) {
                 text += &connection.to_json();
@@ -56,6 +59,20 @@ impl Params {
         let differs = |name: &String, value: &RecordId| other.0.get(name).is_some_and(|theirs| theirs != value);
         self.0.iter().filter(|(name, value)| differs(name, value)).map(|(name, _)| name.as_str()).collect()
     }
+}
+
+/// Adds every scalar under `node` to `text`, as JSON, but for those of the blocks at `skipped`.
+fn write_scalars(node: &Node, skipped: &[Range<usize>], text: &mut String) {
+    if node.is_map() && skipped.contains(&node.at) {
+        return;
+    }
+    if let Some(scalar) = node.as_text() {
+        *text += &weir_expr::json::quoted(scalar);
+    }
+    if let Content::List(items) = &node.content {
+        items.iter().for_each(|item| write_scalars(item, skipped, text));
+    }
+    node.entries().for_each(|(.., value)| write_scalars(value, skipped, text));
 }
 
 /// Whether `text` has `$name` or `${name}`.

@@ -160,8 +160,8 @@ impl Claim<'_> {
             self.plan.remembering_block().filter(|_| has_lost_state && !self.restart && !self.owner.is_adopted)
         {
             return Err(Fault(format!(
-                "the source has been read before, and what `{block}` remembered of it is not in the state folder; \
-                 put that folder back, or let {} go on without it",
+                "`{block}` needs every record, and the source has been read by a worker with another state folder; \
+                 use that folder, or let {} go on without what it holds",
                 self.command("--adopt")
             )));
         }
@@ -173,14 +173,18 @@ impl Claim<'_> {
         if self.owner.is_adopted {
             return Ok(());
         }
+        // An endless flow's targets hold what came while they were there, and its files may be taken away.
+        if !self.plan.nature.is_endless {
+            self.check_targets(checkpoint)?;
+        }
         let changed = self.owner.flow_params.changed(&checkpoint.params);
         if !changed.is_empty() {
             return Err(self.refusal(checkpoint, &format!("it had another value for `{}`", changed.join("`, `"))));
         }
-        // An endless flow's targets hold what came while they were there, and its files may be taken away.
-        if self.plan.nature.is_endless {
-            return Ok(());
-        }
+        Ok(())
+    }
+
+    fn check_targets(&self, checkpoint: &Checkpoint) -> Result<(), Fault> {
         for outlet in &self.plan.outlets {
             let Some(target) = outlet.target() else { continue };
             let name = target.name();

@@ -83,6 +83,10 @@ impl Store {
         Ok(Store { folder: folder.to_owned(), database: Mutex::new(database) })
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T, Fault> {
         work(&mut locked(&self.database)).or_fault(format_args!("cannot use the store in {}", self.folder.display()))
     }

@@ -62,6 +62,10 @@ impl Kind {
         Kind::Finished,
     ];
 
+    /// Those of [`Kind::OF_A_FLOW`] without which a run would lose or double rows.
+    pub const GONE_ON_FROM: [Kind; 6] =
+        [Kind::Output, Kind::Mark, Kind::Checkpoint, Kind::Position, Kind::Call, Kind::Intent];
+
     fn name(self) -> &'static str {
         match self {
             Kind::Output => "output",
@@ -205,8 +209,8 @@ impl Shelf {
         self.store.with(|database| {
             let together = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for kind in kinds {
-                let update = "UPDATE OR REPLACE state SET flow = ? WHERE app = ? AND flow = ? AND kind = ?";
-                together.execute(update, (&other.flow, &self.app, &self.flow, kind.name()))?;
+                let update = "UPDATE OR REPLACE state SET app = ?, flow = ? WHERE app = ? AND flow = ? AND kind = ?";
+                together.execute(update, (&other.app, &other.flow, &self.app, &self.flow, kind.name()))?;
             }
             together.commit()
         })
@@ -248,6 +252,14 @@ impl Shelf {
 }
 
 impl Store {
+    /// The apps that have saved a value of this kind.
+    pub fn apps_with(&self, kind: Kind) -> Result<Vec<String>, Fault> {
+        self.with(|database| {
+            let mut query = database.prepare_cached("SELECT DISTINCT app FROM state WHERE kind = ?")?;
+            query.query_map([kind.name()], |row| row.get(0))?.collect()
+        })
+    }
+
     /// The flows of an app that have anything saved.
     pub fn flows(&self, app: &str) -> Result<Vec<String>, Fault> {
         self.with(|database| {
