@@ -57,7 +57,7 @@ pub enum Recalled {
 
 /// What an error row says of a call that got no answer, after the cause.
 pub const UNANSWERED: &str = "it may have arrived, so it is not sent again without an `idempotency_key`. If it did not \
-    arrive, send it with `weir replay --force`, or run again after `weir state APP --reset unanswered_calls`";
+    arrive, `weir state APP --reset unanswered_calls` lets the next replay or run send it";
 
 /// The entries of earlier runs that no record of this one has taken.
 #[derive(Default)]
@@ -117,17 +117,15 @@ pub(crate) struct Calls {
     shelf: Shelf,
     /// What this task's entries' names start with. Names sort in the order of their calls.
     prefix: String,
-    /// Whether a call that got no answer is sent again.
-    force: bool,
     state: Mutex<State>,
     sent: AtomicU64,
 }
 
 impl Calls {
-    pub fn load(shelf: &Shelf, run: i64, task: u32, force: bool) -> Result<Calls, Fault> {
+    pub fn load(shelf: &Shelf, run: i64, task: u32) -> Result<Calls, Fault> {
         let state = State { earlier: Earlier::new(shelf.all(Kind::Call)?), ..State::default() };
         let prefix = format!("{run:012}.{task:06}.");
-        Ok(Calls { shelf: shelf.clone(), prefix, force, state: Mutex::new(state), sent: AtomicU64::new(0) })
+        Ok(Calls { shelf: shelf.clone(), prefix, state: Mutex::new(state), sent: AtomicU64::new(0) })
     }
 
     /// How many calls this task has sent.
@@ -155,7 +153,7 @@ impl Calls {
         }
         let recalled = match found {
             None => Recalled::New,
-            Some((name, Entry { reply: None, .. })) if self.force || call.can_repeat => {
+            Some((name, Entry { reply: None, .. })) if call.can_repeat => {
                 outdated.push(name);
                 Recalled::New
             }

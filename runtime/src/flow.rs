@@ -18,9 +18,9 @@ use crate::saved::start::{Claim, Owner, Start};
 use crate::saved::{Checkpoint, Finished, Params};
 use crate::source::{Opened, Request};
 use crate::store::{Change, Kind, LastSuccess, RunLog, Shelf, Store};
+use crate::target::Target;
 use crate::{
-    Cancel, Counts, Environment, Fault, FlowReport, Live, MakeObserver, Meters, Plan, Reason, RecordId, Stage, Status,
-    locked,
+    Cancel, Counts, Environment, Fault, FlowReport, Live, MakeObserver, Meters, Plan, Reason, Stage, Status, locked,
 };
 
 /// How flows are run. None of it changes a result, but for `restart`, `force` and `clock`.
@@ -31,7 +31,7 @@ pub struct Settings {
     pub chunk_bytes: usize,
     /// Whether to ignore the checkpoint of a run that did not finish.
     pub restart: bool,
-    /// Whether a replay goes ahead where it may do harm. It then sends again a call that got no answer.
+    /// Whether a replay goes ahead where it may do harm.
     pub force: bool,
     /// A fixed time for `Now()`.
     pub clock: Option<Moment>,
@@ -142,12 +142,11 @@ impl FlowJob<'_> {
         }
 
         let is_replay = self.replay.is_some();
-        let Some((plan, mut owner, unfinished)) = self.bind_to_state(&shelf, is_adopted, persisted)? else {
+        let Some((plan, owner, unfinished)) = self.bind_to_state(&shelf, is_adopted, persisted)? else {
             return Ok(FlowReport { status: Status::Succeeded, was_paused: true, ..FlowReport::default() });
         };
-        owner.input = self.input_of(&plan, &owner);
-        if let Some(finished) = finished.filter(|finished| self.repeats(finished, &plan, &owner)) {
-            return self.take_over(finished, &shelf);
+        if let Some(finished) = finished.filter(|finished| !is_replay && self.repeats(finished, &plan, &owner)) {
+            return self.take_over(finished, &plan, &shelf);
         }
         self.note_changes(&plan);
         if plan.nature.is_absent {
@@ -159,10 +158,8 @@ impl FlowJob<'_> {
             });
         }
         if let Some(block) = plan.left_out {
-            let message = format!(
-                "`{}` needs every record, so a replay cannot bring it up to date; mend the source and run the app again for that",
-                plan.label(block)
-            );
+            let message =
+                format!("`{}` needs every record, so a replay leaves its totals as they are", plan.label(block));
             if plan.targets().is_empty() {
                 return Err(Fault(message));
             }
@@ -191,7 +188,6 @@ impl FlowJob<'_> {
         let mut owner = Owner {
             flow_params: Params::default(),
             source_params: Params::constants_of(self.node.get("query").unwrap_or(self.node), &self.environment),
-            input: None,
             is_adopted: is_adopted && !is_replay,
             drops_checkpoint: self.settings.restart && !is_replay,
         };
@@ -214,17 +210,13 @@ impl FlowJob<'_> {
         }
     }
 
-    /// See [`Finished::input`].
-    fn input_of(&self, plan: &Plan, owner: &Owner) -> Option<RecordId> {
-        let version = plan.nature.version.as_ref().filter(|_| self.replay.is_none())?;
-        let params = Params::constants_of(self.node, &self.environment);
-        Some(RecordId::of(format!("{version} {:?} {params:?} {}", owner.flow_params, self.node.to_json()).as_bytes()))
-    }
-
     /// Whether the flow would do just what an earlier run has published, without ever getting to report it.
     fn repeats(&self, finished: &Finished, plan: &Plan, owner: &Owner) -> bool {
-        let is_same = owner.input.is_some() && owner.input == finished.input && !self.settings.restart;
-        if !is_same || plan.targets().iter().all(|target| target.replaces()) {
+        let version = &plan.nature.version;
+        let is_same =
+            version.is_some() && *version == finished.source && owner.flow_params.changed(&finished.params).is_empty();
+        let would_double = |target: &Arc<dyn Target>| !target.replaces() && finished.targets.contains(&target.name());
+        if !is_same || self.settings.restart || !plan.targets().iter().any(would_double) {
             return false;
         }
         // An earlier step may have emptied its targets, so that it can be run again.
@@ -237,7 +229,15 @@ impl FlowJob<'_> {
     }
 
     /// Reports as its own what an earlier run has published.
-    fn take_over(&self, finished: Finished, shelf: &Shelf) -> Result<FlowReport, Fault> {
+    fn take_over(&self, finished: Finished, plan: &Plan, shelf: &Shelf) -> Result<FlowReport, Fault> {
+        if let Some(new) = plan.targets_of_records().find(|target| !finished.targets.contains(&target.name())) {
+            return Err(Fault(format!(
+                "run {} published the same source before it was cut short, but not to {}; take that target out for one \
+                 run, or run with --restart to give every target all the records",
+                finished.run,
+                new.name()
+            )));
+        }
         let message = format!(
             "run {} published the same source before it was cut short, so it is not loaded again",
             finished.run
@@ -317,7 +317,7 @@ impl FlowJob<'_> {
         let observer = self.hooks.observer.map(|make| make(&plan)).transpose()?.flatten();
         let mut calls = None;
         if !environment.dry_run && plan.outlets.iter().any(|outlet| outlet.courier().is_some()) {
-            calls = Some(Arc::new(Calls::load(&shelf, self.log.run, self.task, self.settings.force)?));
+            calls = Some(Arc::new(Calls::load(&shelf, self.log.run, self.task)?));
         }
         let shared = Context {
             slots: plan.slots.clone(),

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weir_expr::{Column, Notation, Selection, Texts, Type, convert, find_name, json};
 
+use crate::RecordId;
 use crate::config::Node;
-use crate::plan::Outlet;
 use crate::source::{Decoded, Field, Input, Origin, Piece};
 use crate::store::frame::{Older, Stored, Unread};
-use crate::target::Target;
-use crate::{Plan, RecordId, Role};
 
 /// A record that was written nowhere, and why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,18 +56,6 @@ impl ErrorRow {
             (None, _) if self.is_group => format!("the group {}: {}", self.fields, self.reason),
             (None, _) => format!("record {}: {}", self.record, self.reason),
         }
-    }
-}
-
-impl Plan {
-    /// The targets that an error row is missing from: all but those of `errors` and `exception`.
-    pub fn targets_of_records(&self) -> impl Iterator<Item = &Arc<dyn Target>> {
-        self.outlets.iter().filter(|outlet| outlet.role() == Some(Role::Target)).filter_map(Outlet::target)
-    }
-
-    /// Whether it can publish and yet leave out some records that it has finished.
-    pub fn can_exit(&self) -> bool {
-        self.can_exit
     }
 }
 

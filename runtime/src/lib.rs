@@ -51,7 +51,7 @@ pub use fault::{Fault, OrFault, locked};
 pub use flow::{Changed, FlowJob, Hooks, Settings, run_flow};
 pub use kept::{ErrorRow, KeptRows, Spelling};
 pub use meters::{Live, Meters};
-pub use observer::{KeyGuard, MakeObserver, Observer};
+pub use observer::{KeyGuard, MakeObserver, Observer, Veto};
 pub use payload::Payload;
 pub use plan::{BlockInfo, OutputInfo, Plan, Role, Touch};
 pub use record_id::RecordId;

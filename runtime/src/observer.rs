@@ -10,16 +10,25 @@ use crate::{ErrorRow, Fault, Plan, RecordId};
 /// Makes a flow's observer, once the flow is locked, recovered and bound.
 pub type MakeObserver<'a> = &'a dyn Fn(&Plan) -> Result<Option<Box<dyn Observer>>, Fault>;
 
-/// Given a record's number and a key that it is about to write, the reason why it must not, if there is one.
+/// Given a record's number and a key that it is about to write, says if it must not.
 /// It is asked in the lanes, and also of records past a stop.
-pub type KeyGuard = Arc<dyn Fn(u64, RecordId) -> Option<String> + Send + Sync>;
+pub type KeyGuard = Arc<dyn Fn(u64, RecordId) -> Option<Veto> + Send + Sync>;
+
+/// What becomes of a row whose key must not be written.
+#[derive(Clone)]
+pub enum Veto {
+    /// Its record is written nowhere, for this reason, and goes to [`Observer::rejected`].
+    Record(String),
+    /// Just that row is left out.
+    Row,
+}
 
 /// Is told of a flow's records in order, on the committer's thread. Groups are no records, and are left out.
 pub trait Observer: Send {
     /// Whether [`Observer::wrote`] is to be called. Asked once.
     fn wants_keys(&self) -> bool;
 
-    /// A record that the guard refuses goes to [`Observer::rejected`]. Asked once.
+    /// Asked once.
     fn key_guard(&self) -> Option<KeyGuard> {
         None
     }

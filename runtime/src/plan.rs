@@ -182,6 +182,16 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The targets that an error row is missing from: all but those of `errors` and `exception`.
+    pub fn targets_of_records(&self) -> impl Iterator<Item = &Arc<dyn Target>> {
+        self.outlets.iter().filter(|outlet| outlet.role() == Some(Role::Target)).filter_map(Outlet::target)
+    }
+
+    /// Whether it can publish and yet leave out some records that it has finished.
+    pub fn can_exit(&self) -> bool {
+        self.can_exit
+    }
+
     /// Whether it can publish beside an error row.
     pub fn tolerates_errors(&self) -> bool {
         self.tolerance.errors != Some(0)

@@ -6,7 +6,7 @@ use weir_expr::{Column, Formula, Records, Type, Value};
 
 use crate::saved::positions::StoredRow;
 use crate::target::{Cell, Delivery, Rows, Run, Target, Transaction};
-use crate::{Block, Chunk, Fault, Order, Payload, RecordId};
+use crate::{Block, Chunk, Fault, Order, Payload, RecordId, Veto};
 
 /// Where a column's values come from.
 pub(crate) enum Feed {
@@ -48,6 +48,11 @@ impl Writer {
 
     /// One row for each live record, those that it fails included.
     pub fn encode(&self, chunk: &mut Chunk) -> Payload {
+        self.encode_guarded(chunk).0
+    }
+
+    /// As [`Writer::encode`], with the records whose rows a key guard leaves out.
+    fn encode_guarded(&self, chunk: &mut Chunk) -> (Payload, Vec<u32>) {
         let values = chunk.eval_all(&self.formulas);
         let cell = |feed: &Feed| match *feed {
             Feed::Source(field) => Cell::Source(field),
@@ -66,13 +71,14 @@ impl Writer {
         let given = Rows { cells: &cells, input: &*input, rows: &rows, is_whole: self.is_whole };
         let payload = self.target.encode(&given, &mut failures);
         failures.into_iter().for_each(|(at, reason)| chunk.fail(rows[at as usize], reason));
-        if (chunk.context.wants_keys || chunk.context.key_guard.is_some()) && !self.target.key().is_empty() {
-            self.observe_keys(chunk, &given);
-        }
-        payload
+        let is_observed = chunk.context.wants_keys || chunk.context.key_guard.is_some();
+        let vetoed =
+            if is_observed && !self.target.key().is_empty() { self.observe_keys(chunk, &given) } else { Vec::new() };
+        (payload, vetoed)
     }
 
-    fn observe_keys(&self, chunk: &mut Chunk, given: &Rows) {
+    fn observe_keys(&self, chunk: &mut Chunk, given: &Rows) -> Vec<u32> {
+        let mut vetoed = Vec::new();
         let (context, name, fields) = (chunk.context.clone(), self.target.name(), self.target.columns());
         let columns: Vec<_> = self.target.key().iter().map(|&at| given.column(at, fields[at].ty)).collect();
         let mut bytes = Vec::new();
@@ -84,12 +90,39 @@ impl Writer {
             if chunk.has_ended(row) {
                 continue;
             }
-            if let Some(reason) = context.key_guard.as_ref().and_then(|guard| guard(chunk.record_number(row), key)) {
-                chunk.fail(row, reason);
-            } else if context.wants_keys {
-                chunk.note_key(row, self.outlet, key);
+            match context.key_guard.as_ref().and_then(|guard| guard(chunk.record_number(row), key)) {
+                Some(Veto::Record(reason)) => chunk.fail(row, reason),
+                Some(Veto::Row) if self.stored_as.is_some() => {
+                    chunk.fail(
+                        row,
+                        format!("a later record has written the same key of {name}, so there is no row for `as`"),
+                    );
+                }
+                Some(Veto::Row) => vetoed.push(row),
+                None if context.wants_keys => chunk.note_key(row, self.outlet, key),
+                None => {}
             }
         }
+        vetoed
+    }
+
+    /// Gives the live records' rows to the target, or to its transaction at once if they go one at a time.
+    fn write(&self, chunk: &mut Chunk, mut payload: Payload) -> Result<(), Fault> {
+        if let Delivery::Transaction(transaction) = self.target.delivery()
+            && chunk.in_order.is_some()
+            && !self.is_batched
+        {
+            if let Some(stored) = chunk.take_if_published(self.outlet) {
+                self.recall_stored_row(chunk, stored);
+                return Ok(());
+            }
+            if !chunk.has_ended(chunk.live[0]) {
+                self.apply_now(chunk, transaction, &payload)?;
+            }
+            payload = Payload::default();
+        }
+        chunk.give(self.outlet, payload);
+        Ok(())
     }
 
     /// Gives the one live record the row as its table stored it, which is empty if there was none.
@@ -143,21 +176,18 @@ impl Writer {
 
 impl Block for Writer {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let mut payload = self.encode(chunk);
-        if let Delivery::Transaction(transaction) = self.target.delivery()
-            && chunk.in_order.is_some()
-            && !self.is_batched
-        {
-            if let Some(stored) = chunk.take_if_published(self.outlet) {
-                self.recall_stored_row(chunk, stored);
-                return Ok(());
-            }
-            if !chunk.has_ended(chunk.live[0]) {
-                self.apply_now(chunk, transaction, &payload)?;
-            }
-            payload = Payload::default();
+        let (payload, vetoed) = self.encode_guarded(chunk);
+        if vetoed.is_empty() {
+            return self.write(chunk, payload);
         }
-        chunk.give(self.outlet, payload);
+        // The records that are left out go on to their next blocks.
+        let all = chunk.live.clone();
+        chunk.live = all.filter(|_, row| vetoed.binary_search(&row).is_err());
+        if !chunk.live.is_empty() {
+            let payload = payload.take(&chunk.live.places_in(&all));
+            self.write(chunk, payload)?;
+        }
+        chunk.live = all.filter(|_, row| !chunk.has_ended(row));
         Ok(())
     }
 

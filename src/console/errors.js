@@ -49,8 +49,8 @@ function card(row, replay) {
       ),
       row.replayable
         ? h("button", {}, "Replay this row")
-        : row.replayed
-          ? badge("replayed")
+        : row.state !== "unpublished"
+          ? badge(row.state)
           : h("span", { class: "quiet" }, "Not published: the next run reads it again"),
     ),
     h(

@@ -103,6 +103,7 @@ interface ErrorRow {
   fields: Values | null;
   unparsed: string | null;
   replayed: boolean;
+  state: string;
   replayable: boolean;
 }
 interface Page {

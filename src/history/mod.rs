@@ -24,7 +24,7 @@ pub(crate) use outcomes::TaskId;
 pub(crate) use reading::{block_node, is_keyed_block, variable_names, writes_only_by_key};
 pub use record::{RunRecord, Taken};
 pub(crate) use record::{exact, names_a_secret, time_json};
-pub(crate) use replay_observer::ReplayObserver;
+pub(crate) use replay_observer::{ReplayObserver, ReplayOrder};
 pub(crate) use run_observer::RunObserver;
 use weir_expr::Moment;
 use weir_runtime::saved::PublishedCounts;

@@ -1,13 +1,13 @@
 //! Follows a replay: it holds back the rows whose keys have been written since, and saves why rows failed again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use weir_runtime::source::Input;
 use weir_runtime::store::{Change, Shelf};
-use weir_runtime::{ErrorRow, Fault, KeyGuard, Observer, Plan, RecordId, calls};
+use weir_runtime::{ErrorRow, Fault, KeyGuard, Observer, Plan, RecordId, Veto, calls};
 
 use super::History;
 use super::backlog::{Backlog, usual_turn};
@@ -15,6 +15,19 @@ use super::key_log::{KeyLog, NewerKeys};
 use super::outcomes::{Edit, Failure, Outcome, Outcomes, TaskId};
 
 const SUPERSEDED: &str = "a later record has written the same key";
+
+const PARTLY_SUPERSEDED: &str = "a later record has written the same key, and Weir cannot tell whether the flow's other \
+    targets still lack this one; `weir replay --force` writes it to those alone, and `weir errors --discard` gives it up";
+
+/// What a replay was asked to do.
+#[derive(Clone, Copy)]
+pub(crate) struct ReplayOrder {
+    /// The replay's own number.
+    pub run: i64,
+    /// Whether the user has given the rows' values.
+    pub is_mended: bool,
+    pub is_forced: bool,
+}
 
 pub(crate) struct ReplayObserver {
     shelf: Shelf,
@@ -28,6 +41,8 @@ pub(crate) struct ReplayObserver {
     outcomes: Outcomes,
     keys: KeyLog,
     newer: Arc<NewerKeys>,
+    /// What becomes of a row whose key is among those.
+    veto: Veto,
     can_exit: bool,
     /// How many rows it has finished.
     finished: u64,
@@ -43,14 +58,21 @@ impl ReplayObserver {
         flow: &str,
         id: TaskId,
         plan: &Plan,
-        run: i64,
-        is_mended: bool,
+        ReplayOrder { run, is_mended, is_forced }: ReplayOrder,
         superseded_count: Arc<AtomicU64>,
     ) -> Result<Self, Fault> {
         let (shelf, (_, mut backlog)) = (history.shelf(flow), Backlog::load(history, flow)?);
         let turn = backlog.task(id).map_or(usual_turn(id), |task| task.place.turn);
         let keys = KeyLog::load(&shelf)?;
+        let names: BTreeSet<String> = plan.targets_of_records().map(|target| target.name()).collect();
+        // In "upsert the customer, insert the order", a newer customer says nothing of the order.
+        let veto = match (names.len(), is_forced) {
+            (0 | 1, _) => Veto::Record(SUPERSEDED.into()),
+            (_, false) => Veto::Record(PARTLY_SUPERSEDED.into()),
+            (_, true) => Veto::Row,
+        };
         Ok(ReplayObserver {
+            veto,
             run,
             turn,
             is_mended,
@@ -74,8 +96,8 @@ impl Observer for ReplayObserver {
     }
 
     fn key_guard(&self) -> Option<KeyGuard> {
-        let newer = self.newer.clone();
-        Some(Arc::new(move |record, key| newer.was_written_after(record, key).then(|| SUPERSEDED.to_owned())))
+        let (newer, veto) = (self.newer.clone(), self.veto.clone());
+        Some(Arc::new(move |record, key| newer.was_written_after(record, key).then(|| veto.clone())))
     }
 
     fn finished(&mut self, _input: &dyn Input, rows: Range<u32>, _first: u64) {

@@ -12,7 +12,7 @@ use weir_runtime::{Fault, Observer, Plan, Spelling, Status, locked};
 use super::refusals::Chosen;
 use super::source::ErrorRows;
 use super::{Mended, check_secret_params, params_of, restore_variables};
-use crate::history::{History, Kept, ReplayObserver, RowState, RunRecord, TaskId, variable_names};
+use crate::history::{History, Kept, ReplayObserver, ReplayOrder, RowState, RunRecord, TaskId, variable_names};
 use crate::run::{Ready, Run};
 use crate::workflow::Ending;
 use crate::{App, Error, Options};
@@ -131,16 +131,9 @@ impl Replay {
                 self.was_refused.store(true, Ordering::Relaxed);
                 return Err(Fault(refusal));
             }
-            let (run, is_mended) = (runner.log.run, self.mended.is_some());
-            Ok(Some(Box::new(ReplayObserver::start(
-                &self.history,
-                flow,
-                id,
-                plan,
-                run,
-                is_mended,
-                superseded.clone(),
-            )?)))
+            let order =
+                ReplayOrder { run: runner.log.run, is_mended: self.mended.is_some(), is_forced: runner.settings.force };
+            Ok(Some(Box::new(ReplayObserver::start(&self.history, flow, id, plan, order, superseded.clone())?)))
         };
         let (mut environment, at) = (runner.now(), id.task as usize);
         restore_variables(&self.origin, self.variables_of(id), &mut environment);

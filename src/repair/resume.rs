@@ -2,7 +2,7 @@
 
 use weir_runtime::Status;
 
-use super::{params_of, restore_variables};
+use super::{check_secret_params, params_of, restore_variables};
 use crate::history::History;
 use crate::run::Ready;
 use crate::{App, Error, Options};
@@ -27,19 +27,7 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
         }
         _ => {}
     }
-    let is_lost = |name: &&String| {
-        let is_param = earlier.params.iter().any(|(param, _)| param == *name);
-        let has_default =
-            app.root.get("params").and_then(|params| params.get(name)).is_some_and(|default| !default.is_null());
-        is_param
-            && !options.params.iter().any(|(given, _)| given == *name)
-            && (!has_default || earlier.given_params.contains(name))
-    };
-    if let Some(name) = earlier.hidden.iter().find(is_lost) {
-        return Err(Error::usage(format!(
-            "the param `{name}` held a secret, which run {number} did not store; give it again with --param"
-        )));
-    }
+    check_secret_params(app, &earlier, &options.params)?;
     (options.params, options.flow) = (params_of(app, &earlier, &options.params), earlier.only_flow.clone());
     let mut lost = None;
     let mut ready = Ready::check_with(app, options, |environment| {

@@ -146,3 +146,13 @@ fn databases_on_sqlite() {
 fn databases_on_postgres() {
     run_file("databases", Some(&Postgres::start()));
 }
+
+#[test]
+fn reruns_on_sqlite() {
+    run_file("reruns", None);
+}
+
+#[test]
+fn reruns_on_postgres() {
+    run_file("reruns", Some(&Postgres::start()));
+}

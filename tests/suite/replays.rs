@@ -364,7 +364,9 @@ fn a_replay_sends_no_call_twice_and_rows_that_wait_no_more_leave_no_calls() {
     job.load("in/1.csv", "1,11 2,12 3,99 2,2");
     assert_eq!(calls(), 3);
     set_limit(20);
-    job.replay("", 0, "have superseded: 1");
+    job.replay("", 0, "the flow's other targets");
+    assert_eq!((job.table().as_str(), calls()), ("1,11 2,2", 2));
+    job.replay("--force", 0, "1 error row");
     assert_eq!((job.table().as_str(), calls()), ("1,11 2,2", 1));
     job.sandbox.weir("errors app.yaml --run 1 --discard").ends(0);
     assert_eq!((calls(), mock.seen().len()), (0, 4));

@@ -123,6 +123,8 @@ pub(crate) struct Committer {
     records: u64,
     /// Whether the last of them has others after it in its file.
     is_inside_file: bool,
+    /// Whether an earlier run may have left a file half read, which need not be the first that this one reads.
+    began_inside_file: bool,
     last_phase: LastPhase,
     /// The source as it was before a record that is about to exit, if that record is to be read again.
     before_exit: Option<state::Point>,
@@ -182,6 +184,7 @@ impl Committer {
             has_unused_segments: plan.commit.is_some() && !with.is_replay,
             has_checkpoints: plan.commit.is_some() || checkpoint.is_some(),
             is_inside_file: false,
+            began_inside_file: start.position.is_some(),
             exit_record: None,
             exit_record_has_written: false,
             drained_after: None,

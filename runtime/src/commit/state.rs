@@ -19,13 +19,14 @@ pub(super) struct Point {
     /// How many records lie before it.
     pub records: u64,
     pub mark: Mark,
+    /// Whether some file is half read.
     pub is_inside_file: bool,
 }
 
 impl Committer {
     pub(super) fn present_point(&mut self) -> Result<Point, Fault> {
         let mark = self.with.cursor.as_mut().map(|cursor| cursor.mark()).transpose()?.unwrap_or_default();
-        Ok(Point { records: self.records, mark, is_inside_file: self.is_inside_file })
+        Ok(Point { records: self.records, mark, is_inside_file: self.is_inside_file || self.began_inside_file })
     }
 
     /// Whether an exit has left groups unpublished.
@@ -292,8 +293,17 @@ impl Committer {
             }
         }
         if let Some(step) = self.with.step.clone().filter(|_| decision.finishes_step) {
-            let (run, task, input) = (self.with.context.run, self.with.journal.task, self.with.owner.input);
-            let finished = Finished { step, run, task, input, exited: occasion == Occasion::Exit, counts, outputs };
+            let finished = Finished {
+                step,
+                run: self.with.context.run,
+                task: self.with.journal.task,
+                source: self.with.plan.nature.version.clone(),
+                params: self.with.owner.flow_params.clone(),
+                targets: self.with.plan.targets().iter().map(|target| target.name()).collect(),
+                exited: occasion == Occasion::Exit,
+                counts,
+                outputs,
+            };
             // One file that is replaced can be written again, so it is spared the cost of an intent.
             let changes = if self.transactions.is_empty() { &mut phase.notes } else { &mut phase.changes };
             changes.push(Change::save(Kind::Finished, "", &finished)?);

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use weir_expr::Value;
 
+use super::Params;
 use crate::store::frame::{Older, Stored, Unread};
-use crate::{Counts, FlowReport, RecordId, Status};
+use crate::{Counts, FlowReport, Status};
 
 /// The workflow step that the flow last finished.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -12,8 +13,11 @@ pub(crate) struct Finished {
     pub step: String,
     pub run: i64,
     pub task: u32,
-    /// A hash of the flow, its params and the version of its source, if the source has one.
-    pub input: Option<RecordId>,
+    /// See [`crate::source::Nature::version`].
+    pub source: Option<String>,
+    pub params: Params,
+    /// The names of its targets.
+    pub targets: Vec<String>,
     pub exited: bool,
     pub counts: Counts,
     pub outputs: Vec<(String, Value)>,

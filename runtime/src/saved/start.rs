@@ -8,7 +8,7 @@ use super::{Checkpoint, Params};
 use crate::source::Positioning;
 use crate::store::frame::Stored;
 use crate::store::{Change, Kind, Shelf};
-use crate::{Fault, Plan, RecordId, Role};
+use crate::{Fault, Plan, Role};
 
 /// The user's word that the flow's saved state is its own, whatever has changed. It lasts until a Write phase.
 #[derive(Serialize, Deserialize)]
@@ -44,8 +44,6 @@ pub(crate) struct Owner {
     /// Those that the flow names, and those that its source does.
     pub flow_params: Params,
     pub source_params: Params,
-    /// See [`super::Finished::input`].
-    pub input: Option<RecordId>,
     pub is_adopted: bool,
     /// Whether the run starts afresh, so that its first Write phase ends any earlier run's checkpoint.
     pub drops_checkpoint: bool,
