@@ -9,6 +9,9 @@ use super::program::refusal;
 use super::records::Id;
 use super::world::World;
 
+/// What the error row of a call that was cut off says.
+const NO_ANSWER: &str = "no answer";
+
 #[derive(Clone, Debug)]
 pub enum Verdict {
     ExactlyOnce,
@@ -47,11 +50,11 @@ fn end(world: &mut World) -> Result<Verdict, String> {
 
     let runs = if may_lack_answers || !world.expected.rejected.is_empty() { runs_of(world)? } else { Vec::new() };
     let lacked = lacking(world)?;
-    if may_lack_answers {
-        allow_for_unanswered_calls(world, &runs)?;
-    }
     if let Some(reason) = replay_all(world, &runs)? {
         return refused(world, reason);
+    }
+    if may_lack_answers {
+        allow_for_unanswered_calls(world, &runs)?;
     }
 
     world.look(|expected, app, targets| expected.check_nothing_is_doubled(app, targets))?;
@@ -126,7 +129,7 @@ fn allow_for_unanswered_calls(world: &mut World, runs: &[u64]) -> Result<(), Str
     let mut ids = BTreeSet::new();
     for run in runs {
         let rows = error_rows(world, *run)?.into_iter();
-        ids.extend(rows.filter(|(_, message)| message.contains("no answer")).map(|(id, _)| id));
+        ids.extend(rows.filter(|(_, message)| message.contains(NO_ANSWER)).map(|(id, _)| id));
     }
     let was_answered = |id: &&Id| !world.may_have_cut_calls && !world.api.remote().unanswered.contains(id);
     if let Some(id) = ids.iter().find(was_answered) {
@@ -160,7 +163,9 @@ fn replay_all(world: &mut World, runs: &[u64]) -> Result<Option<String>, String>
 
 /// What a refusal asks the user to check before `--force`: that no target has a run's error rows, or newer ones.
 fn targets_lack_rows_of(world: &mut World, run: u64) -> Result<bool, String> {
-    let rows = error_rows(world, run)?;
+    let mut rows = error_rows(world, run)?;
+    // These fail again, wherever their call has arrived.
+    rows.retain(|(_, message)| !message.contains(NO_ANSWER));
     world.look(|expected, app, targets| {
         let mut published = Vec::new();
         for target in &app.targets {

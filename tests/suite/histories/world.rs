@@ -127,6 +127,7 @@ impl<'a> World<'a> {
     fn change(&mut self, nth: Option<usize>) {
         let Some(id) = nth.map_or(self.last_trapped, |nth| pick(&self.waiting, nth)) else { return };
         let old = match self.app.source {
+            _ if self.expected.is_withdrawn(id) => return,
             Source::File if self.is_in_doubt || self.is_file_loaded() => return,
             // The old file may count as published, and then all of the new one is news.
             Source::DropFolder if self.is_in_doubt && self.app.has(Target::Windows) => return,
