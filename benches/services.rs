@@ -125,7 +125,7 @@ fn concurrent_requests() {
     let api = Mock::start(|_, _| (std::thread::sleep(Duration::from_millis(20)), reply(200, "", "{}")).1);
     let sandbox = Sandbox::with_flow(
         &format!("api: '{}'", api.url),
-        "query: {file: n.csv}, for_each: [request: {connection: api, put: '/x/{n}', concurrency: 32}]",
+        "query: {file: n.csv}, for_each: [request: {connection: api, post: '/x/{n}', concurrency: 32}]",
     );
     sandbox.write("n.csv", numbers(CALLS));
     let (ours, ideal) = (seconds(|| drop(sandbox.run().ends(0))), CALLS as f64 * 0.02 / 32.0);

@@ -216,7 +216,7 @@ impl FlowJob<'_> {
         let is_same =
             version.is_some() && *version == finished.source && owner.flow_params.changed(&finished.params).is_empty();
         let would_double = |target: &Arc<dyn Target>| !target.replaces() && finished.targets.contains(&target.name());
-        if !is_same || self.settings.restart || !plan.targets().iter().any(would_double) {
+        if !is_same || plan.nature.is_consumed || self.settings.restart || !plan.targets().iter().any(would_double) {
             return false;
         }
         // An earlier step may have emptied its targets, so that it can be run again.

@@ -90,6 +90,9 @@ pub struct FlowReport {
     pub ends_app: bool,
     /// Whether it is endless, and took a last checkpoint when asked to stop.
     pub was_paused: bool,
+    /// Whether it did nothing but report what an earlier run had published before it was cut short.
+    #[serde(default)]
+    pub was_published_earlier: bool,
     pub counts: Counts,
     pub outputs: Vec<(String, Value)>,
     /// Persisted and system outputs as they stood before the run.

@@ -155,7 +155,7 @@ impl Backlog {
 
 fn may_have_published(report: &FlowReport) -> bool {
     match report.status {
-        Status::Succeeded => report.counts.source_rows > 0,
+        Status::Succeeded => report.counts.source_rows > 0 && !report.was_published_earlier,
         // Version 0.1.0 kept no counts of a run that was killed.
         Status::Interrupted => true,
         _ => report.counts.target_rows > 0,

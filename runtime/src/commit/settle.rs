@@ -10,7 +10,7 @@ use super::refusals::{self, Feed};
 use super::{Committer, Stopped};
 use crate::effects::{Effect, Effects, Halt};
 use crate::record_id::RowOrigin;
-use crate::{Chunk, ErrorRow, Fault, Position};
+use crate::{Chunk, ErrorRow, Fault, Position, Role};
 
 const END: Position = Position { row: u32::MAX, step: u32::MAX };
 
@@ -192,7 +192,8 @@ impl Committer {
                 continue;
             }
             let origin = RowOrigin { record: row.record, id: row.id, is_group: row.is_group };
-            self.positions.reject(origin);
+            let outlets = &self.with.plan.outlets;
+            self.positions.reject(origin, |at| matches!(outlets[at].role(), Some(Role::Target | Role::Exception)));
             self.with.context.calls.iter().for_each(|calls| calls.reject(origin));
             self.with.ledger.count_error(block);
             self.with.cursor.iter_mut().for_each(|cursor| cursor.reject(row.record));

@@ -37,7 +37,14 @@ impl Stored for Finished {
 impl Finished {
     pub fn report(self) -> FlowReport {
         let Finished { exited, counts, outputs, .. } = self;
-        FlowReport { status: Status::Succeeded, exited, counts, outputs, ..FlowReport::default() }
+        FlowReport {
+            status: Status::Succeeded,
+            exited,
+            was_published_earlier: true,
+            counts,
+            outputs,
+            ..FlowReport::default()
+        }
     }
 }
 

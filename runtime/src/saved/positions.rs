@@ -197,8 +197,9 @@ impl Positions {
     }
 
     /// A record has become an error row. Its replay must not write again what an earlier run has published of it.
-    pub fn reject(&mut self, origin: RowOrigin) {
-        for outlet in &mut self.outlets {
+    /// `is_replayed_to` says which outlets a replay gives rows to.
+    pub fn reject(&mut self, origin: RowOrigin, is_replayed_to: impl Fn(usize) -> bool) {
+        for (_, outlet) in self.outlets.iter_mut().enumerate().filter(|(at, _)| is_replayed_to(*at)) {
             let key = (origin.is_group, origin.id);
             let start = outlet.rows.partition_point(|row| (row.is_group, row.id) < key);
             let of_its_id = outlet.rows[start..].iter_mut().take_while(|row| (row.is_group, row.id) == key);
