@@ -4,7 +4,7 @@
 //! replay comes to the same record, it takes the stored reply and sends nothing. The Write phase that publishes the
 //! record forgets its calls.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -29,12 +29,27 @@ pub struct CallFacts {
     pub is_idempotent: bool,
     /// Whether sending it twice does no harm, by its nature or by an idempotency key.
     pub can_repeat: bool,
+    pub matching: Matching,
 }
 
-#[derive(Serialize, Deserialize)]
+/// What to make of a record's earlier call from the same block, when it differs from the one to be sent now.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Matching {
+    /// It is this call: the record makes just one, or its calls differ in every run and go by their order.
+    ByTurn,
+    /// It may be another of the record's calls, so Weir cannot tell.
+    ByContent,
+    /// As `ByTurn`, for a row of a batch. An idempotency key then stands for the whole batch.
+    InBatch,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 struct Entry {
     record: RecordId,
+    is_group: bool,
     call: CallFacts,
+    /// A hash of all the rows that were sent with it.
+    batch: RecordId,
     /// `None` until it is answered.
     reply: Option<Vec<u8>>,
 }
@@ -53,11 +68,18 @@ pub enum Recalled {
     },
     /// It was sent and got no answer, so it may have arrived.
     Unanswered,
+    /// The record has earlier calls from this block that none so far has matched, and this may be one of them.
+    Unmatched,
 }
 
 /// What an error row says of a call that got no answer, after the cause.
-pub const UNANSWERED: &str = "it may have arrived, so it is not sent again without an `idempotency_key`. If it did not \
-    arrive, `weir state APP --reset unanswered_calls` lets the next replay or run send it";
+pub const UNANSWERED: &str = "it may have arrived, so it is not sent again without an `idempotency_key`. If it did, let \
+    the flow tolerate this error row, and discard it; if it did not, `weir state APP --reset unanswered_calls` lets \
+    the next replay or run send it";
+
+const CHANGED_BATCH: &str = "an earlier run sent some of these rows in a batch that got no answer. This batch has other \
+    rows, and so another idempotency key, which would not keep them from arriving twice. Put the source and `batch` back as \
+    they were; or, if that batch did not arrive, run `weir state APP --reset unanswered_calls`";
 
 /// The entries of earlier runs that no record of this one has taken.
 #[derive(Default)]
@@ -69,10 +91,18 @@ struct Earlier {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Lookup {
-    Call { record: RecordId, content: RecordId },
-    Block { record: RecordId, block: RecordId },
+    Call {
+        record: RecordId,
+        content: RecordId,
+    },
+    Block {
+        record: RecordId,
+        block: RecordId,
+    },
     Content(RecordId),
     Resource(RecordId),
+    /// Any group's call that adds something.
+    OfGroup,
 }
 
 fn lookups(record: RecordId, call: &CallFacts) -> Vec<Lookup> {
@@ -92,8 +122,19 @@ impl Earlier {
             for lookup in lookups(entry.record, &entry.call) {
                 index.entry(lookup).or_default().insert(at);
             }
+            if entry.is_group && !entry.call.is_idempotent {
+                index.entry(Lookup::OfGroup).or_default().insert(at);
+            }
         }
         Earlier { entries: entries.into_iter().map(Some).collect(), index }
+    }
+
+    fn has(&mut self, lookup: Lookup) -> bool {
+        let Some(places) = self.index.get_mut(&lookup) else { return false };
+        while places.first().is_some_and(|&at| self.entries[at].is_none()) {
+            places.pop_first();
+        }
+        !places.is_empty()
     }
 
     /// Takes out the earliest entry that `lookup` finds.
@@ -109,6 +150,8 @@ struct State {
     /// The entries that belong to this run's records, by name.
     own: Vec<(RowOrigin, String)>,
     rejected: HashSet<RowOrigin>,
+    /// Rows of a batch that got no answer and can go again under its key: each one's entry, and that batch.
+    repeats: HashMap<RowOrigin, VecDeque<(String, RecordId)>>,
     written: u64,
 }
 
@@ -140,56 +183,95 @@ impl Calls {
 
     pub fn recall(&self, origin: RowOrigin, call: &CallFacts) -> Result<Recalled, Fault> {
         let state = &mut *locked(&self.state);
-        let mut outdated = Vec::new();
-        let mut found = None;
         for lookup in lookups(origin.id, call) {
-            if let Lookup::Resource(_) = lookup {
-                // This call is new, and undoes the earlier ones. If their records come later, they must be sent again.
-                outdated.extend(std::iter::from_fn(|| state.earlier.take(lookup)).map(|(name, _)| name));
-            } else if let Some(entry) = state.earlier.take(lookup) {
-                found = Some(entry);
-                break;
-            }
-        }
-        let recalled = match found {
-            None => Recalled::New,
-            Some((name, Entry { reply: None, .. })) if call.can_repeat => {
-                outdated.push(name);
-                Recalled::New
-            }
-            Some((name, entry)) => {
-                if entry.record != origin.id {
-                    // A replay or a discard looks for it under the record that has it now.
-                    let moved = Entry { record: origin.id, call: entry.call, reply: entry.reply.clone() };
-                    self.shelf.change(&[Change::save(Kind::Call, &name, &moved)?], false)?;
+            match lookup {
+                Lookup::Resource(_) => {
+                    // This call is new, and undoes the earlier ones. If their records come later, they must be sent again.
+                    let outdated: Vec<String> =
+                        std::iter::from_fn(|| state.earlier.take(lookup)).map(|(name, _)| name).collect();
+                    if !outdated.is_empty() {
+                        self.shelf.change(&forgetting(&outdated), false)?;
+                    }
                 }
-                state.own.push((origin, name));
-                let has_changed = entry.call.content != call.content;
-                entry.reply.map_or(Recalled::Unanswered, |reply| Recalled::Answered { reply, has_changed })
+                Lookup::Block { .. } if call.matching == Matching::ByContent && state.earlier.has(lookup) => {
+                    return Ok(Recalled::Unmatched);
+                }
+                _ => {
+                    if let Some((name, entry)) = state.earlier.take(lookup) {
+                        return self.take_over(state, origin, call, name, entry);
+                    }
+                }
             }
-        };
-        if !outdated.is_empty() {
-            self.shelf.change(&forgetting(&outdated), false)?;
         }
-        Ok(recalled)
+        if origin.is_group && !call.is_idempotent && state.earlier.has(Lookup::OfGroup) {
+            return Err(Fault(format!(
+                "an earlier run sent some of its groups and did not finish, and the same records no longer make those \
+                 groups, so their totals would be sent twice; put the source and the flow back as they were, or undo \
+                 those calls and run `weir state APP --flow {} --reset calls`",
+                self.shelf.flow
+            )));
+        }
+        Ok(Recalled::New)
+    }
+
+    /// Makes an earlier run's entry that of a record of this one.
+    fn take_over(
+        &self,
+        state: &mut State,
+        origin: RowOrigin,
+        call: &CallFacts,
+        name: String,
+        entry: Entry,
+    ) -> Result<Recalled, Fault> {
+        if entry.reply.is_none() && entry.call.can_repeat && call.can_repeat {
+            state.repeats.entry(origin).or_default().push_back((name, entry.batch));
+            return Ok(Recalled::New);
+        }
+        if entry.record != origin.id {
+            // A replay or a discard looks for it under the record that has it now.
+            self.shelf
+                .change(&[Change::save(Kind::Call, &name, &Entry { record: origin.id, ..entry.clone() })?], false)?;
+        }
+        state.own.push((origin, name));
+        let has_changed = entry.call.content != call.content;
+        Ok(entry.reply.map_or(Recalled::Unanswered, |reply| Recalled::Answered { reply, has_changed }))
     }
 
     /// Makes ready to journal one call, which carries these rows.
-    pub fn open(self: &Arc<Self>, rows: Vec<(RowOrigin, CallFacts)>, stop: &Cancel) -> OpenCall {
+    pub fn open(self: &Arc<Self>, rows: Vec<(RowOrigin, CallFacts)>, stop: &Cancel) -> Result<OpenCall, Fault> {
         let state = &mut *locked(&self.state);
+        let batch = RecordId::of(&rows.iter().flat_map(|(_, call)| call.content.0).collect::<Vec<u8>>());
         let mut entries = Vec::new();
+        let mut is_repeat = false;
         for (origin, call) in rows {
             state.written += 1;
-            let name = format!("{}{:012}", self.prefix, state.written);
+            let name = match state.repeats.get_mut(&origin).and_then(VecDeque::pop_front) {
+                None => format!("{}{:012}", self.prefix, state.written),
+                Some((name, earlier)) if earlier == batch => {
+                    is_repeat = true;
+                    name
+                }
+                Some(_) => return Err(Fault::new(CHANGED_BATCH)),
+            };
             state.own.push((origin, name.clone()));
-            entries.push((name, origin.id, call));
+            entries.push((name, Entry { record: origin.id, is_group: origin.is_group, call, batch, reply: None }));
         }
-        OpenCall { calls: self.clone(), entries, stop: stop.clone(), is_counted: AtomicBool::new(false) }
+        let (calls, stop) = (self.clone(), stop.clone());
+        Ok(OpenCall {
+            calls,
+            entries,
+            stop,
+            is_counted: AtomicBool::new(false),
+            tries_in_doubt: AtomicU64::new(is_repeat.into()),
+        })
     }
 
     /// A record has become an error row, so its calls are kept for its replay.
     pub fn reject(&self, origin: RowOrigin) {
-        locked(&self.state).rejected.insert(origin);
+        // No replay makes a group again.
+        if !origin.is_group {
+            locked(&self.state).rejected.insert(origin);
+        }
     }
 
     /// The changes that forget the calls of the records that a Write phase publishes.
@@ -209,29 +291,33 @@ fn forgetting(names: &[String]) -> Vec<Change> {
 /// A call that is being made. Whoever sends it tells the journal of each step.
 pub struct OpenCall {
     calls: Arc<Calls>,
-    entries: Vec<(String, RecordId, CallFacts)>,
+    entries: Vec<(String, Entry)>,
     stop: Cancel,
     is_counted: AtomicBool,
+    /// How many of its tries may have had an effect.
+    tries_in_doubt: AtomicU64,
 }
 
 impl OpenCall {
     fn write(&self, reply: Option<&[u8]>) -> Result<(), Fault> {
         let mut changes = Vec::new();
-        for (name, record, call) in &self.entries {
-            let entry = Entry { record: *record, call: *call, reply: reply.map(<[u8]>::to_vec) };
+        for (name, entry) in &self.entries {
+            let entry = Entry { reply: reply.map(<[u8]>::to_vec), ..entry.clone() };
             changes.push(Change::save(Kind::Call, name, &entry)?);
         }
         self.calls.shelf.change(&changes, false)
     }
 
-    fn can_repeat(&self) -> bool {
-        self.entries.iter().all(|(.., call)| call.can_repeat)
+    /// Whether a later run must know that it was sent, even if it gets no answer.
+    fn is_written_ahead(&self) -> bool {
+        let is_keyed_batch = |call: &CallFacts| call.matching == Matching::InBatch && !call.is_idempotent;
+        self.entries.iter().any(|(_, entry)| !entry.call.can_repeat || is_keyed_batch(&entry.call))
     }
 
     /// Call it just before each try. Once the flow has stopped, it allows no more.
     pub fn sending(&self) -> Result<(), Fault> {
         self.stop.check()?;
-        if !self.can_repeat() {
+        if self.tries_in_doubt.fetch_add(1, Ordering::Relaxed) == 0 && self.is_written_ahead() {
             self.write(None)?;
         }
         if !self.is_counted.swap(true, Ordering::Relaxed) {
@@ -243,7 +329,7 @@ impl OpenCall {
 
     /// The last try has surely changed nothing: it never left, or was turned down.
     pub fn had_no_effect(&self) -> Result<(), Fault> {
-        if self.can_repeat() {
+        if self.tries_in_doubt.fetch_sub(1, Ordering::Relaxed) > 1 || !self.is_written_ahead() {
             return Ok(());
         }
         let names: Vec<String> = self.entries.iter().map(|(name, ..)| name.clone()).collect();
@@ -252,7 +338,7 @@ impl OpenCall {
 
     /// The last try never left this machine, so the call does not count as sent.
     pub fn never_left(&self) -> Result<(), Fault> {
-        if self.is_counted.swap(false, Ordering::Relaxed) {
+        if self.tries_in_doubt.load(Ordering::Relaxed) == 1 && self.is_counted.swap(false, Ordering::Relaxed) {
             self.calls.sent.fetch_sub(1, Ordering::Relaxed);
         }
         self.had_no_effect()

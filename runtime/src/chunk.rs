@@ -8,7 +8,7 @@ use weir_expr::{Column, Fact, Formula, Level, Moment, NO_ROW, Records, Selection
 use crate::calls::{CallFacts, Calls, OpenCall, Recalled};
 use crate::commit::Allowance;
 use crate::effects::{Effect, Effects, Halt};
-use crate::record_id::RowOrigin;
+use crate::record_id::{FileId, RowOrigin};
 use crate::saved::positions::{Positions, StoredRow};
 use crate::source::Input;
 use crate::{Cancel, Exit, Fault, Fold, KeyGuard, Payload, Position, RecordId};
@@ -202,7 +202,8 @@ impl Chunk {
     pub(crate) fn origin(&self, row: u32) -> RowOrigin {
         let id = self.ids.get(row as usize).copied().unwrap_or_else(|| self.input.id(row));
         let is_group = self.numbering.is_derived && self.input.original_number(row).is_none();
-        RowOrigin { record: self.record_number(row), id, is_group }
+        let file = FileId::of(self.input.origin().map(|origin| &*origin.shown));
+        RowOrigin { record: self.record_number(row), id, is_group, file }
     }
 
     /// For a block that runs in order: what the [call journal](crate::calls) knows of a record's call. Ask once for each.
@@ -214,8 +215,8 @@ impl Chunk {
     }
 
     /// Makes ready to journal a call that is [new](Recalled::New).
-    pub fn open_call(&self, row: u32, call: CallFacts) -> Option<OpenCall> {
-        Some(self.context.calls.as_ref()?.open(vec![(self.origin(row), call)], self.stop()))
+    pub fn open_call(&self, row: u32, call: CallFacts) -> Result<Option<OpenCall>, Fault> {
+        self.context.calls.as_ref().map(|calls| calls.open(vec![(self.origin(row), call)], self.stop())).transpose()
     }
 
     /// While records go one at a time: if an outlet has the live record's next row from an earlier run, what it stored.

@@ -280,7 +280,16 @@ impl FlowJob<'_> {
             Reading::GoesOn { records, step: self.step.as_deref() }
         };
         let may_go_back = !self.environment.dry_run && plan.may_go_back(keeps_place);
-        Positions::load(shelf, plan.outlet_names(), reading, may_go_back)
+        let positions = Positions::load(shelf, plan.outlet_names(), &owner.source_params, reading, may_go_back)?;
+        match positions.stray() {
+            Some(name) if !owner.is_adopted => Err(Fault(format!(
+                "{name} has rows of records that will be read again, and the flow no longer writes to it by that name. \
+                 If it is the same target, put its name back until a run has read them; if not, run \
+                 `weir state APP --flow {} --adopt`",
+                self.name
+            ))),
+            _ => Ok(positions),
+        }
     }
 
     fn execute(

@@ -24,6 +24,17 @@ pub(crate) struct RowOrigin {
     pub record: u64,
     pub id: RecordId,
     pub is_group: bool,
+    pub file: FileId,
+}
+
+/// A checksum of the name of a record's file; 0 if it has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct FileId(pub u32);
+
+impl FileId {
+    pub fn of(name: Option<&str>) -> FileId {
+        FileId(crc32fast::hash(name.unwrap_or_default().as_bytes()))
+    }
 }
 
 /// What a Write phase has moved past for good, so that no later run makes it again.

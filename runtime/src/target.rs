@@ -87,6 +87,11 @@ pub trait Target: Any + Send + Sync {
         &[]
     }
 
+    /// Whether a row takes the place of the one that has its key, so that giving it again does no harm.
+    fn overwrites_by_key(&self) -> bool {
+        false
+    }
+
     /// Before a run goes on from a checkpoint: checks that it still has the rows that gave this [`Participant::stamp`].
     /// The fault says what has become of them.
     fn verify(&self, _stamp: &[u8]) -> Result<(), Fault> {

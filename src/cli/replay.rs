@@ -21,7 +21,7 @@ pub(super) struct Arguments {
     /// Replay just the rows of this file, which `weir errors` exported, with its values
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
-    /// Replay even where Weir cannot tell that it is safe, and send again calls that got no answer
+    /// Replay even where Weir cannot tell that it is safe
     #[arg(long)]
     force: bool,
     #[command(flatten)]

@@ -134,3 +134,53 @@ fn a_put_is_sent_again_after_a_new_one_to_its_url() {
     let bodies: Vec<_> = mock.seen().into_iter().map(|request| request.body).collect();
     assert_eq!(bodies[3..], [r#"{"n":9}"#, r#"{"n":3}"#]);
 }
+
+#[test]
+fn the_call_of_a_record_that_exits_does_not_stand_for_a_later_one() {
+    let (mock, (sandbox, _database)) = (remote_system(), six_records());
+    set_flow(&sandbox, &mock, "", &["request: {connection: api, post: /alert, fields: {alarm: true}}", "exit: {}"]);
+    for file in ["n\n1\n", "n\n2\n"] {
+        sandbox.write("n.csv", file);
+        assert_eq!(sandbox.run().ends(0).flow()["calls_sent"], 1);
+    }
+}
+
+#[test]
+fn a_kept_call_never_stands_for_another_call_of_its_record() {
+    let (mock, (sandbox, _database)) = (remote_system(), six_records());
+    let event =
+        |kind: &str| format!("request: {{connection: api, post: /events, fields: {{n: n, kind: '\"{kind}\"'}}}}");
+    set_flow(&sandbox, &mock, "", &[&event("shipped"), "reject: '1'"]);
+    sandbox.run().ends(1);
+    set_flow(&sandbox, &mock, "", &[&event("billed"), &event("shipped")]);
+    sandbox.run().ends(1).says("cannot tell");
+    set_flow(&sandbox, &mock, "", &[&event("shipped"), &event("billed")]);
+    sandbox.run().ends(0);
+    assert_each_sent_once(&mock, 12);
+}
+
+#[test]
+fn a_group_that_was_sent_is_not_sent_again_with_a_larger_total() {
+    let (mock, (sandbox, _database)) = (remote_system(), six_records());
+    let groups = "aggregate: {by: [k], fields: {total: {sum: n}}, do: [{if: k == \"b\", then: [reject: k]}, request: {connection: api, post: /sums}]}";
+    set_flow(&sandbox, &mock, "", &[groups]);
+    sandbox.write("n.csv", "k,n\na,1\nb,2\n");
+    sandbox.run().ends(1);
+    sandbox.write("n.csv", "k,n\na,1\na,2\n");
+    sandbox.run().ends(1).says("sent twice");
+    assert_each_sent_once(&mock, 1);
+}
+
+#[test]
+fn a_keyed_batch_with_no_answer_goes_again_only_as_it_was() {
+    let mock = Mock::start(|_, before| if before == 0 { String::new() } else { reply(200, "", "{}") });
+    let flow =
+        "query: {file: n.csv}, for_each: [request: {connection: api, post: /many, batch: 9, idempotency_key: n}]";
+    let sandbox = Sandbox::with_flow(&format!("api: {{url: '{}', retry: {{times: 0}}}}", mock.url), flow);
+    for (records, code, calls) in [(2, 1, 1), (3, 1, 1), (2, 0, 2)] {
+        sandbox.write("n.csv", numbers(records));
+        sandbox.run().ends(code);
+        assert_eq!(mock.seen().len(), calls);
+    }
+    sandbox.weir("state app.yaml").ends(0).says("nothing is saved");
+}

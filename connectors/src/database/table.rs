@@ -235,6 +235,10 @@ impl Target for TableTarget {
         matches!(self.write.action, Action::Delete | Action::Execute(_))
     }
 
+    fn overwrites_by_key(&self) -> bool {
+        matches!(self.write.action, Action::Upsert | Action::Update { .. })
+    }
+
     fn replaces(&self) -> bool {
         self.sweep == Sweep::Replace
     }

@@ -103,7 +103,7 @@ enum Lost {
 
 /// Whether a status says that the server has not acted on the call.
 fn had_no_effect(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 301 | 302 | 307 | 308 | 400..=499 | 501 | 503)
+    matches!(status.as_u16(), 301 | 307 | 308 | 400..=499 | 501 | 503)
 }
 
 fn causes(error: reqwest::Error) -> String {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use serde::{Deserialize, Serialize};
-use weir_runtime::calls::CallFacts;
+use weir_runtime::calls::{CallFacts, Matching};
 use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::{Cancel, Fault, RecordId};
 
@@ -16,7 +16,7 @@ use super::exchange::{Call, Reply};
 const GRACE: Duration = Duration::from_secs(2);
 
 /// `template` is what all the calls of the block share.
-pub(super) fn facts_of(call: &Call, template: &str, body: &[u8]) -> CallFacts {
+pub(super) fn facts_of(call: &Call, template: &str, body: &[u8], matching: Matching) -> CallFacts {
     let (method, url) = (call.method.as_str().as_bytes(), call.url.as_str().as_bytes());
     CallFacts {
         block: RecordId::of(&[method, template.as_bytes()].join(&0)),
@@ -24,6 +24,7 @@ pub(super) fn facts_of(call: &Call, template: &str, body: &[u8]) -> CallFacts {
         content: RecordId::of(&[method, url, body].join(&0)),
         is_idempotent: call.method.is_idempotent(),
         can_repeat: call.can_repeat(),
+        matching,
     }
 }
 

@@ -1,19 +1,20 @@
 //! `request`: an HTTP call for each record, or for each batch.
 
+use std::collections::BTreeSet;
 use std::future::ready;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
 use reqwest::Method;
 use sha2::{Digest, Sha256};
 use url::Url;
 use weir_expr::{Column, Failures, Formula, Level, Records, Selection, Type, Value, json};
-use weir_runtime::calls::{CallFacts, OpenCall, Recalled, UNANSWERED};
+use weir_runtime::calls::{CallFacts, Matching, OpenCall, Recalled, UNANSWERED};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::source::Field;
 use weir_runtime::target::{Courier, Delivery, Layout, Rows, Target, TargetKind};
-use weir_runtime::{Binder, Block, BlockKind, Cancel, Chunk, Fault, Order, Payload, Role, Writer};
+use weir_runtime::{Binder, Block, BlockKind, Cancel, Chunk, Fault, Order, Payload, Role, Writer, locked};
 
 use super::api::Api;
 use super::auth::put;
@@ -121,7 +122,14 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let concurrency = concurrency.map(|calls| calls.min(MOST_CONCURRENCY) as u32);
     // The reply of a call that a dry run has left out is null, which is no record's fault.
     let lacks_reply = binder.environment.dry_run && place.as_text().is_some_and(|path| path.contains(".body"));
+    let alike = binder.resource(&format!("calls to {method} {}", place.as_text()?), Mutex::<BTreeSet<usize>>::default);
+    locked(&alike).insert(node.at.start);
+    let text = settings.to_json().to_lowercase();
+    let is_volatile = ["now(", "today(", "runid(", "uuid("].iter().any(|function| text.contains(function));
     binder.push(Request {
+        is_in_loop: binder.is_in_loop(),
+        alike,
+        is_volatile,
         lacks_reply,
         api: api?,
         method,
@@ -184,6 +192,11 @@ struct Request {
     concurrency: Option<u32>,
     is_left_out: bool,
     lacks_reply: bool,
+    is_in_loop: bool,
+    /// The places in the app file of the flow's blocks that have its method and path.
+    alike: Arc<Mutex<BTreeSet<usize>>>,
+    /// Whether what it sends differs from run to run.
+    is_volatile: bool,
 }
 
 impl Request {
@@ -230,15 +243,26 @@ impl Request {
         }
     }
 
+    fn matching(&self) -> Matching {
+        let makes_several = self.is_in_loop || locked(&self.alike).len() > 1;
+        if makes_several && !self.is_volatile { Matching::ByContent } else { Matching::ByTurn }
+    }
+
     /// Asks the journal about a record's call. Returns the answer that an earlier run got, if one did.
     fn recall(&self, chunk: &mut Chunk, row: u32, call: &mut Call) -> Result<Option<Answer>, Fault> {
         if self.method == Method::GET {
             return Ok(None);
         }
-        let facts = facts_of(call, &self.path.template(&self.api.base), call.body.as_deref().unwrap_or_default());
+        let facts = facts_of(
+            call,
+            &self.path.template(&self.api.base),
+            call.body.as_deref().unwrap_or_default(),
+            self.matching(),
+        );
         let shown = || format!("{} {}", call.method, self.api.show(&call.url));
         match chunk.recall_call(row, &facts)? {
-            Recalled::New => call.journal = chunk.open_call(row, facts).map(Arc::new),
+            Recalled::New => call.journal = chunk.open_call(row, facts)?.map(Arc::new),
+ Recalled::Unmatched => chunk.fail(row, format!("an earlier run sent other calls for this record, and Weir cannot tell whether {} is one of them; let the record make those first, as they were, or forget them with `weir state APP --reset calls`", shown())),
             Recalled::Unanswered => {
                 chunk.fail(row, format!("an earlier run sent {} and got no answer; {UNANSWERED}", shown()))
             }
@@ -270,11 +294,17 @@ impl Request {
             if has_stopped.load(Ordering::Relaxed) {
                 continue;
             }
-            let reply = answer.and_then(|answer| match answer {
-                Ok(answer) => {
-                    Ok(Ok([Value::Bool(true), Value::Int(answer.status.into()), self.body_of(&answer, &call)?]))
+            let reply = answer.and_then(|answer| {
+                let answer = match answer {
+                    Ok(answer) => answer,
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+                match self.body_of(&answer, &call) {
+                    Ok(body) => Ok(Ok([Value::Bool(true), Value::Int(answer.status.into()), body])),
+                    // The journal will give the same reply to every later run, so a fault would never pass.
+                    Err(Fault(why)) if self.method != Method::GET => Ok(Err(why)),
+                    Err(fault) => Err(fault),
                 }
-                Err(refusal) => Ok(Err(refusal)),
             });
             match reply {
                 Ok(Ok(reply)) => {
@@ -399,7 +429,7 @@ impl Endpoint {
 impl Courier for Endpoint {
     fn facts(&self, rows: &Payload, at: usize) -> CallFacts {
         let call = self.call(&Payload::default());
-        let facts = facts_of(&call, call.url.as_str(), rows.bytes(at..at + 1));
+        let facts = facts_of(&call, call.url.as_str(), rows.bytes(at..at + 1), Matching::InBatch);
         // All rows go to one URL, and none undoes another.
         CallFacts { resource: facts.content, ..facts }
     }

@@ -224,7 +224,9 @@ impl Puller {
                 let holding = &mut *locked(&self.worker.holding);
                 if holding.received.insert(number) {
                     holding.messages.push_back((number, reply));
-                    ids.push(RecordId::of(&[self.subscription.stream.as_bytes(), &number.to_le_bytes()].concat()));
+                    // A stream that is made anew gives its numbers out again.
+                    let parts = [self.subscription.stream.as_bytes(), &number.to_le_bytes(), &message.payload];
+                    ids.push(RecordId::of(&parts.concat()));
                     holding.since.get_or_insert_with(Instant::now);
                     records.spans.push(records.buffer.len()..records.buffer.len() + message.payload.len());
                     records.buffer.extend_from_slice(&message.payload);

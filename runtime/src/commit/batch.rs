@@ -138,7 +138,7 @@ impl Committer {
         if let Some(courier) = outlet.courier() {
             let (calls, stop) = (&self.with.context.calls, &self.with.context.stop);
             let rows = origins.into_iter().enumerate().map(|(place, origin)| (origin, courier.facts(&payload, place)));
-            let call = calls.as_ref().map(|calls| calls.open(rows.collect(), stop));
+            let call = calls.as_ref().map(|calls| calls.open(rows.collect(), stop)).transpose()?;
             let Some(reason) = courier.send(&payload, call, stop)? else {
                 self.with.ledger.counts.target_rows += payload.len() as u64;
                 return Ok(Vec::new());

@@ -50,7 +50,7 @@ impl Committer {
             let mut unanswered = Vec::new();
             retain_rows(effects, at, |place, position| {
                 let recalled = calls.recall(chunk.origin(position.row), &courier.facts(&payload, place))?;
-                if let Recalled::Unanswered = recalled {
+                if let Recalled::Unanswered | Recalled::Unmatched = recalled {
                     unanswered.push(position);
                 }
                 Ok(!matches!(recalled, Recalled::Answered { .. }))
@@ -91,6 +91,13 @@ impl Committer {
     }
 
     pub(super) fn log_left_out(&mut self) -> Result<(), Fault> {
+        let has_read_again = (0..self.holdings.len()).any(|at| self.positions.left_out(at) > 0);
+        if has_read_again && self.exit_record.is_some() && self.with.ledger.given() == 0 {
+            self.with.journal.warn(
+                "the run has exited with no new row, among records that an earlier run had read; if the exit goes by \
+                 RECNUM(), add `commit`, so that each run starts after the last",
+            )?;
+        }
         for (at, outlet) in self.with.plan.outlets.iter().enumerate() {
             if let (Some(target), rows @ 1..) = (outlet.target(), self.positions.left_out(at)) {
                 let message =

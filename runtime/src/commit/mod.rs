@@ -131,6 +131,8 @@ pub(crate) struct Committer {
     /// The number of the record that has met an exit.
     exit_record: Option<u64>,
     exit_record_has_written: bool,
+    /// Whether the groups that an exit with an error publishes are made again by the next run.
+    remakes_groups: bool,
     /// The record after which the flow's end gave out all open groups.
     drained_after: Option<u64>,
     /// Whether an exit among the groups has left the rest of them unwritten.
@@ -188,6 +190,7 @@ impl Committer {
             exit_record: None,
             exit_record_has_written: false,
             drained_after: None,
+            remakes_groups: false,
             before_exit: None,
             has_left_groups: false,
             unseen: plan.guessed.clone(),
@@ -200,6 +203,13 @@ impl Committer {
     pub fn start(&mut self, start: &Start) -> Result<(), Fault> {
         if let Some(checkpoint) = start.checkpoint.as_ref().filter(|it| it.records > 0 || !it.memories.is_empty()) {
             self.restore(&checkpoint.memories)?;
+        }
+        for (at, outlet) in self.with.plan.outlets.iter().enumerate().filter(|_| !self.with.is_replay) {
+            let is_replaced_again = self.with.plan.is_written_afresh(at) && !self.holdings[at].is_begun;
+            let counts_afresh = !outlet.can_publish() && self.memories.is_empty();
+            if is_replaced_again || counts_afresh {
+                self.positions.clear(at);
+            }
         }
         self.open_sinks()?;
         self.begin_transactions()

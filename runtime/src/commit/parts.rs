@@ -203,6 +203,7 @@ impl Committer {
         self.records += rows.len() as u64;
         self.unseen.retain(|&field| rows.is_empty() || !input.has_field(field, rows.clone()));
         if let Some(origin) = input.origin() {
+            self.positions.note_file(&origin.shown);
             self.is_inside_file = !(origin.ends_file && rows.end == input.rows());
         }
         if let Some(observer) = &mut self.with.observer {

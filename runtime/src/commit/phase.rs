@@ -38,6 +38,7 @@ impl Committer {
             self.judge_replacing()?;
         }
         let mut phase = self.close_targets(occasion)?;
+        self.remakes_groups = occasion == Occasion::ExitWithError && self.groups_go_by_key();
         self.with.journal.sync()?;
 
         let counts = self.counts_once_published();

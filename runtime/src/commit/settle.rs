@@ -9,7 +9,7 @@ use super::parts::Rank;
 use super::refusals::{self, Feed};
 use super::{Committer, Stopped};
 use crate::effects::{Effect, Effects, Halt};
-use crate::record_id::RowOrigin;
+use crate::record_id::{FileId, RowOrigin};
 use crate::{Chunk, ErrorRow, Fault, Position, Role};
 
 const END: Position = Position { row: u32::MAX, step: u32::MAX };
@@ -191,7 +191,12 @@ impl Committer {
             if self.with.observer.as_mut().is_some_and(|observer| !row.is_group && !observer.rejected(&row)) {
                 continue;
             }
-            let origin = RowOrigin { record: row.record, id: row.id, is_group: row.is_group };
+            let origin = RowOrigin {
+                record: row.record,
+                id: row.id,
+                is_group: row.is_group,
+                file: FileId::of(row.file.as_deref()),
+            };
             let outlets = &self.with.plan.outlets;
             self.positions.reject(origin, |at| matches!(outlets[at].role(), Some(Role::Target | Role::Exception)));
             self.with.context.calls.iter().for_each(|calls| calls.reject(origin));

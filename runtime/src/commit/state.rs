@@ -29,9 +29,20 @@ impl Committer {
         Ok(Point { records: self.records, mark, is_inside_file: self.is_inside_file || self.began_inside_file })
     }
 
-    /// Whether an exit has left groups unpublished.
+    /// Whether this phase's groups all go to rows that a key names. Totals of just the remaining records would
+    /// overwrite those, so the groups must be made again whole.
+    pub(super) fn groups_go_by_key(&self) -> bool {
+        let outlets = self.with.plan.outlets.iter().zip(&self.holdings);
+        let targets: Vec<_> =
+            outlets.filter(|(_, holding)| holding.has_groups).filter_map(|(outlet, _)| outlet.target()).collect();
+        !targets.is_empty() && targets.iter().all(|target| target.overwrites_by_key())
+    }
+
+    /// Whether an exit has left groups that the next run must make again.
     pub(super) fn has_lost_groups(&self) -> bool {
-        self.has_left_groups || self.holdings.iter().any(|it| it.batch.has_groups || (it.is_spared && it.has_groups))
+        self.remakes_groups
+            || self.has_left_groups
+            || self.holdings.iter().any(|it| it.batch.has_groups || (it.is_spared && it.has_groups))
     }
 
     pub(super) fn facts(&self, occasion: Occasion) -> Facts {
@@ -41,11 +52,17 @@ impl Committer {
             _ if nature.is_consumed => Place::DropFolder,
             _ => Place::InCheckpoint,
         };
+        // Keys that no checkpoint holds are found again only by reading every record that gave one.
+        let keeps_keys = self.has_checkpoints && (nature.is_endless || occasion == Occasion::ExitWithError);
+        let has_dropped_batch = self.holdings.iter().any(|holding| holding.batch.len() > 0);
+        let reads_published_again = has_dropped_batch || (place == Place::DropFolder && !self.has_checkpoints);
+        let needs_keys =
+            reads_published_again && !keeps_keys && self.with.plan.all.iter().any(|step| step.block.remembers());
         let unpublished = if !matches!(occasion, Occasion::Exit | Occasion::ExitWithError) {
             Unpublished::Nothing
-        } else if self.has_lost_groups() || self.holdings.iter().any(|holding| holding.is_spared) {
+        } else if needs_keys || self.has_lost_groups() || self.holdings.iter().any(|holding| holding.is_spared) {
             Unpublished::SinceLastPhase
-        } else if self.before_exit.is_some() || self.holdings.iter().any(|holding| holding.batch.len() > 0) {
+        } else if self.before_exit.is_some() || has_dropped_batch {
             Unpublished::LastRecords
         } else {
             Unpublished::Nothing
@@ -94,7 +111,9 @@ impl Committer {
         self.save_checkpoint(decision.checkpoint, point, phase)?;
         self.save_positions(decision, occasion, passed, phase)?;
         if let Some(calls) = &self.with.context.calls {
-            phase.changes.extend(calls.changes(self.less_unfinished_records(passed)));
+            phase
+                .changes
+                .extend(calls.changes(Passed { records: passed.records.min(self.before_first_held()), ..passed }));
         }
         self.save_outcome(decision, occasion, counts, phase)?;
         Ok(passed)
@@ -108,15 +127,15 @@ impl Committer {
         if records == self.records {
             return u64::MAX;
         }
-        let first_unpublished = self.less_unfinished_records(Passed { records: u64::MAX, groups: true });
-        if records == 0 { 0 } else { first_unpublished.records }
+        let before_exit = self.exit_record.map_or(u64::MAX, |record| record.saturating_sub(1));
+        if records == 0 { 0 } else { self.before_first_held().min(before_exit) }
     }
 
-    /// A record that an exit has cut short, or whose rows it has dropped, may be sent again by hand.
-    fn less_unfinished_records(&self, passed: Passed) -> Passed {
+    /// The number of the record before the first whose rows an exit drops. Where no position is kept, those records may
+    /// still be loaded again by hand.
+    fn before_first_held(&self) -> u64 {
         let held = self.holdings.iter().filter_map(|holding| holding.batch.first_record());
-        let first = held.chain(self.exit_record).min().unwrap_or(u64::MAX);
-        Passed { records: passed.records.min(first.saturating_sub(1)), ..passed }
+        held.min().map_or(u64::MAX, |first| first.saturating_sub(1))
     }
 
     fn save_error_rows(&mut self, last_record: u64, counts: Counts, phase: &mut WritePhase) -> Result<(), Fault> {
@@ -234,6 +253,8 @@ impl Committer {
             passed: if has_successor { passed } else { Passed { records: u64::MAX, groups: true } },
             keeps_rows: &keeps_rows,
             awaits_unmatched: has_successor && (self.with.is_replay || !is_source_read),
+            awaits_other_files: self.with.plan.nature.is_consumed,
+            remakes_groups: self.remakes_groups,
             drained_after: self.drained_after,
             only_for: step.as_deref().filter(|_| decision.successor == Successor::Resume),
         };
@@ -268,8 +289,15 @@ impl Committer {
                 // Transactions commit first, and only they can be lost by a crash alone.
                 let passed = Passed { records: self.last_phase.records, groups: false };
                 let drained_after = self.drained_after;
-                let leaving =
-                    Leaving { passed, keeps_rows: &keeps_rows, awaits_unmatched: true, drained_after, only_for: None };
+                let leaving = Leaving {
+                    passed,
+                    keeps_rows: &keeps_rows,
+                    awaits_unmatched: true,
+                    awaits_other_files: true,
+                    remakes_groups: self.remakes_groups,
+                    drained_after,
+                    only_for: None,
+                };
                 let changes = self.positions.changes(leaving)?.into_iter();
                 let own = changes.filter(|(outlet, _)| outlet.is_some_and(|outlet| keeps_rows[outlet]));
                 member.if_alone = Some(own.map(|(_, change)| change).collect());

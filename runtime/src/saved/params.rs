@@ -10,6 +10,8 @@ use crate::config::{Content, Node};
 use crate::store::frame::Stored;
 use crate::{Environment, Plan, RecordId};
 
+const SUFFIX: &str = ", for the params #";
+
 /// A hash of each value, by its name. Secrets are left out, since a new password changes no row.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Params(BTreeMap<String, RecordId>);
@@ -48,6 +50,16 @@ impl Params {
             }
         }
         Params(params)
+    }
+
+    /// What ends the name of state that is kept apart for these values; nothing if there are none.
+    pub fn suffix(&self) -> String {
+        let bytes: Vec<u8> = self.0.values().flat_map(|value| value.0).collect();
+        if bytes.is_empty() { String::new() } else { format!("{SUFFIX}{:08x}", crc32fast::hash(&bytes)) }
+    }
+
+    pub fn suffix_of(name: &str) -> &str {
+        name.rfind(SUFFIX).map_or("", |at| &name[at..])
     }
 
     pub fn is_empty(&self) -> bool {

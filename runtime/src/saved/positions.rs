@@ -3,11 +3,14 @@
 //! A position lists one record id for each such row. When those records come again, as many of their rows as are listed
 //! are left out. So it does not matter in which order they come, or what has come between them.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
+use super::Params;
 pub(crate) use super::trail::StoredRow;
 use super::trail::{Taken, Trail};
-use crate::record_id::{Passed, RowOrigin};
+use crate::record_id::{FileId, Passed, RowOrigin};
 use crate::store::frame::Stored;
 use crate::store::{Change, Kind, Shelf};
 use crate::{Fault, RecordId};
@@ -17,6 +20,7 @@ use crate::{Fault, RecordId};
 struct Row {
     is_group: bool,
     id: RecordId,
+    file: FileId,
     stored: Option<Box<StoredRow>>,
     /// The record of this run that has been matched with it.
     #[serde(skip)]
@@ -28,7 +32,9 @@ struct Row {
 
 impl Row {
     fn is_passed(&self, passed: Passed) -> bool {
-        self.matched.is_some_and(|record| passed.has(RowOrigin { record, id: self.id, is_group: self.is_group }))
+        self.matched.is_some_and(|record| {
+            passed.has(RowOrigin { record, id: self.id, is_group: self.is_group, file: self.file })
+        })
     }
 }
 
@@ -80,6 +86,10 @@ pub(crate) struct Leaving<'a> {
     pub keeps_rows: &'a [bool],
     /// Whether records of earlier runs that have not come yet may still come.
     pub awaits_unmatched: bool,
+    /// Whether those of files that this run has not met may, as a file that is out of its drop folder to be mended.
+    pub awaits_other_files: bool,
+    /// Whether the groups that were published will be made again, whole, to take the place of their rows.
+    pub remakes_groups: bool,
     /// The record after which all open groups were given out, if they were.
     pub drained_after: Option<u64>,
     pub only_for: Option<&'a str>,
@@ -93,8 +103,10 @@ pub(crate) struct Positions {
     drains: Vec<u64>,
     /// How many of those have been reached.
     drains_done: usize,
-    /// Names of stored positions that no outlet has any more.
-    strays: Vec<String>,
+    /// The names of stored positions that no outlet has any more, each with whether this run would have gone by it.
+    strays: Vec<(String, bool)>,
+    /// The files that this run has read, if some outlet is ahead.
+    files: HashSet<FileId>,
     /// `None` in a flow that never goes back past a published row.
     trail: Option<Trail>,
     /// For the record that is being run: what its blocks with `as` have stored so far.
@@ -115,24 +127,35 @@ pub(crate) enum Reading<'a> {
 }
 
 impl Positions {
-    /// `names` has one for each outlet.
-    pub fn load(shelf: &Shelf, names: Vec<String>, reading: Reading, may_go_back: bool) -> Result<Positions, Fault> {
+    /// `names` has one for each outlet. As with marks, each set of values of the source's params has its own positions.
+    pub fn load(
+        shelf: &Shelf,
+        names: Vec<String>,
+        params: &Params,
+        reading: Reading,
+        may_go_back: bool,
+    ) -> Result<Positions, Fault> {
+        let suffix = params.suffix();
         let mut positions = Positions {
-            outlets: names.into_iter().map(|name| Outlet { name, ..Outlet::default() }).collect(),
+            outlets: names.into_iter().map(|name| Outlet { name: name + &suffix, ..Outlet::default() }).collect(),
             trail: may_go_back.then(Trail::default),
             is_replay: matches!(reading, Reading::Replay),
             ..Positions::default()
         };
         for (name, mut position) in shelf.all::<Position>(Kind::Position)? {
+            let applies = match reading {
+                Reading::GoesOn { step, .. } => position.only_for.is_none() || position.only_for.as_deref() == step,
+                Reading::Restart | Reading::Replay => false,
+            };
             let Some(outlet) = positions.outlets.iter_mut().find(|outlet| outlet.name == name) else {
-                positions.strays.push(name);
+                if Params::suffix_of(&name) == suffix && !positions.is_replay {
+                    positions.strays.push((name, applies && !position.rows.is_empty()));
+                }
                 continue;
             };
             match reading {
                 Reading::Replay => outlet.rows = std::mem::take(&mut position.of_error_rows),
-                Reading::GoesOn { records, step }
-                    if position.only_for.is_none() || position.only_for.as_deref() == step =>
-                {
+                Reading::GoesOn { records, .. } if applies => {
                     outlet.rows = std::mem::take(&mut position.rows);
                     positions.drains.extend(position.drains.iter().map(|after| records + after));
                 }
@@ -145,6 +168,22 @@ impl Positions {
         positions.drains.sort_unstable();
         positions.drains.dedup();
         Ok(positions)
+    }
+
+    /// The name of a target that is ahead of the source, and that the flow no longer has under that name.
+    pub fn stray(&self) -> Option<&str> {
+        self.strays.iter().find(|(_, applies)| *applies).map(|(name, _)| name.as_str())
+    }
+
+    /// The outlet starts from nothing in this run, so what it had is of no account.
+    pub fn clear(&mut self, outlet: usize) {
+        self.outlets[outlet].rows.clear();
+    }
+
+    pub fn note_file(&mut self, name: &str) {
+        if self.outlets.iter().any(|outlet| outlet.is_stored) {
+            self.files.insert(FileId::of(Some(name)));
+        }
     }
 
     /// Whether it has a use for the ids of records.
@@ -237,9 +276,19 @@ impl Positions {
             && leaving.keeps_rows.contains(&true)
         {
             trail.read(|Taken { outlet, origin, stored }| {
-                if leaving.keeps_rows[outlet] && !leaving.passed.has(origin) {
+                if leaving.keeps_rows[outlet]
+                    && !leaving.passed.has(origin)
+                    && !(origin.is_group && leaving.remakes_groups)
+                {
                     let (is_group, id, stored) = (origin.is_group, origin.id, stored.map(Box::new));
-                    new_rows[outlet].push(Row { is_group, id, stored, matched: None, is_rejected: false });
+                    new_rows[outlet].push(Row {
+                        is_group,
+                        id,
+                        file: origin.file,
+                        stored,
+                        matched: None,
+                        is_rejected: false,
+                    });
                 }
             })?;
         }
@@ -256,9 +305,7 @@ impl Positions {
             };
             changes.push((Some(at), change));
         }
-        if !leaving.awaits_unmatched && !self.is_replay {
-            changes.extend(self.strays.iter().map(|name| (None, Change::forget(Kind::Position, name))));
-        }
+        changes.extend(self.strays.iter().map(|(name, _)| (None, Change::forget(Kind::Position, name))));
         Ok(changes)
     }
 
@@ -266,7 +313,9 @@ impl Positions {
         let mut rows = Vec::new();
         let mut of_error_rows = outlet.other.of_error_rows.clone();
         for row in &outlet.rows {
-            if !row.is_passed(leaving.passed) && (row.matched.is_some() || leaving.awaits_unmatched) {
+            let is_elsewhere = row.file != FileId::of(None) && !self.files.contains(&row.file);
+            let may_come = leaving.awaits_unmatched || (leaving.awaits_other_files && is_elsewhere);
+            if !row.is_passed(leaving.passed) && (row.matched.is_some() || may_come) {
                 rows.push(row.clone());
             } else if row.is_rejected {
                 of_error_rows.push(row.clone());

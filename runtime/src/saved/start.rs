@@ -230,7 +230,7 @@ impl Claim<'_> {
             let adopt = format!("{} goes on from that position, and ", self.command("--adopt"));
             return Err(Fault(format!(
                 "the flow has a saved position in {old}, and its source is now {new}; {}{} reads the source from its start",
-                if can_adopt { &adopt } else { "" },
+                if can_adopt { &adopt } else { "name the earlier consumer under `consumer` to go on from there, and " },
                 self.command("--reset"),
             )));
         };

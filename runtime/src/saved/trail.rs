@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use tempfile::SpooledTempFile;
 use weir_expr::Value;
 
-use crate::record_id::RowOrigin;
+use crate::record_id::{FileId, RowOrigin};
 use crate::store::frame::{self, Stored};
 use crate::{Fault, OrFault, RecordId};
 
@@ -39,11 +39,12 @@ impl Default for Trail {
 impl Trail {
     pub fn push(&mut self, taken: &Taken) -> Result<(), Fault> {
         let Taken { outlet, origin, stored } = taken;
-        let mut entry = [0; 29];
+        let mut entry = [0; 33];
         entry[..16].copy_from_slice(&origin.id.0);
         entry[16..24].copy_from_slice(&origin.record.to_le_bytes());
         entry[24..28].copy_from_slice(&(*outlet as u32).to_le_bytes());
-        entry[28] = u8::from(origin.is_group) * IS_GROUP + u8::from(stored.is_some()) * HAS_STORED_ROW;
+        entry[28..32].copy_from_slice(&origin.file.0.to_le_bytes());
+        entry[32] = u8::from(origin.is_group) * IS_GROUP + u8::from(stored.is_some()) * HAS_STORED_ROW;
         self.0.write_all(&entry).or_fault(DOING)?;
         match stored {
             Some(row) => self.0.write_all(&frame::encode(row)?).or_fault(DOING),
@@ -72,6 +73,7 @@ fn read_entry(from: &mut impl Read) -> io::Result<(usize, RowOrigin, u8)> {
     let id = RecordId(bytes(from)?);
     let record = u64::from_le_bytes(bytes(from)?);
     let outlet = u32::from_le_bytes(bytes(from)?) as usize;
+    let file = FileId(u32::from_le_bytes(bytes(from)?));
     let [flags] = bytes(from)?;
-    Ok((outlet, RowOrigin { record, id, is_group: flags & IS_GROUP != 0 }, flags))
+    Ok((outlet, RowOrigin { record, id, is_group: flags & IS_GROUP != 0, file }, flags))
 }

@@ -19,6 +19,8 @@ pub(super) struct Layout {
     pub dialect: Dialect,
     /// The file's own header.
     pub names: Vec<String>,
+    /// The places in `names`, in the order of the names, so that an id does not go by the order of the columns.
+    pub by_name: Vec<usize>,
     /// The empty fields that end the header.
     pub padding: usize,
     /// For each of the flow's fields, its place in `names`.
@@ -275,15 +277,15 @@ impl Input for CsvInput {
         let line = &self.text.as_bytes()[self.raw(row, 0..row.fields as usize)];
         let mut bytes = Vec::with_capacity(self.origin.shown.len() + 1 + line.len());
         bytes.extend_from_slice(self.origin.shown.as_bytes());
-        if row.has_quotes {
-            for column in 0..row.fields as usize {
-                bytes.push(0xff);
-                bytes.extend_from_slice(self.field(self.raw(row, column..column + 1)).as_bytes());
-            }
-        } else {
-            let delimiter = self.layout.dialect.delimiter;
+        for at in 0..row.fields as usize {
+            let column = if row.fields as usize == self.layout.by_name.len() { self.layout.by_name[at] } else { at };
+            let field = self.raw(row, column..column + 1);
             bytes.push(0xff);
-            bytes.extend(line.iter().map(|&byte| if byte == delimiter { 0xff } else { byte }));
+            if row.has_quotes {
+                bytes.extend_from_slice(self.field(field).as_bytes());
+            } else {
+                bytes.extend_from_slice(&self.text.as_bytes()[field]);
+            }
         }
         let id = RecordId::of(&bytes);
         self.offset.map_or(id, |offset| offset.id(self.raw(row, 0..1).start, id))
@@ -330,6 +332,7 @@ mod tests {
         let layout = Arc::new(Layout {
             dialect,
             names: vec![String::new()],
+            by_name: Vec::new(),
             padding: 0,
             columns: Vec::new(),
             nulls: Vec::new(),
@@ -353,7 +356,15 @@ mod tests {
     fn id(file: &str, line: &str, delimiter: u8) -> RecordId {
         let dialect = Dialect { delimiter, quote: Some(b'"') };
         let names = vec![String::new(); 3];
-        let layout = Layout { dialect, names, padding: 0, columns: Vec::new(), nulls: Vec::new(), notation: None };
+        let layout = Layout {
+            dialect,
+            names,
+            by_name: Vec::new(),
+            padding: 0,
+            columns: Vec::new(),
+            nulls: Vec::new(),
+            notation: None,
+        };
         let cut = Splitter::new(Box::new(std::io::Cursor::new(line.to_owned())), dialect).next(99).unwrap().unwrap();
         let origin = Origin { shown: file.into(), ..Origin::default() };
         Box::new(CsvPiece { cut, layout: Arc::new(layout), origin, offset: None }).decode().input.id(0)

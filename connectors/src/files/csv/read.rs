@@ -26,7 +26,10 @@ pub(in crate::files) fn plain(delimiter: u8) -> Arc<dyn Reading> {
 impl Reading for Options {
     fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
         let Head { dialect, names, padding, titles, line, rest, .. } = Head::read(file, self)?;
+        let mut by_name: Vec<usize> = (0..names.len()).collect();
+        by_name.sort_by_cached_key(|&at| names[at].to_lowercase());
         let layout = Arc::new(Layout {
+            by_name,
             dialect,
             names,
             padding,
