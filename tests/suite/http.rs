@@ -246,3 +246,59 @@ fn a_key_with_a_dot_can_name_the_next_page() {
     sandbox.run().ends(0);
     assert_eq!(sandbox.read("out.csv"), numbers(2));
 }
+
+#[test]
+fn a_part_of_the_records_is_not_taken_for_all() {
+    let first = json!({"items": [{"n": 1}], "paging": {"next": "b"}});
+    let replies = [
+        (reply(200, "", &first), "", "`paging.next` shows a next page"),
+        (reply(200, "", &first), ", page: {cursor: pagign.next}", "`paging.next` shows a next page"),
+        (reply(200, "Link: </b>; rel=next\r\n", json!({"items": [{"n": 1}]})), ", page: {next: url}", "`Link` header"),
+        (reply(206, "", json!({"items": [{"n": 1}]})), "", "only a part"),
+        (reply(200, "", json!({"items": null, "errors": ["timeout"]})), "", "records are null"),
+    ];
+    let flow = |page: &str| {
+        format!("query: {{connection: api, get: /x, records: items{page}}}, for_each: [write: {{file: out.csv}}]")
+    };
+    for (answer, page, words) in replies {
+        let sandbox = app(&Mock::start(move |_, _| answer.clone()), &flow(page));
+        sandbox.run().ends(1).says(words);
+        assert!(!sandbox.has("out.csv"));
+    }
+    let sandbox = app(&Mock::start(move |_, _| reply(200, "", &first)), &flow(", page: none"));
+    sandbox.run().ends(0);
+    assert_eq!(sandbox.read("out.csv"), numbers(1));
+}
+
+#[test]
+fn a_later_page_may_leave_out_its_array_unless_it_reports_an_error() {
+    for (last, code) in [("{}", 0), (r#"{"error": "timeout"}"#, 1)] {
+        let first = r#"{"items": [{"n": 1}, {"n": "cut \ud83d"}], "next": "a b"}"#;
+        let mock = Mock::start(move |_, before| reply(200, "", if before == 0 { first } else { last }));
+        let query = "query: {connection: api, get: '/x?$filter=a%20b&flag', records: items, page: {cursor: next}}";
+        let flow = app(&mock, &format!("{query}, tolerance: {{errors: 1}}")).run().ends(code).flow();
+        assert_eq!((&flow["source_rows"], &flow["error_rows"]), (&json!(2), &json!(1)));
+        assert_eq!(mock.targets()[1], "/v1/x?$filter=a%20b&flag&cursor=a%20b");
+    }
+}
+
+#[test]
+fn a_retry_that_meets_the_work_of_its_first_try_is_no_error_row() {
+    let tries = [
+        ("post: /pay, idempotency_key: n", [0, 409, 201], 3, 0),
+        ("post: /pay, idempotency_key: n", [409, 201, 201], 1, 1),
+        ("delete: /x", [0, 404, 404], 2, 0),
+        ("delete: /x", [404, 200, 200], 1, 1),
+        ("put: /x", [403, 200, 200], 2, 0),
+    ];
+    for (call, statuses, calls, code) in tries {
+        let mock = Mock::start(move |_, before| match statuses[before] {
+            0 => String::new(),
+            status => reply(status, "Retry-After: 0\r\n", "{}"),
+        });
+        let sandbox = app(&mock, &format!("query: {{file: n.csv}}, for_each: [request: {{connection: api, {call}}}]"));
+        sandbox.write("n.csv", numbers(1));
+        sandbox.run().ends(code);
+        assert_eq!(mock.seen().len(), calls, "{call} {statuses:?}");
+    }
+}

@@ -1,11 +1,14 @@
 //! One call, with its retries and redirects.
 
 use std::error::Error;
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER};
+use reqwest::header::{
+    ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER,
+};
 use reqwest::{Method, StatusCode};
 use url::Url;
 use weir_expr::json;
@@ -13,6 +16,7 @@ use weir_runtime::Fault;
 use weir_runtime::calls::{OpenCall, UNANSWERED};
 
 use super::api::Api;
+use super::headers::retry_after;
 
 const MOST_REPLY_BYTES: usize = 64 << 20;
 const MOST_REDIRECTS: usize = 10;
@@ -72,7 +76,7 @@ impl Reply {
         str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
     }
 
-    fn excerpt(&self) -> String {
+    pub fn excerpt(&self) -> String {
         // Cut between words, so that no part of a secret is left where it could not be found and hidden.
         let (text, mut len) = (String::from_utf8_lossy(&self.body[..self.body.len().min(8 << 10)]), 0);
         let words = text.split_inclusive([' ', '\n', '"', ',']).take_while(|word| {
@@ -82,14 +86,6 @@ impl Reply {
         let excerpt = words.collect::<String>().split_whitespace().collect::<Vec<_>>().join(" ");
         if excerpt.is_empty() { excerpt } else { format!(": {excerpt}") }
     }
-
-    fn retry_after(&self) -> Option<Duration> {
-        let text = self.header(RETRY_AFTER)?.trim();
-        let at_date = || {
-            Some(jiff::fmt::rfc2822::parse(text).ok()?.timestamp().duration_since(jiff::Timestamp::now()).as_secs_f64())
-        };
-        Duration::try_from_secs_f64(text.parse().ok().or_else(at_date)?.max(0.0)).ok()
-    }
 }
 
 /// Why a try got no whole reply.
@@ -98,7 +94,27 @@ enum Lost {
     AfterSending(String),
     /// It was not sent, and no other try would be.
     Unsendable(String),
-    TooLarge(String),
+    /// It was answered, and no other try would give a better answer.
+    Unreadable(String),
+}
+
+fn too_large(status: StatusCode) -> Lost {
+    Lost::Unreadable(format!("the reply ({status}) is larger than the limit of 64 MiB; ask for smaller pages"))
+}
+
+/// A body without its `Content-Encoding`. The limit holds for what it unpacks to.
+fn decoded(body: Vec<u8>, headers: &HeaderMap, status: StatusCode) -> Result<Vec<u8>, Lost> {
+    let coding = headers.get(CONTENT_ENCODING).map(|coding| coding.as_bytes().trim_ascii().to_ascii_lowercase());
+    let decoder: Box<dyn Read> = match coding.as_deref() {
+        _ if body.is_empty() => return Ok(body),
+        Some(b"gzip" | b"x-gzip") => Box::new(flate2::read::MultiGzDecoder::new(&body[..])),
+        Some(b"deflate") => Box::new(flate2::read::ZlibDecoder::new(&body[..])),
+        _ => return Ok(body),
+    };
+    let mut plain = Vec::new();
+    let read = decoder.take(MOST_REPLY_BYTES as u64 + 1).read_to_end(&mut plain);
+    read.map_err(|why| Lost::AfterSending(format!("the reply ({status}) cannot be unpacked: {why}")))?;
+    if plain.len() > MOST_REPLY_BYTES { Err(too_large(status)) } else { Ok(plain) }
 }
 
 /// Whether a status says that the server has not acted on the call.
@@ -117,6 +133,8 @@ impl Api {
     pub async fn call(&self, call: &Call) -> Result<Reply, Fault> {
         let (mut call, mut refused_token, mut accepted) = (call.clone(), None, None);
         let (mut tries, mut redirects, mut sign_ins) = (0, 0, 0);
+        // Whether an earlier try may have done what the call asks.
+        let mut may_be_done = false;
         loop {
             let is_own = call.url.origin() == self.base.origin() && !call.is_sign_in;
 
@@ -127,7 +145,7 @@ impl Api {
             self.take_turn().await;
             let doing = format!("{} {}", call.method, self.show(&call.url));
             call.journal.as_ref().map(|journal| journal.sending()).transpose()?;
-            let tried = self.try_once(&call, is_own, token.as_deref(), &doing).await;
+            let tried = self.try_once(&call, token.as_deref(), &doing).await;
             match (&call.journal, &tried) {
                 (Some(journal), Err(Lost::BeforeSending(_) | Lost::Unsendable(_))) => journal.never_left()?,
                 (Some(journal), Ok(reply)) if had_no_effect(reply.status) => journal.had_no_effect()?,
@@ -137,7 +155,7 @@ impl Api {
                 Err(Lost::AfterSending(why)) if call.journal.is_some() && !call.can_repeat() => {
                     return Ok(Reply::missing(call.url, format!("{doing} got no answer: {why}; {UNANSWERED}")));
                 }
-                Err(Lost::Unsendable(why) | Lost::TooLarge(why)) => return Err(Fault(format!("{doing}: {why}"))),
+                Err(Lost::Unsendable(why) | Lost::Unreadable(why)) => return Err(Fault(format!("{doing}: {why}"))),
                 Err(Lost::BeforeSending(why)) => (format!("{doing}: cannot connect: {why}"), false, None),
                 Err(Lost::AfterSending(why)) => (format!("{doing}: {why}"), true, None),
                 Ok(reply) => {
@@ -154,7 +172,15 @@ impl Api {
                             (refused_token, sign_ins) = (token, sign_ins + 1);
                             continue;
                         }
-                        status @ (408 | 429 | 500 | 502..) => (why(), status >= 500, reply.retry_after()),
+                        status @ (408 | 429 | 500 | 502..) => (why(), status >= 500, retry_after(&reply.headers)),
+                        403 if reply.headers.contains_key(RETRY_AFTER) => (why(), false, retry_after(&reply.headers)),
+                        // The earlier try is still being worked on, under the same key.
+                        409 if may_be_done && call.headers.contains_key(IDEMPOTENCY_KEY) => {
+                            (why(), false, retry_after(&reply.headers))
+                        }
+                        404 | 410 if may_be_done && call.method == Method::DELETE => {
+                            return Ok(Reply { body: Vec::new(), ..reply });
+                        }
                         401 | 403 | 405 | 407 if !call.is_sign_in => return Err(Fault(why())),
                         // What was sent has been taken, even if the page that it led to is not there.
                         400..500 => return Ok(accepted.unwrap_or(Reply { refusal: Some(why()), ..reply })),
@@ -162,6 +188,7 @@ impl Api {
                     }
                 }
             };
+            may_be_done |= may_have_arrived;
             if may_have_arrived && !call.can_repeat() {
                 return Err(Fault(format!(
                     "{why}; it may have arrived, so it is not sent again without an `idempotency_key`"
@@ -195,10 +222,14 @@ impl Api {
         }
     }
 
-    async fn try_once(&self, call: &Call, is_own: bool, token: Option<&str>, doing: &str) -> Result<Reply, Lost> {
+    async fn try_once(&self, call: &Call, token: Option<&str>, doing: &str) -> Result<Reply, Lost> {
         let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
         headers.extend(call.body.as_ref().map(|_| (CONTENT_TYPE, HeaderValue::from_static("application/json"))));
-        headers.extend(if is_own { self.credentials.clone() } else { HeaderMap::new() });
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        // A gateway in front of the API stands in front of its token URL too.
+        if call.url.origin() == self.base.origin() {
+            headers.extend(self.credentials.clone());
+        }
         headers.extend(call.headers.clone());
         let client = self.client().map_err(|fault| Lost::Unsendable(fault.0))?;
         let mut request = client.request(call.method.clone(), call.url.clone()).headers(headers).timeout(self.timeout);
@@ -221,13 +252,31 @@ impl Api {
         let cut_short = |error| Lost::AfterSending(format!("the reply ({status}) was cut short: {}", causes(error)));
         while let Some(part) = response.chunk().await.map_err(cut_short)? {
             if (body.len() + part.len()).max(response.content_length().unwrap_or(0) as usize) > MOST_REPLY_BYTES {
-                return Err(Lost::TooLarge(format!(
-                    "the reply ({status}) is larger than the limit of 64 MiB; ask for smaller pages"
-                )));
+                return Err(too_large(status));
             }
             body.extend_from_slice(&part);
         }
         let (headers, shown) = (std::mem::take(response.headers_mut()), format!("{doing} answered {status}"));
+        let body = decoded(body, &headers, status)?;
         Ok(Reply { status, headers, body, url: call.url.clone(), shown, refusal: None })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_gzipped_reply_is_unpacked_up_to_the_limit() {
+        let headers = HeaderMap::from_iter([(CONTENT_ENCODING, HeaderValue::from_static("GZIP"))]);
+        let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packer.write_all(&[b' '; 1 << 20]).unwrap();
+        let member = packer.finish().unwrap();
+        let unpacked = |body: Vec<u8>| decoded(body, &headers, StatusCode::OK).map(|plain| plain.len());
+        assert!(matches!(unpacked(member.repeat(2)), Ok(len) if len == 2 << 20));
+        assert!(matches!(unpacked(member.repeat(65)), Err(Lost::Unreadable(_))));
+        assert!(matches!(unpacked(member[..99].to_vec()), Err(Lost::AfterSending(_))));
     }
 }

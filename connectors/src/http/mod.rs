@@ -4,11 +4,13 @@ mod api;
 mod auth;
 mod echoes;
 mod exchange;
+mod headers;
 mod journaled;
 mod pager;
 mod path;
 mod request;
 mod source;
+mod unfollowed;
 
 pub use api::post_webhook;
 use weir_runtime::Registry;
