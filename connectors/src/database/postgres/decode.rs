@@ -3,17 +3,47 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use tokio_postgres::Row;
+use futures_util::TryStreamExt;
 use tokio_postgres::types::{FromSql, Type as PgType};
+use tokio_postgres::{Row, RowStream};
 use weir_expr::time::DAYS;
 use weir_expr::{Column, Decimal, Moment, Native, Texts, Type};
 
 use super::encode::{EPOCH_DAYS, EPOCH_MICROS};
-use crate::database::engine::{Batch, DbColumn, Form, Misread};
+use crate::database::engine::{Batch, DbColumn, Form, Misread, Outcome, Query};
 
 /// Whether a column must be asked for as text.
 pub(super) fn needs_cast(column: &DbColumn) -> bool {
     matches!(column.form, Form::Cast | Form::Array | Form::Bytes)
+}
+
+/// The query with text in place of the columns that Weir has no decoder for.
+pub(super) fn castable(query: &Query, columns: &[DbColumn]) -> String {
+    if !columns.iter().any(needs_cast) {
+        return query.text.clone();
+    }
+    let list = |cast: &dyn Fn(&DbColumn) -> bool| {
+        columns
+            .iter()
+            .enumerate()
+            .map(|(at, column)| format!("c{at}{}", if cast(column) { "::text" } else { "" }))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    format!("WITH q({}) AS ({}) SELECT {} FROM q", list(&|_| false), query.text, list(&needs_cast))
+}
+
+/// Takes rows until they pass `bytes`. Returns whether they have ended.
+pub(super) async fn receive(
+    mut rows: std::pin::Pin<&mut RowStream>,
+    received: &mut Received,
+    bytes: usize,
+) -> Outcome<bool> {
+    while received.size() <= bytes {
+        let Some(row) = rows.try_next().await? else { return Ok(true) };
+        received.push(row);
+    }
+    Ok(false)
 }
 
 struct Raw<'a>(&'a [u8]);

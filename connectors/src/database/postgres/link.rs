@@ -1,30 +1,24 @@
 //! An open connection to a server. Statements are sent without waiting for each other's answers.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use futures_util::TryStreamExt;
 use futures_util::future::Fuse;
-use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
 use tokio_postgres::types::Type as PgType;
-use tokio_postgres::{Client, RowStream, Statement};
+use tokio_postgres::{Client, Statement};
 use weir_runtime::Cancel;
-use weir_runtime::target::Refusal;
 
-use super::decode::{Received, needs_cast};
+use super::decode::{Received, castable, receive};
 use super::params::{Param, literal_type};
+use super::send::Writes;
 use super::settings::Settings;
 use super::waiter::{SILENT, Traffic, Waiter, close};
-use super::write::{self, Manner};
 use super::{activity, describe, proof, tls};
 use crate::database::engine::{
-    Action, Activity, Batch, Batches, Cascade, DbColumn, Failure, Link, Outcome, Part, Proof, Query, TableInfo, Write,
+    Activity, Batch, Batches, Cascade, DbColumn, Failure, Link, Outcome, Part, Proof, Query, TableInfo,
 };
-
-const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-const IN_FLIGHT: usize = 512;
 
 /// A commit that the server may yet lose must not be taken for done. `is_local` limits the change to the transaction.
 fn wait_for_disk(is_local: bool) -> String {
@@ -45,12 +39,10 @@ pub(super) struct PostgresLink {
     traffic: Traffic,
     waiter: Waiter,
     statements: HashMap<(String, Vec<PgType>), Statement>,
-    /// The SQL of each write, by its address.
-    writes: HashMap<(usize, Manner), (Arc<Write>, String)>,
+    pub writes: Writes,
     queued: String,
     /// See [`proof::database_id`].
     database_id: Option<String>,
-    has_refused: bool,
     /// Whether the server may still be at work on something that nobody waits for.
     is_busy: bool,
 }
@@ -67,31 +59,6 @@ impl Drop for PostgresLink {
     }
 }
 
-/// The query with text in place of the columns that Weir has no decoder for.
-fn castable(query: &Query, columns: &[DbColumn]) -> String {
-    if !columns.iter().any(needs_cast) {
-        return query.text.clone();
-    }
-    let list = |cast: &dyn Fn(&DbColumn) -> bool| {
-        columns
-            .iter()
-            .enumerate()
-            .map(|(at, column)| format!("c{at}{}", if cast(column) { "::text" } else { "" }))
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    format!("WITH q({}) AS ({}) SELECT {} FROM q", list(&|_| false), query.text, list(&needs_cast))
-}
-
-/// Takes rows until they pass `bytes`. Returns whether they have ended.
-async fn receive(mut rows: std::pin::Pin<&mut RowStream>, received: &mut Received, bytes: usize) -> Outcome<bool> {
-    while received.size() <= bytes {
-        let Some(row) = rows.try_next().await? else { return Ok(true) };
-        received.push(row);
-    }
-    Ok(false)
-}
-
 impl PostgresLink {
     pub fn open(settings: Arc<Settings>, cancel: &Cancel) -> Outcome<PostgresLink> {
         let waiter = Waiter { tls: tls::connector(&settings)?, settings, cancel: cancel.clone() };
@@ -106,16 +73,15 @@ impl PostgresLink {
             traffic,
             waiter,
             statements: HashMap::new(),
-            writes: HashMap::new(),
+            writes: Writes::default(),
             queued,
             database_id: None,
-            has_refused: false,
             is_busy: false,
         })
     }
 
     /// Sends what is queued and then `work`, and waits for both.
-    fn ask<'a, T, F: Future<Output = Outcome<T>>>(&'a mut self, work: impl FnOnce(&'a Client) -> F) -> Outcome<T> {
+    pub fn ask<'a, T, F: Future<Output = Outcome<T>>>(&'a mut self, work: impl FnOnce(&'a Client) -> F) -> Outcome<T> {
         let (queued, client) = (std::mem::take(&mut self.queued), &self.client);
         self.waiter.wait(&mut self.traffic, async {
             let first = async { if queued.is_empty() { Ok(()) } else { client.batch_execute(&queued).await } };
@@ -124,7 +90,7 @@ impl PostgresLink {
         })
     }
 
-    fn prepared(&mut self, sql: String, types: Vec<PgType>) -> Outcome<Statement> {
+    pub fn prepared(&mut self, sql: String, types: Vec<PgType>) -> Outcome<Statement> {
         let key = (sql, types);
         if let Some(statement) = self.statements.get(&key) {
             return Ok(statement.clone());
@@ -141,41 +107,6 @@ impl PostgresLink {
         let statement = self.prepared(castable(query, columns), query.params.iter().map(literal_type).collect())?;
         Ok((statement, query.params.iter().map(Param::of).collect()))
     }
-
-    fn request<'a>(
-        &mut self,
-        part: &Part<'a>,
-        manner: Manner,
-        rows: Range<usize>,
-    ) -> Outcome<(Statement, Vec<Param<'a>>)> {
-        let (params, types) =
-            if manner == Manner::Copy { Default::default() } else { write::params(part, manner, rows) };
-        let known = self.writes.entry((Arc::as_ptr(part.write).addr(), manner));
-        let sql = known.or_insert_with(|| (part.write.clone(), write::sql(part.write, manner))).1.clone();
-        // A statement that cannot be prepared is no row's doing.
-        Ok((self.prepared(sql, types).map_err(|failure| Failure::Fault(failure.to_string()))?, params))
-    }
-}
-
-async fn send(
-    client: &Client,
-    part: &Part<'_>,
-    manner: Manner,
-    rows: Range<usize>,
-    statement: Statement,
-    params: Vec<Param<'_>>,
-) -> Outcome<()> {
-    if manner == Manner::Copy {
-        let mut sink = std::pin::pin!(client.copy_in::<_, Bytes>(&statement).await?);
-        let sent = sink.send([COPY_HEADER, part.payload.bytes(rows), &[0xff, 0xff]].concat().into()).await;
-        return Ok(sink.finish().await.and(sent)?);
-    }
-    if part.write.action != (Action::Update { must_match: true }) {
-        return Ok(client.execute_raw(&statement, params).await.map(drop)?);
-    }
-    let row = std::pin::pin!(client.query_raw(&statement, params).await?).try_next().await?;
-    row.map_or(Ok(None), |row| row.try_get::<_, Option<i64>>(0))?
-        .map_or(Ok(()), |place| Err(part.write.unmatched(place as usize - 1)))
 }
 
 impl Link for PostgresLink {
@@ -254,41 +185,11 @@ impl Link for PostgresLink {
     }
 
     fn write(&mut self, parts: &[Part]) -> Outcome<()> {
-        let (mut requests, mut before) = (Vec::new(), 0);
-        for part in parts {
-            for (manner, rows) in write::segments(part, self.has_refused) {
-                let (statement, params) = self.request(part, manner, rows.clone())?;
-                requests.push((part, manner, before + rows.start - part.rows.start, rows, statement, params));
-            }
-            before += part.rows.len();
-        }
-        if requests.is_empty() {
-            return Ok(());
-        }
-        let written = self.ask(|client| {
-            let sent = stream::iter(requests).map(move |(part, manner, first, rows, statement, params)| async move {
-                let only = (rows.len() == 1).then_some(0);
-                send(client, part, manner, rows, statement, params).await.map_err(|failure| match failure {
-                    Failure::Refused(Refusal { at, reason }) => {
-                        Failure::Refused(Refusal { at: only.or(at).map(|at| first + at), reason })
-                    }
-                    fault => fault,
-                })
-            });
-            sent.buffered(IN_FLIGHT).try_collect()
-        });
-        self.has_refused |= written.is_err();
-        written
+        self.send_parts(parts)
     }
 
     fn write_returning(&mut self, part: &Part) -> Outcome<Box<dyn Batch>> {
-        let (statement, params) = self.request(part, Manner::Returning, part.rows.clone())?;
-        let mut stored = Received::new(part.write.table.columns.as_slice().into());
-        self.ask(|client| async {
-            receive(std::pin::pin!(client.query_raw(&statement, params).await?), &mut stored, usize::MAX).await
-        })?;
-        let is_unmatched = stored.rows.is_empty() && part.write.action == (Action::Update { must_match: true });
-        if is_unmatched { Err(part.write.unmatched(0)) } else { Ok(Box::new(stored)) }
+        self.send_returning(part)
     }
 
     fn take_turn(&mut self, sql_names: &[&str]) -> Outcome<()> {

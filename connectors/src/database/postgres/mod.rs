@@ -8,6 +8,7 @@ mod errors;
 mod link;
 mod params;
 mod proof;
+mod send;
 mod settings;
 mod tls;
 mod waiter;
