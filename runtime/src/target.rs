@@ -103,6 +103,11 @@ pub trait Target: Any + Send + Sync {
         Payload::Columns((0..rows.cells.len()).map(|at| rows.column(at, self.columns()[at].ty).into_owned()).collect())
     }
 
+    /// How many of its rows, since the last call, it has neither refused nor stored. They are no target rows.
+    fn take_discarded(&self) -> u64 {
+        0
+    }
+
     fn delivery(&self) -> Delivery<'_>;
 }
 

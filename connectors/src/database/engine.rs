@@ -11,6 +11,7 @@ use weir_runtime::source::Field;
 use weir_runtime::target::Refusal;
 use weir_runtime::{Cancel, Fault, Payload};
 
+use super::discards::Discards;
 use super::sql::quoted;
 
 /// Why a database did not do something.
@@ -47,6 +48,8 @@ pub(super) struct DbColumn {
     pub limit: Option<u32>,
     /// Whether an insert must give it.
     pub is_required: bool,
+    /// Whether it is known that no check, generated column or the like could refuse a row for this column's default.
+    pub is_unchecked: bool,
     pub is_computed: bool,
     /// Whether an update cannot set it.
     pub is_identity: bool,
@@ -86,6 +89,7 @@ impl DbColumn {
             form,
             limit: None,
             is_required: false,
+            is_unchecked: false,
             is_computed: false,
             is_identity: false,
             places: None,
@@ -161,6 +165,8 @@ pub(super) struct Write {
     /// The places in `columns` that the statement uses, and those among them that name a row.
     pub used: Vec<usize>,
     pub key: Vec<usize>,
+    /// A link adds the rows that the table has discarded.
+    pub discards: Arc<Discards>,
 }
 
 impl Write {
@@ -180,18 +186,30 @@ impl Write {
         if others.is_empty() { self.key.clone() } else { others }
     }
 
-    /// The `ON CONFLICT` clause of an upsert, if one can do it. It cannot update a row that it could not have inserted.
+    /// The `ON CONFLICT` clause of an upsert that needs nothing else. The database checks each row as if it were new,
+    /// with defaults for the columns that are not given, so those must be sure to pass.
     pub fn on_conflict(&self) -> Option<String> {
-        let has = |places: &[usize], name: &String| places.iter().any(|&at| self.columns[at].name == *name);
-        let is_key =
-            |unique: &Vec<String>| unique.len() == self.key.len() && unique.iter().all(|name| has(&self.key, name));
-        let is_whole = self.table.columns.iter().all(|column| !column.is_required || has(&self.used, &column.name));
+        let passes = |column: &DbColumn| {
+            self.has(&self.used, &column.name) || column.is_computed || (column.is_unchecked && !column.is_required)
+        };
+        if self.table.has_side_effects || !self.table.columns.iter().all(passes) {
+            return None;
+        }
+        self.conflict_clause()
+    }
+
+    /// What turns an upsert's insert into an update, if its key has a unique index.
+    pub fn conflict_clause(&self) -> Option<String> {
+        let is_key = |unique: &Vec<String>| {
+            unique.len() == self.key.len() && unique.iter().all(|name| self.has(&self.key, name))
+        };
         let set = self.list(&self.updated(), ", ", |_, column| format!("{0} = excluded.{0}", column.quoted()));
-        (self.action == Action::Upsert
-            && is_whole
-            && !self.table.has_side_effects
-            && self.table.unique_keys.iter().any(is_key))
-        .then(|| format!(" ON CONFLICT ({}) DO UPDATE SET {set}", self.names(&self.key)))
+        (self.action == Action::Upsert && self.table.unique_keys.iter().any(is_key))
+            .then(|| format!(" ON CONFLICT ({}) DO UPDATE SET {set}", self.names(&self.key)))
+    }
+
+    fn has(&self, places: &[usize], name: &str) -> bool {
+        places.iter().any(|&at| self.columns[at].name == name)
     }
 
     pub fn unmatched(&self, at: usize) -> Failure {

@@ -4,6 +4,7 @@ mod blocks;
 mod commit;
 mod connection;
 mod creation;
+mod discards;
 mod engine;
 mod execute;
 mod finder;

@@ -98,6 +98,7 @@ impl Sweeps {
                 columns: other.columns.clone(),
                 used,
                 key: Vec::new(),
+                discards: Arc::default(),
             };
             self.noted.push((other.clone(), Arc::new(note)));
         }

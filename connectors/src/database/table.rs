@@ -206,7 +206,7 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         }
     };
     let (fields, used) = (columns.iter().map(DbColumn::field).collect(), (0..columns.len()).collect());
-    let write = Arc::new(Write { action, table, columns, used, key });
+    let write = Arc::new(Write { action, table, columns, used, key, discards: Arc::default() });
     let (transaction, allows_empty) = (session.clone(), node.flag("allow_empty"));
     Some(Arc::new(TableTarget {
         session,
@@ -266,6 +266,10 @@ impl Target for TableTarget {
             Action::Execute(_) => Payload::Columns(values.into_iter().map(Cow::into_owned).collect()),
             _ => self.session.database.engine.encode(&write.columns, values, failures),
         }
+    }
+
+    fn take_discarded(&self) -> u64 {
+        self.write.discards.take()
     }
 
     fn delivery(&self) -> Delivery<'_> {

@@ -8,6 +8,7 @@ use weir_runtime::{Cancel, Fault, OrFault, locked};
 
 use super::commit::Commit;
 use super::creation::{drop_if_unused, make_tables, make_tables_ahead};
+use super::discards::Discards;
 use super::engine::{Action, Failure, Link, Outcome, Part, Proof, Write, decoded_whole};
 use super::session::{Session, State};
 use super::sweep::{Sweeps, Swept};
@@ -18,10 +19,17 @@ use super::table::{Sweep, TableTarget, table_target};
 pub(super) struct Work {
     sweeps: Sweeps,
     has_begun: bool,
+    discards: Vec<Arc<Discards>>,
     /// The SQL names of the tables that were made before it, until it first commits.
     pub made_ahead: Vec<String>,
     /// Whether a later start may ask after its last commit.
     pub needs_proof: bool,
+}
+
+impl Work {
+    fn end_savepoint(&self, keep: bool) {
+        self.discards.iter().for_each(|discards| discards.end_savepoint(keep));
+    }
 }
 
 /// Whether the order of two writes can matter.
@@ -70,7 +78,10 @@ impl Session {
         write: impl FnOnce(&mut dyn Link, &Work) -> Outcome<T>,
     ) -> Result<Result<T, Refusal>, Fault> {
         self.within(|link, work| match write(link, work) {
-            Err(Failure::Refused(refusal)) => link.queue("ROLLBACK TO weir").map(|()| Err(refusal)),
+            Err(Failure::Refused(refusal)) => {
+                work.end_savepoint(false);
+                link.queue("ROLLBACK TO weir").map(|()| Err(refusal))
+            }
             other => other.map(Ok),
         })
     }
@@ -78,6 +89,7 @@ impl Session {
     /// Begins the flow's first transaction.
     fn set_up(&self, link: &mut dyn Link, work: &mut Work, targets: &[&TableTarget]) -> Outcome<()> {
         let engine = &*self.database.engine;
+        work.discards = targets.iter().map(|target| target.write.discards.clone()).collect();
         let sweeps = targets.iter().any(|target| target.sweep != Sweep::None);
         // A file has one writer at a time, so its peers would wait all the same.
         if self.has_peers && !sweeps && !self.is_dry_run && engine.file().is_none() {
@@ -107,7 +119,8 @@ impl Transaction for Session {
 
     fn release(&self, keep: bool) -> Result<(), Fault> {
         locked(&self.watches).iter_mut().for_each(|watch| watch.end_record(keep));
-        self.within(|link, _| {
+        self.within(|link, work| {
+            work.end_savepoint(keep);
             if keep { Ok(()) } else { link.queue("ROLLBACK TO weir") }.and_then(|()| link.queue("RELEASE weir"))
         })
     }

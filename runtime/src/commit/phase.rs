@@ -33,15 +33,16 @@ impl Committer {
         let is_last = !matches!(occasion, Occasion::Checkpoint | Occasion::Pause);
         self.with.ledger.judge_shares(is_last.then_some(self.records))?;
         self.begin_or_spare_targets(occasion);
+        let discarded = self.take_discarded();
         if is_last {
-            self.judge_requirements(self.counts_once_published())?;
+            self.judge_requirements(self.counts_once_published(&discarded))?;
             self.judge_replacing()?;
         }
         let mut phase = self.close_targets(occasion)?;
         self.remakes_groups = occasion == Occasion::ExitWithError && self.groups_go_by_key();
         self.with.journal.sync()?;
 
-        let counts = self.counts_once_published();
+        let counts = self.counts_once_published(&discarded);
         let mut last_phase =
             LastPhase { records: self.records, position: None, is_checkpoint: false, started, took: Duration::ZERO };
         if self.with.staging.is_dry_run {
@@ -56,7 +57,7 @@ impl Committer {
             phase.prepare(&self.with.cancel)?;
             self.plan_for_partial_commit(&mut phase)?;
             let passed = self.gather_state(decision, occasion, point.as_ref(), counts, &mut phase)?;
-            self.publish(phase)?;
+            self.publish(phase, &discarded)?;
 
             if decision.is_success {
                 self.with.ledger.meters.last_success.set(Moment::now().seconds as f64);
@@ -113,11 +114,18 @@ impl Committer {
         self.with.cursor.is_some() || self.has_checkpoints
     }
 
-    fn counts_once_published(&self) -> Counts {
-        let targets =
-            self.with.plan.outlets.iter().zip(&self.holdings).filter(|(outlet, _)| outlet.role() == Some(Role::Target));
+    /// For each outlet: how many of its staged rows the target has discarded.
+    fn take_discarded(&self) -> Vec<u64> {
+        let outlets = self.with.plan.outlets.iter();
+        outlets.map(|outlet| outlet.target().map_or(0, |target| target.take_discarded())).collect()
+    }
+
+    fn counts_once_published(&self, discarded: &[u64]) -> Counts {
+        let outlets = &self.with.plan.outlets;
+        let targets = (0..outlets.len()).filter(|&at| outlets[at].role() == Some(Role::Target));
+        let stored = targets.map(|at| self.holdings[at].staged.saturating_sub(discarded[at]));
         let counts = self.with.ledger.counts;
-        let target_rows = counts.target_rows + targets.map(|(_, holding)| holding.staged).sum::<u64>();
+        let target_rows = counts.target_rows + stored.sum::<u64>();
         let dropped_rows = self.with.ledger.given().saturating_sub(target_rows);
         Counts { target_rows, dropped_rows, calls_sent: self.calls_sent(), ..counts }
     }
@@ -197,7 +205,7 @@ impl Committer {
         Ok(phase)
     }
 
-    fn publish(&mut self, mut phase: WritePhase) -> Result<(), Fault> {
+    fn publish(&mut self, mut phase: WritePhase, discarded: &[u64]) -> Result<(), Fault> {
         let (plan, link) = (self.with.plan.clone(), self.with.context.stop.clone());
         link.check()?;
         // From the commit on, a signal must wait.
@@ -211,7 +219,7 @@ impl Committer {
             committed.flat_map(|member| member.outlets.clone()).collect()
         };
         for &at in &out {
-            let staged = std::mem::take(&mut self.holdings[at].staged);
+            let staged = std::mem::take(&mut self.holdings[at].staged).saturating_sub(discarded[at]);
             self.holdings[at].published += staged;
             self.with.ledger.counts.target_rows +=
                 if plan.outlets[at].role() == Some(Role::Target) { staged } else { 0 };

@@ -57,7 +57,10 @@ const TABLE: &str = "
             OR EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid AND (confupdtype NOT IN ('a', 'r') OR confdeltype NOT IN ('a', 'r'))),
         c.relkind <> 'r' OR c.relhassubclass OR c.relispartition,
         ARRAY(SELECT confrelid::regclass::text FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f'),
-        c.relkind = 'r'
+        c.relkind = 'r',
+        c.relkind = 'r' AND NOT c.relispartition AND NOT c.relrowsecurity AND c.relchecks = 0
+            AND NOT EXISTS (SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+                WHERE attrelid = c.oid AND (attgenerated <> '' OR typtype = 'd'))
     FROM pg_class c WHERE c.oid = coalesce(to_regclass($1), to_regclass($2), to_regclass($3))";
 
 const COLUMNS: &str = "
@@ -120,6 +123,7 @@ pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInf
         parents: row.try_get(5)?,
         ..TableInfo::default()
     };
+    let is_unchecked = row.try_get(7)?;
     for row in client.query(COLUMNS, &[&oid]).await? {
         let column =
             column(row.try_get(0)?, PgType::from_oid(row.try_get(1)?).as_ref(), row.try_get(2)?, row.try_get(3)?);
@@ -128,6 +132,7 @@ pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInf
             is_required: row.try_get(4)?,
             is_computed: row.try_get(5)?,
             is_identity: row.try_get(7)?,
+            is_unchecked,
             is_plain,
             ..column
         });

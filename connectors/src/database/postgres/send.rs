@@ -94,7 +94,11 @@ async fn send(
         return Ok(sink.finish().await.and(sent)?);
     }
     if part.write.action != (Action::Update { must_match: true }) {
-        return Ok(client.execute_raw(&statement, params).await.map(drop)?);
+        let stored = client.execute_raw(&statement, params).await?;
+        if part.write.action == Action::Insert {
+            part.write.discards.add((rows.len() as u64).saturating_sub(stored));
+        }
+        return Ok(());
     }
     let row = std::pin::pin!(client.query_raw(&statement, params).await?).try_next().await?;
     row.map_or(Ok(None), |row| row.try_get::<_, Option<i64>>(0))?
