@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import checkpoints
 import cliffs
 import databases
 import engines
@@ -35,6 +36,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "databases": databases.rows,
     "cliffs": cliffs.rows,
     "scaling": scaling.rows,
+    "checkpoints": checkpoints.rows,
     "services": cargo_bench("services"),
     "aborts": cargo_bench("aborts"),
 }

@@ -232,13 +232,20 @@ impl Plan {
         self.fans_out || self.outlets.iter().any(is_later)
     }
 
+    /// Whether a replay gives an outlet the rows of the records that it replays.
+    pub(crate) fn is_replayed_to(&self, outlet: usize) -> bool {
+        matches!(self.outlets[outlet].role(), Some(Role::Target | Role::Exception))
+    }
+
     /// For each outlet, a name that lasts through edits of the flow.
     pub(crate) fn outlet_names(&self) -> Vec<String> {
         let mut names: Vec<String> = Vec::new();
         let mut counts: HashMap<String, usize> = HashMap::new();
         for outlet in &self.outlets {
-            let block = self.blocks[outlet.block as usize].name;
-            let name = outlet.target().map_or_else(|| block.to_owned(), |target| target.name());
+            let name = match &outlet.kind {
+                OutletKind::Target { target, .. } => target.name(),
+                OutletKind::Fold { make, body } => self.fold_name(outlet.block, &*make(), body),
+            };
             let count = counts.entry(name.clone()).or_default();
             *count += 1;
             names.push(if *count == 1 { name } else { format!("{name} #{count}") });
@@ -246,8 +253,33 @@ impl Plan {
         names
     }
 
-    /// Whether a run could leave its source before a record that some target has published.
+    /// A fold is known by what it works out, and by where that goes.
+    fn fold_name(&self, block: u32, fold: &dyn Fold, body: &Body) -> String {
+        let fields = body.fields.iter().map(|field| field.name.clone());
+        let names: Vec<String> = fields.chain(fold.outputs().into_iter().map(|(name, _)| name)).collect();
+        let is_inside = |outlet: &&Outlet| {
+            let mut parents =
+                std::iter::successors(Some(outlet.block), |&inner| Some(self.blocks[inner as usize].parent?.0));
+            parents.any(|parent| parent == block)
+        };
+        let target = self.outlets.iter().filter(is_inside).find_map(Outlet::target);
+        let destination = target.map_or(String::new(), |target| format!(" for {}", target.name()));
+        format!("the {} of {}{destination}", self.blocks[block as usize].name, names.join(", "))
+    }
+
+    /// Whether a batch can be refused after its records have reached other targets, and the flow can go on from that.
+    pub(crate) fn may_refuse_late(&self) -> bool {
+        let can_refuse = |outlet: &Outlet| {
+            outlet.batch().is_some() && (outlet.transaction().is_some() || outlet.courier().is_some())
+        };
+        self.tolerates_errors() && self.targets().len() > 1 && self.outlets.iter().any(can_refuse)
+    }
+
+    /// Whether a record that some target has published could come again: from its source, or as an error row.
     pub(crate) fn may_go_back(&self, keeps_place: bool) -> bool {
+        if self.may_refuse_late() {
+            return true;
+        }
         let transactions: Vec<_> = self.outlets.iter().filter_map(Outlet::transaction).collect();
         if transactions.iter().any(|other| !Arc::ptr_eq(other, transactions[0])) {
             return true;

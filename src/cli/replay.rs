@@ -70,7 +70,10 @@ fn nothing_waits(arguments: &Arguments, history: &History, out: &mut dyn Write) 
         has_unpublished |= kept?.state == RowState::Unpublished;
     }
     if has_unpublished {
-        say(&format!("run {} has error rows, but did not publish the records round them", record.run));
+        say(&format!(
+            "run {} has error rows, but it did not finish, and their records are still to be read",
+            record.run
+        ));
     }
     if arguments.how.json {
         let mut nothing = RunRecord { status: Status::Succeeded, ..RunRecord::default() }.to_json();

@@ -10,7 +10,7 @@ use super::refusals::{self, Feed};
 use super::{Committer, Stopped};
 use crate::effects::{Effect, Effects, Halt};
 use crate::record_id::{FileId, RowOrigin};
-use crate::{Chunk, ErrorRow, Fault, Position, Role};
+use crate::{Chunk, ErrorRow, Fault, Position};
 
 const END: Position = Position { row: u32::MAX, step: u32::MAX };
 
@@ -197,8 +197,7 @@ impl Committer {
                 is_group: row.is_group,
                 file: FileId::of(row.file.as_deref()),
             };
-            let outlets = &self.with.plan.outlets;
-            self.positions.reject(origin, |at| matches!(outlets[at].role(), Some(Role::Target | Role::Exception)));
+            self.positions.reject(origin, |at| self.with.plan.is_replayed_to(at));
             self.with.context.calls.iter().for_each(|calls| calls.reject(origin));
             self.with.ledger.count_error(block);
             self.with.cursor.iter_mut().for_each(|cursor| cursor.reject(row.record));

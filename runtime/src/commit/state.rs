@@ -102,7 +102,7 @@ impl Committer {
         let last_number = self.last_number(records);
         let passed = Passed { records: last_number, groups: !self.has_lost_groups() };
         // After a run that nobody has to go on from, every error row waits for a replay.
-        let last_waiting = if decision.successor == Successor::AnyRun { records } else { self.records };
+        let last_waiting = if decision.successor == Successor::Nobody { self.records } else { records };
 
         self.save_error_rows(if self.with.is_replay { u64::MAX } else { last_waiting }, counts, phase)?;
         if let Some(point) = point {
@@ -249,6 +249,9 @@ impl Committer {
             (0..self.holdings.len()).map(|at| goes_back && self.keeps_rows(at, goes_on, passed.groups)).collect();
         let is_source_read = occasion == Occasion::End && !self.with.plan.nature.is_partial;
         let step = self.with.step.clone();
+        let is_replayed_to: Vec<bool> = (0..self.holdings.len())
+            .map(|at| self.with.plan.is_replayed_to(at) && !self.holdings[at].is_spared)
+            .collect();
         let leaving = Leaving {
             passed: if has_successor { passed } else { Passed { records: u64::MAX, groups: true } },
             keeps_rows: &keeps_rows,
@@ -256,6 +259,7 @@ impl Committer {
             awaits_other_files: self.with.plan.nature.is_consumed,
             remakes_groups: self.remakes_groups,
             drained_after: self.drained_after,
+            is_replayed_to: &is_replayed_to,
             only_for: step.as_deref().filter(|_| decision.successor == Successor::Resume),
         };
         phase.changes.extend(self.positions.changes(leaving)?.into_iter().map(|(_, change)| change));
@@ -297,6 +301,7 @@ impl Committer {
                     remakes_groups: self.remakes_groups,
                     drained_after,
                     only_for: None,
+                    is_replayed_to: &vec![false; plan.outlets.len()],
                 };
                 let changes = self.positions.changes(leaving)?.into_iter();
                 let own = changes.filter(|(outlet, _)| outlet.is_some_and(|outlet| keeps_rows[outlet]));

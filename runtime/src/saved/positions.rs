@@ -93,6 +93,8 @@ pub(crate) struct Leaving<'a> {
     /// The record after which all open groups were given out, if they were.
     pub drained_after: Option<u64>,
     pub only_for: Option<&'a str>,
+    /// For each outlet, whether it publishes this phase's rows and a replay would give it an error row's again.
+    pub is_replayed_to: &'a [bool],
 }
 
 /// The positions of all of a flow's outlets.
@@ -109,6 +111,8 @@ pub(crate) struct Positions {
     files: HashSet<FileId>,
     /// `None` in a flow that never goes back past a published row.
     trail: Option<Trail>,
+    /// The error rows since the last Write phase, if there is a trail. One that a batch has refused is in other targets.
+    rejected: HashSet<(u64, RecordId)>,
     /// For the record that is being run: what its blocks with `as` have stored so far.
     stored: Vec<(usize, StoredRow)>,
     is_replay: bool,
@@ -238,6 +242,9 @@ impl Positions {
     /// A record has become an error row. Its replay must not write again what an earlier run has published of it.
     /// `is_replayed_to` says which outlets a replay gives rows to.
     pub fn reject(&mut self, origin: RowOrigin, is_replayed_to: impl Fn(usize) -> bool) {
+        if self.trail.is_some() && !origin.is_group {
+            self.rejected.insert((origin.record, origin.id));
+        }
         for (_, outlet) in self.outlets.iter_mut().enumerate().filter(|(at, _)| is_replayed_to(*at)) {
             let key = (origin.is_group, origin.id);
             let start = outlet.rows.partition_point(|row| (row.is_group, row.id) < key);
@@ -272,25 +279,25 @@ impl Positions {
     /// The changes that save every outlet's position, each with its outlet if it has one.
     pub fn changes(&mut self, leaving: Leaving) -> Result<Vec<(Option<usize>, Change)>, Fault> {
         let mut new_rows = vec![Vec::new(); self.outlets.len()];
+        let mut of_error_rows = new_rows.clone();
         if let Some(trail) = &mut self.trail
-            && leaving.keeps_rows.contains(&true)
+            && (leaving.keeps_rows.contains(&true) || !self.rejected.is_empty())
         {
             trail.read(|Taken { outlet, origin, stored }| {
-                if leaving.keeps_rows[outlet]
-                    && !leaving.passed.has(origin)
-                    && !(origin.is_group && leaving.remakes_groups)
-                {
-                    let (is_group, id, stored) = (origin.is_group, origin.id, stored.map(Box::new));
-                    new_rows[outlet].push(Row {
-                        is_group,
-                        id,
-                        file: origin.file,
-                        stored,
-                        matched: None,
-                        is_rejected: false,
-                    });
+                let RowOrigin { is_group, id, file, record } = origin;
+                let row = Row { is_group, id, file, stored: stored.map(Box::new), matched: None, is_rejected: false };
+                if !leaving.passed.has(origin) {
+                    if leaving.keeps_rows[outlet] && !(is_group && leaving.remakes_groups) {
+                        new_rows[outlet].push(row);
+                    }
+                } else if leaving.is_replayed_to[outlet] && self.rejected.contains(&(record, id)) {
+                    of_error_rows[outlet].push(row);
                 }
             })?;
+        }
+        for (outlet, mut rows) in self.outlets.iter_mut().zip(of_error_rows) {
+            outlet.is_stored |= !rows.is_empty();
+            outlet.other.of_error_rows.append(&mut rows);
         }
         let mut changes = Vec::new();
         for (at, (outlet, new_rows)) in self.outlets.iter().zip(new_rows).enumerate() {
@@ -341,6 +348,7 @@ impl Positions {
             let done = outlet.rows.extract_if(.., |row| row.is_passed(passed));
             outlet.other.of_error_rows.extend(done.filter(|row| row.is_rejected));
         }
+        self.rejected.clear();
         self.drains.drain(..std::mem::take(&mut self.drains_done));
         if let Some(trail) = &mut self.trail {
             *trail = Trail::default();

@@ -126,17 +126,21 @@ fn runs_of(world: &mut World) -> Result<Vec<u64>, String> {
 
 /// A record whose call was cut off need be in no target, if it is an error row that says so.
 fn allow_for_unanswered_calls(world: &mut World, runs: &[u64]) -> Result<(), String> {
+    let unanswered =
+        |rows: Vec<(Id, String)>| rows.into_iter().filter(|(_, message)| message.contains(NO_ANSWER)).map(|(id, _)| id);
     let mut ids = BTreeSet::new();
+    // These take in the rows that were replayed after an edit had removed their call.
+    let mut ever = BTreeSet::new();
     for run in runs {
-        let rows = error_rows(world, *run)?.into_iter();
-        ids.extend(rows.filter(|(_, message)| message.contains(NO_ANSWER)).map(|(id, _)| id));
+        ids.extend(unanswered(error_rows(world, *run)?));
+        ever.extend(unanswered(listed_error_rows(world, *run, " --all")?));
     }
     let was_answered = |id: &&Id| !world.may_have_cut_calls && !world.api.remote().unanswered.contains(id);
-    if let Some(id) = ids.iter().find(was_answered) {
+    if let Some(id) = ever.iter().find(was_answered) {
         return Err(format!("an answer is forgotten: that for record {id}"));
     }
     world.expected.may_forget_keys |= !ids.is_empty();
-    world.expected.rejected.extend(&ids);
+    world.expected.rejected.extend(&ever);
     world.expected.withdraw(ids);
     Ok(())
 }
@@ -177,7 +181,11 @@ fn targets_lack_rows_of(world: &mut World, run: u64) -> Result<bool, String> {
 
 /// The record and the message of each of a run's error rows that wait.
 fn error_rows(world: &mut World, run: u64) -> Result<Vec<(Id, String)>, String> {
-    let rows = world.weir(&format!("errors app.yaml --run {run} --json"), None)?.lines();
+    listed_error_rows(world, run, "")
+}
+
+fn listed_error_rows(world: &mut World, run: u64, options: &str) -> Result<Vec<(Id, String)>, String> {
+    let rows = world.weir(&format!("errors app.yaml --run {run} --json{options}"), None)?.lines();
     let read = |row: &serde_json::Value| {
         Some((row["fields"]["id"].to_string().trim_matches('"').parse().ok()?, row["message"].as_str()?.to_owned()))
     };
