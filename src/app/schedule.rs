@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use croner::Cron;
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use jiff::tz::{AmbiguousOffset, TimeZone};
 use weir_runtime::config::{Diagnostic, Node};
 
 pub(crate) enum Schedule {
@@ -38,9 +38,11 @@ impl Schedule {
             Schedule::Every(every) => time.checked_add(*every).ok(),
             Schedule::Cron(cron, zone) => {
                 let second = Timestamp::from_second(time.as_second()).ok()?;
-                cron.find_next_occurrence(&second.to_zoned_datetime(zone.clone()), false)
-                    .ok()
-                    .map(|next| next.timestamp())
+                if !is_for_every_hour(cron) {
+                    return next_time_of_day(cron, zone, second);
+                }
+                let next = cron.find_next_occurrence(&second.to_zoned_datetime(zone.clone()), false).ok()?;
+                Some(next.timestamp())
             }
         }
     }
@@ -54,9 +56,60 @@ impl Schedule {
     }
 }
 
+/// Such a pattern keeps its pace when the clocks change, in a day of 23 or 25 hours.
+fn is_for_every_hour(cron: &Cron) -> bool {
+    (0..24).all(|hour| cron.pattern.hour_match(hour).unwrap_or(false))
+}
+
+/// Each time of day that the pattern names comes once, even if the clocks skip it or show it twice.
+fn next_time_of_day(cron: &Cron, zone: &TimeZone, after: Timestamp) -> Option<Timestamp> {
+    let mut clock = zone.to_datetime(after);
+    loop {
+        clock = cron.find_next_occurrence(&clock, false).ok()?;
+        let candidates = zone.to_ambiguous_timestamp(clock);
+        let is_skipped = matches!(candidates.offset(), AmbiguousOffset::Gap { .. });
+        let mut start = candidates.earlier().ok()?;
+        if is_skipped {
+            start = zone.following(start).next()?.timestamp();
+        }
+        if start > after {
+            return Some(start);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_pattern_skips_or_repeats_when_the_clocks_change() {
+        let (spring, autumn) = ("2027-03-27T23:10Z", "2027-10-30T23:10Z");
+        let cases = [
+            ("30 2,14 * * *", "Europe/Berlin", spring, "01:00 12:30 00:30"),
+            ("30 2,14 * * *", "Europe/Berlin", autumn, "00:30 13:30 01:30"),
+            ("30 1-3 * * *", "Europe/Berlin", spring, "00:30 01:00 01:30 23:30"),
+            ("0 */2 * * *", "Europe/Berlin", spring, "01:00 02:00 04:00"),
+            ("0 */2 * * *", "Europe/Berlin", autumn, "00:00 03:00 05:00"),
+            ("*/30 2 * * *", "Europe/Berlin", spring, "01:00 00:00 00:30"),
+            ("*/30 2 * * *", "Europe/Berlin", autumn, "00:00 00:30 01:00 01:30"),
+            ("30 * * * *", "Europe/Berlin", spring, "23:30 00:30 01:30 02:30"),
+            ("30 0-23 * * *", "Europe/Berlin", autumn, "23:30 00:30 01:30 02:30"),
+            // The clocks skip the last hour of the day that the pattern names.
+            ("30 23 30 * *", "America/Nuuk", "2024-03-30T12:00Z", "01:00 00:30"),
+        ];
+        for (cron, zone, from, in_utc) in cases {
+            let schedule = Schedule::Cron(Box::new(cron.parse().unwrap()), weir_expr::time::zone(zone).unwrap());
+            let mut time: Timestamp = from.parse().unwrap();
+            for expected in in_utc.split(' ') {
+                let next = schedule.after(time).unwrap();
+                assert_eq!(&next.to_string()[11..16], expected, "{cron} after {time}");
+                // A service that starts in between comes to the same time.
+                assert_eq!(schedule.after(next - Duration::from_secs(10 * 60)), Some(next), "{cron}");
+                time = next;
+            }
+        }
+    }
 
     #[test]
     fn a_daily_job_runs_once_on_the_days_the_clocks_change() {
