@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::sync::Arc;
 
-use metrics::{Gauge, Key, Label, Metadata, Recorder};
+use metrics::{Gauge, Key, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use weir_runtime::store::{Kind, LastSuccess};
 use weir_runtime::{Fault, Meters, OrFault, Plan};
@@ -86,8 +86,10 @@ fn process_readings() -> Vec<Reading> {
 pub(crate) fn render<'a>(apps: impl IntoIterator<Item = &'a AppMetrics>, more: Vec<Reading>) -> Result<String, Fault> {
     let own = recorder()?;
     for (name, help, labels, value) in process_readings().into_iter().chain(more) {
-        let key =
-            Key::from_parts(name, labels.into_iter().map(|(name, value)| Label::new(name, value)).collect::<Vec<_>>());
+        let key = Key::from_parts(
+            name,
+            labels.into_iter().map(|(name, value)| Meters::label(name, &value)).collect::<Vec<_>>(),
+        );
         own.describe_gauge(name.into(), None, help.into());
         Gauge::set(&own.register_gauge(&key, &Metadata::new("weir", metrics::Level::INFO, None)), value);
     }

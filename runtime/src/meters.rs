@@ -54,12 +54,17 @@ impl Meters {
     /// A counter holds whole numbers, so this one is kept in microseconds; whoever renders it divides.
     pub const IN_MICROSECONDS: &str = "weir_block_busy_seconds_total";
 
+    /// The exporter takes a backslash before another, or before a quote, for an escape. Doubled, each stands for itself.
+    pub fn label(name: &'static str, value: &str) -> Label {
+        Label::new(name, value.replace('\\', "\\\\"))
+    }
+
     /// Makes every series of a flow, at zero.
     pub fn register(recorder: &dyn Recorder, app: &str, flow: &str, blocks: &[BlockInfo]) -> Meters {
         let metadata = Metadata::new("weir", metrics::Level::INFO, None);
         let key = |name: &'static str, more: Option<(&'static str, &str)>| {
             let labels = [("app", app), ("flow", flow)].into_iter().chain(more);
-            Key::from_parts(name, labels.map(|(name, value)| Label::new(name, value.to_owned())).collect::<Vec<_>>())
+            Key::from_parts(name, labels.map(|(name, value)| Meters::label(name, value)).collect::<Vec<_>>())
         };
         let counter = |name: &'static str, more, help: &'static str| {
             recorder.describe_counter(name.into(), None, help.into());
