@@ -1,4 +1,4 @@
-# From the project's root: docker build -f deploy/Dockerfile -t weir .
+# From the project's root: docker build -f deploy/Dockerfile -t weir:0.1.0 .
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

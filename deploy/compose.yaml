@@ -18,11 +18,13 @@ services:
     environment:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose a password}
     volumes: ["postgres:/var/lib/postgresql/data"]
+    restart: unless-stopped
   nats:
     image: nats:2.11
     command: [--jetstream, --store_dir, /data]
     volumes: ["nats:/data"]
     ports: ["127.0.0.1:4222:4222"]
+    restart: unless-stopped
   stream:
     image: natsio/nats-box:0.18.0
     command: [nats, --server, nats, stream, add, EVENTS, --subjects, "events.>", --defaults]
@@ -32,6 +34,7 @@ services:
     image: prom/prometheus:v3.5.0
     secrets: [weir_token]
     volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    restart: unless-stopped
   grafana:
     image: grafana/grafana:12.1.0
     volumes:
@@ -39,6 +42,7 @@ services:
       - ./grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/weir.yml:ro
       - ./grafana/weir.json:/etc/grafana/dashboards/weir.json:ro
     ports: ["127.0.0.1:3000:3000"]
+    restart: unless-stopped
 secrets:
   weir_token: {file: ./token}
 volumes: {weir: {}, postgres: {}, nats: {}, prometheus: {}}

@@ -17,7 +17,9 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 65532}
       containers:
         - name: weir
-          image: weir
+          # Put your registry before the name, unless the nodes have the image.
+          image: weir:0.1.0
+          imagePullPolicy: IfNotPresent
           envFrom:
             - secretRef: {name: weir}
           ports:
@@ -38,11 +40,14 @@ spec:
         - {name: home, emptyDir: {}}
         - {name: temporary, emptyDir: {}}
 ---
+# Each pod has its own counters and history, so the name gives every pod's address and balances nothing.
+# ../prometheus/kubernetes.yml scrapes each of them. For a pod's console: kubectl port-forward POD 9470
 apiVersion: v1
 kind: Service
 metadata:
   name: weir
 spec:
+  clusterIP: None
   selector: {app: weir}
   ports:
     - {name: http, port: 9470, targetPort: http}

@@ -13,7 +13,9 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 65532}
       containers:
         - name: weir
-          image: weir
+          # Put your registry before the name, unless the nodes have the image.
+          image: weir:0.1.0
+          imagePullPolicy: IfNotPresent
           args: [run, /data/load.yaml, --shard, $(PART)/4, --state, /data/state/$(PART)]
           env:
             - name: PART

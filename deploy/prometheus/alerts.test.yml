@@ -13,6 +13,10 @@ tests:
       - {series: 'weir_last_success_timestamp_seconds{app="a", flow="new"}', values: 0x1700}
     alert_rule_test:
       - {eval_time: 5m, alertname: WeirDown}
+      - {eval_time: 5m, alertname: WeirMissing}
+      - eval_time: 40m
+        alertname: WeirMissing
+        exp_alerts: [{exp_labels: {job: weir}, exp_annotations: {summary: Prometheus finds no Weir to scrape}}]
       - {eval_time: 5m, alertname: WeirFlowFailed}
       - {eval_time: 35m, alertname: WeirFlowFailed}
       - {eval_time: 5m, alertname: WeirRowsLost}

@@ -5,6 +5,11 @@ groups:
         expr: up{job="weir"} == 0
         for: 2m
         annotations: {summary: "Weir at {{ $labels.instance }} does not answer"}
+      - alert: WeirMissing
+        # A pod that is not ready is no target at all.
+        expr: absent(up{job="weir"})
+        for: 2m
+        annotations: {summary: Prometheus finds no Weir to scrape}
       - alert: WeirFlowFailed
         expr: sum by (app, flow) (increase(weir_flow_runs_total{status=~"failed|aborted"}[15m])) > 0
         annotations: {summary: "{{ $labels.app }}/{{ $labels.flow }} failed"}
