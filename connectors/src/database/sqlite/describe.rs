@@ -46,6 +46,12 @@ fn texts(database: &Connection, sql: &str, name: &str) -> Result<Vec<String>> {
     database.prepare(sql)?.query_map([name], |row| row.get(0))?.collect()
 }
 
+/// Whether a table's definition matches a `LIKE` pattern. A name or a comment may match too, so only a no is sure.
+pub(super) fn may_say(database: &Connection, sql_name: &str, pattern: &str) -> Result<bool> {
+    let sql = "SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ? COLLATE NOCASE AND sql LIKE ?";
+    database.prepare_cached(sql)?.exists([&bare_name(sql_name), pattern])
+}
+
 pub(super) fn cascades(database: &Connection, sql_name: &str) -> Result<Vec<Cascade>> {
     let sql =
         "SELECT s.name, group_concat(k.\"from\", char(31)) FROM sqlite_schema s, pragma_foreign_key_list(s.name) k
@@ -63,9 +69,10 @@ pub(super) fn cascades(database: &Connection, sql_name: &str) -> Result<Vec<Casc
 }
 
 pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInfo>> {
-    let sql = "SELECT name, type, wr FROM pragma_table_list WHERE schema = 'main' AND name = ? COLLATE NOCASE";
-    let found = database.query_row(sql, [bare_name(name)], |row| <(String, String, bool)>::try_from(row)).optional()?;
-    let Some((name, kind, has_no_rowid)) = found else { return Ok(None) };
+    let sql = "SELECT name, type, wr, strict FROM pragma_table_list WHERE schema = 'main' AND name = ? COLLATE NOCASE";
+    let found =
+        database.query_row(sql, [bare_name(name)], |row| <(String, String, bool, bool)>::try_from(row)).optional()?;
+    let Some((name, kind, has_no_rowid, is_strict)) = found else { return Ok(None) };
     let primary_key = texts(database, "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", &name)?;
     let mut listing = database.prepare(
         "SELECT name, type, \"notnull\" AND dflt_value IS NULL, hidden FROM pragma_table_xinfo(?) WHERE hidden != 1",
@@ -73,13 +80,15 @@ pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInf
     let columns = listing.query_map([&name], |row| {
         let (own, declared, is_required, hidden) = <(String, String, bool, i64)>::try_from(row)?;
         let collation = database.column_metadata(None, name.as_str(), own.as_str()).ok().and_then(|facts| facts.1);
-        let column = column(&own, &declared);
+        // There `ANY` has no affinity, as a column with no type has none elsewhere.
+        let is_untyped = is_strict && declared.eq_ignore_ascii_case("any");
+        let column = column(&own, if is_untyped { "" } else { &declared });
         let is_plain = column.is_plain
             && (column.ty == Type::Int
                 || collation.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"binary")));
         Ok(DbColumn { is_required: is_required && hidden == 0, is_computed: hidden > 0, is_plain, ..column })
     });
-    let columns: Vec<DbColumn> = columns?.collect::<Result<_>>()?;
+    let mut columns: Vec<DbColumn> = columns?.collect::<Result<_>>()?;
     let mut unique_keys: Vec<Vec<String>> =
         (!primary_key.is_empty()).then(|| primary_key.clone()).into_iter().collect();
     for index in texts(database, "SELECT name FROM pragma_index_list(?) WHERE \"unique\" AND NOT partial", &name)? {
@@ -92,6 +101,10 @@ pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInf
         SELECT s.name FROM sqlite_schema s, pragma_foreign_key_list(s.name) k WHERE s.type = 'table' AND k.\"table\" = ?1 COLLATE NOCASE
         AND NOT (k.on_update IN ('NO ACTION', 'RESTRICT') AND k.on_delete IN ('NO ACTION', 'RESTRICT'))";
     let is_table = kind == "table";
+    let is_unchecked = is_table
+        && !columns.iter().any(|column| column.is_computed)
+        && !may_say(database, &quoted(&name), "%check%(%")?;
+    columns.iter_mut().for_each(|column| column.is_unchecked = is_unchecked);
     Ok(Some(TableInfo {
         sql_name: quoted(&name),
         columns,

@@ -10,10 +10,12 @@ use weir_runtime::Cancel;
 
 use super::read::Gathering;
 use super::write::{self, Plan};
-use super::{Sqlite, describe, proof, values};
+use super::{Sqlite, describe, journal, proof, values};
 use crate::database::engine::{
     Batch, Batches, Cascade, DbColumn, Failure, Link, Outcome, Part, Proof, Query, TableInfo, Write,
 };
+
+const MOST_PLANS: usize = 512;
 
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Failure {
@@ -35,6 +37,10 @@ pub(super) struct SqliteLink {
     inode: Option<u64>,
     /// Whether opening it made the file.
     has_made_file: bool,
+    /// Whether it made the file, and has yet to choose its journal mode.
+    wants_wal: bool,
+    /// Whether a transaction has begun that has not needed the write lock yet.
+    is_lock_due: bool,
     plans: Vec<(Arc<Write>, Plan)>,
     /// What its proofs are known by, once it has given one.
     writer: Option<String>,
@@ -47,14 +53,14 @@ fn inode(path: &Path) -> Option<u64> {
 /// A file that it made is removed if nothing was ever committed to it, unless another is writing it.
 impl Drop for SqliteLink {
     fn drop(&mut self) {
-        let is_empty = || self.file.path.metadata().is_ok_and(|file| file.len() == 0);
         if !self.has_made_file {
             return;
         }
         if !self.database.is_autocommit() {
             let _ = self.database.execute_batch("ROLLBACK");
         }
-        if is_empty() && self.database.execute_batch("BEGIN EXCLUSIVE").is_ok() && is_empty() {
+        self.choose_journal_mode();
+        if self.is_empty() && self.database.execute_batch("BEGIN EXCLUSIVE").is_ok() && self.is_empty() {
             let _ = std::fs::remove_file(&self.file.path);
         }
     }
@@ -82,10 +88,42 @@ impl SqliteLink {
             file: file.clone(),
             inode: inode(&file.path),
             has_made_file: is_missing && !file.is_dry_run,
+            wants_wal: is_missing && !file.is_dry_run,
+            is_lock_due: false,
             plans: Vec::new(),
             writer: None,
         };
-        link.run("PRAGMA foreign_keys = ON; PRAGMA cache_size = -16000").map(|()| link)
+        link.run("PRAGMA foreign_keys = ON; PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864")?;
+        Ok(link)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.file.path.metadata().is_ok_and(|file| file.len() == 0)
+    }
+
+    /// Only after the first commit: until then there is nothing to read, and a log would have each page written twice.
+    fn choose_journal_mode(&mut self) {
+        if self.wants_wal && !self.is_empty() {
+            self.wants_wal = !journal::prefer_wal(&self.database, &self.file.path);
+        }
+    }
+
+    /// Takes the write lock at a transaction's first use, so that a flow which waits for records keeps nobody waiting.
+    /// A lookup counts as a use, since what it finds may decide what is written.
+    fn lock_if_due(&mut self) -> Outcome<()> {
+        if !self.is_lock_due {
+            return Ok(());
+        }
+        let mut locked = self.patiently(|database| database.execute_batch("BEGIN IMMEDIATE"));
+        let is_same_file = self.inode.is_some() && self.inode == inode(&self.file.path);
+        if !is_same_file && !self.file.is_dry_run {
+            // It was removed or replaced, as by another flow that made it and failed. Rows written to it would be lost.
+            self.has_made_file = false;
+            *self = SqliteLink::open(&self.file, &self.cancel, true)?;
+            locked = self.run("BEGIN IMMEDIATE");
+        }
+        self.is_lock_due = locked.is_err();
+        locked
     }
 
     /// Tries again while another holds a lock.
@@ -105,11 +143,15 @@ impl SqliteLink {
         }
     }
 
-    fn plan_of(&mut self, write: &Arc<Write>) -> usize {
-        self.plans.iter().position(|(known, _)| Arc::ptr_eq(known, write)).unwrap_or_else(|| {
-            self.plans.push((write.clone(), Plan::of(write)));
-            self.plans.len() - 1
-        })
+    fn plan_of(&mut self, write: &Arc<Write>) -> Outcome<usize> {
+        if let Some(at) = self.plans.iter().position(|(known, _)| Arc::ptr_eq(known, write)) {
+            return Ok(at);
+        }
+        if self.plans.len() == MOST_PLANS {
+            self.plans.clear();
+        }
+        self.plans.push((write.clone(), Plan::of(&self.database, write)?));
+        Ok(self.plans.len() - 1)
     }
 
     /// Reads on a thread of its own, since rows borrow their statement. It reads one batch for each size that it is sent.
@@ -164,29 +206,28 @@ impl Drop for Reading {
 
 impl Link for SqliteLink {
     fn run(&mut self, sql: &str) -> Outcome<()> {
+        self.lock_if_due()?;
         self.patiently(|database| database.execute_batch(sql))
     }
 
     fn queue(&mut self, sql: &str) -> Outcome<()> {
+        self.lock_if_due()?;
         Ok(self.database.prepare_cached(sql)?.raw_execute().map(drop)?)
     }
 
     fn begin(&mut self) -> Outcome<()> {
-        let begun = self.run("BEGIN IMMEDIATE");
-        if self.file.is_dry_run || (self.inode.is_some() && self.inode == inode(&self.file.path)) {
-            return begun;
-        }
-        // The file was removed or replaced, as by another flow that made it and failed. Rows written to it would be lost.
-        self.has_made_file = false;
-        *self = SqliteLink::open(&self.file, &self.cancel, true)?;
-        self.run("BEGIN IMMEDIATE")
+        self.is_lock_due = true;
+        Ok(())
     }
 
     fn commit(&mut self) -> Result<(), (Failure, bool)> {
-        self.run("COMMIT").map_err(|failure| (failure, !self.database.is_autocommit()))
+        self.run("COMMIT").map_err(|failure| (failure, !self.database.is_autocommit()))?;
+        self.choose_journal_mode();
+        Ok(())
     }
 
     fn table(&mut self, name: &str) -> Outcome<Option<TableInfo>> {
+        self.lock_if_due()?;
         self.patiently(|database| describe::table(database, name))
     }
 
@@ -200,6 +241,7 @@ impl Link for SqliteLink {
     }
 
     fn rows(&mut self, query: &Query, columns: &[DbColumn], most_bytes: usize) -> Outcome<(Box<dyn Batch>, bool)> {
+        self.lock_if_due()?;
         let columns = columns.into();
         let (rows, is_all) =
             self.patiently(|database| Gathering::of(&mut bound(database, query)?.raw_query(), &columns, most_bytes))?;
@@ -234,9 +276,10 @@ impl Link for SqliteLink {
     }
 
     fn write(&mut self, parts: &[Part]) -> Outcome<()> {
+        self.lock_if_due()?;
         let mut before = 0;
         for part in parts {
-            let plan = self.plan_of(part.write);
+            let plan = self.plan_of(part.write)?;
             write::write(&self.database, &self.plans[plan].1, part, before)?;
             before += part.rows.len();
         }
@@ -244,15 +287,18 @@ impl Link for SqliteLink {
     }
 
     fn write_returning(&mut self, part: &Part) -> Outcome<Box<dyn Batch>> {
-        let plan = self.plan_of(part.write);
+        self.lock_if_due()?;
+        let plan = self.plan_of(part.write)?;
         Ok(Box::new(write::write_returning(&self.database, &self.plans[plan].1, part)?))
     }
 
     fn cascades(&mut self, parent: &TableInfo) -> Outcome<Vec<Cascade>> {
+        self.lock_if_due()?;
         self.patiently(|database| describe::cascades(database, &parent.sql_name))
     }
 
     fn prove(&mut self) -> Outcome<Proof> {
+        self.lock_if_due()?;
         let writer = self.writer.get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
         Ok(Proof { database: Some(self.file.place.clone()), text: proof::write(&self.database, writer)? })
     }

@@ -1,6 +1,9 @@
 //! SQLite, embedded.
 
+mod affinity;
+mod bytes;
 mod describe;
+mod journal;
 mod link;
 mod proof;
 mod read;
@@ -140,7 +143,9 @@ impl Engine for Sqlite {
             let (name, key) =
                 (column.quoted(), if len > 1 { format!("(k.value ->> {at})") } else { format!("?{}", first + at) });
             match column.form {
-                Form::Bytes => format!("t.{name} = unhex(substr({key}, 3))"),
+                Form::Bytes => format!(
+                    "t.{name} = coalesce(iif(substr({key}, 1, 2) = '\\x', unhex(substr({key}, 3)), NULL), {key})"
+                ),
                 Form::Any => format!(
                     "t.{name} IN ({key}, CAST({key} AS TEXT), iif(CAST({key} + 0 AS TEXT) = {key}, {key} + 0, NULL))"
                 ),

@@ -7,7 +7,13 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Result, Rows};
 use weir_expr::{Column, TextsBuilder, Type, Value, convert, json};
 
+use super::affinity::Affinity;
+use super::values::JSON_INFINITY;
+use super::{bytes, describe};
 use crate::database::engine::{Batch, DbColumn, Form, Misread};
+
+/// The reals that SQLite could hold as integers too, and that lie more than 1 apart.
+const INEXACT_WHOLES: std::ops::Range<f64> = (1u64 << 53) as f64..(1u64 << 63) as f64;
 
 enum Gathered {
     /// While every value is a whole number.
@@ -71,6 +77,14 @@ impl Gathering {
             }
             (Gathered::Texts(texts), _) => texts,
         };
+        if let Some((text, what)) = of_another_class(column, value) {
+            let why = format!(
+                "{0}: the column is declared {1}, but holds {what}; read it with `sql` and `CAST({0} AS TEXT)` or `CAST({0} AS BLOB)`",
+                column.name, column.declared
+            );
+            self.failures.push(Misread { row: self.rows, column: at, text, why });
+            return texts.push(None);
+        }
         let mut string = |text: &str| {
             if column.form == Form::Any { texts.push(Some(&json::quoted(text))) } else { texts.push(Some(text)) }
         };
@@ -84,19 +98,49 @@ impl Gathering {
                     self.failures.push(Misread { row: self.rows, column: at, text, why });
                 }
             },
-            ValueRef::Blob(bytes) => string(
-                &bytes
-                    .iter()
-                    .fold("\\x".to_owned(), |mut hex, byte| write!(hex, "{byte:02x}").map_or(String::new(), |()| hex)),
-            ),
+            ValueRef::Blob(blob) if column.form == Form::Any => texts.push(Some(&bytes::to_json(blob))),
+            ValueRef::Blob(blob) => texts.push(Some(&bytes::to_text(blob))),
             ValueRef::Null => texts.push(None),
             ValueRef::Integer(int) => texts.push(Some(itoa::Buffer::new().format(int))),
+            // Its shortest digits would be those of another whole number.
+            ValueRef::Real(real) if column.form == Form::Any && INEXACT_WHOLES.contains(&real.abs()) => {
+                texts.write(|out| write!(out, "{real:.0}").is_ok())
+            }
+            ValueRef::Real(real) if column.form == Form::Any && real.is_infinite() => {
+                texts.push(Some(&format!("{}{JSON_INFINITY}", if real < 0.0 { "-" } else { "" })))
+            }
             ValueRef::Real(real) if (1e-7..1e21).contains(&real.abs()) => {
                 texts.write(|out| write!(out, "{real}").is_ok())
             }
             ValueRef::Real(real) if column.form == Form::Any => texts.push(Some(&Value::Float(real).to_json())),
             ValueRef::Real(real) => texts.push(Some(&Value::Float(real).to_string())),
         }
+    }
+}
+
+/// A value that would pass for one of its column's own storage class, and so change when it is written: its text, and
+/// what it is.
+#[inline]
+fn of_another_class(column: &DbColumn, value: ValueRef) -> Option<(String, &'static str)> {
+    let is_bytes = column.form == Form::Bytes && column.ty == Type::Text;
+    match value {
+        ValueRef::Integer(int) if is_bytes => Some((int.to_string(), "a number")),
+        ValueRef::Real(real) if is_bytes => Some((Value::Float(real).to_string(), "a number")),
+        ValueRef::Integer(int)
+            if column.ty == Type::Float
+                && int as f64 as i128 != i128::from(int)
+                && describe::column("", &column.declared).ty == Type::Float =>
+        {
+            Some((int.to_string(), "a whole number that a float would round"))
+        }
+        ValueRef::Text(text) if is_bytes => {
+            let text = str::from_utf8(text).ok()?;
+            bytes::of_text(text).map(|_| (text.to_owned(), "a text that reads as a blob"))
+        }
+        ValueRef::Blob(blob) if column.form == Form::Usual && Affinity::of(&column.declared) == Affinity::Text => {
+            Some((bytes::to_text(blob), "a blob"))
+        }
+        _ => None,
     }
 }
 

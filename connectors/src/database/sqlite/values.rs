@@ -7,11 +7,16 @@ use rusqlite::types::{Value as Stored, ValueRef};
 use rusqlite::{Connection, Result, Statement};
 use weir_expr::{Column, Data, Decimal, Failures, Moment, Texts, Type, Value, convert, json};
 
+use super::affinity::Affinity;
+use super::bytes;
 use crate::database::engine::{DbColumn, Form};
 use crate::database::fit::{check_texts, misfit};
 
 /// A function that gives times, however they are spelled, one spelling that sorts; and leaves all else as it is.
 pub(super) const SORTABLE: &str = "weir_sortable";
+
+/// An infinite number, as SQLite writes it in JSON.
+pub(super) const JSON_INFINITY: &str = "9.0e+999";
 
 pub(super) fn add_functions(database: &Connection) -> Result<()> {
     database.create_scalar_function(
@@ -56,14 +61,51 @@ fn exact_number(value: Decimal) -> Option<ValueRef<'static>> {
     value.to_int().map(ValueRef::Integer).or_else(real)
 }
 
-fn bytes_of(text: &str) -> Option<Vec<u8>> {
-    let digits = text.strip_prefix("\\x").filter(|digits| digits.len() % 2 == 0)?;
-    digits.as_bytes().chunks(2).map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect()
+/// A JSON number or boolean as SQLite holds it, unless that would change it.
+fn json_number(json: &str) -> Option<ValueRef<'static>> {
+    if let Some(decimal) = Decimal::parse(json.as_bytes()) {
+        return exact_number(decimal);
+    }
+    if json == "true" || json == "false" {
+        return Some(ValueRef::Integer((json == "true").into()));
+    }
+    // It may be too large or too small for a decimal.
+    let real: f64 = json.parse().ok()?;
+    let is_exact = json.trim_start_matches('-') == JSON_INFINITY
+        || format!("{real:e}").eq_ignore_ascii_case(&json.replace('+', ""));
+    is_exact.then_some(ValueRef::Real(real))
+}
+
+/// Lists the texts that the column would turn into numbers which read differently.
+fn check_affinity(column: &DbColumn, values: &Column, failures: &mut Failures) {
+    let Data::Text(texts) = &values.data else { return };
+    let affinity = Affinity::of(&column.declared);
+    if !affinity.makes_numbers() {
+        return;
+    }
+    let is_unpacked = values.ty == Type::Json && column.form == Form::Any;
+    for (text, at) in texts.iter().zip(0..) {
+        let text = match text {
+            None => continue,
+            Some(json) if is_unpacked && json_number(json).is_some() => continue,
+            Some(json) if is_unpacked => json::unquote(json),
+            Some(text) => Cow::Borrowed(text),
+        };
+        if !affinity.keeps(&text) {
+            let why = format!(
+                "would be changed, since SQLite stores it as a number in a column declared {}; declare the column TEXT, \
+                 or convert the value to a number",
+                column.declared
+            );
+            failures.push((at, misfit(column, &weir_expr::shown(&text), &why)));
+        }
+    }
 }
 
 /// The values in the form that [`bind`] takes. Times are spelled as SQLite's own functions spell them.
 pub(super) fn stored(column: &DbColumn, values: Cow<Column>, failures: &mut Failures) -> Column {
     check_texts(column, &values, failures);
+    check_affinity(column, &values, failures);
     match &values.data {
         Data::Moment(times) => {
             let write = |at: &Option<Moment>, out: &mut Vec<u8>| at.map(|at| at.write(b' ', out)).is_some();
@@ -75,7 +117,7 @@ pub(super) fn stored(column: &DbColumn, values: Cow<Column>, failures: &mut Fail
         Data::Text(texts) if column.form == Form::Usual && values.ty == Type::Json => {
             return Column::of_texts(Type::Text, texts.clone());
         }
-        Data::Decimal(numbers) if column.form != Form::Any => {
+        Data::Decimal(numbers) if column.form != Form::Any || Affinity::of(&column.declared).makes_numbers() => {
             let lost = numbers
                 .iter()
                 .zip(0..)
@@ -107,16 +149,15 @@ pub(super) fn bind(statement: &mut Statement, number: usize, values: &Column, at
     let value = match &values.data {
         Data::Text(texts) => match texts.get(at) {
             None => None,
-            Some(text) if values.ty == Type::Json => {
-                match (Decimal::parse(text.as_bytes()).and_then(exact_number), text) {
-                    (Some(number), _) => Some(number),
-                    (_, "true" | "false") => Some(ValueRef::Integer((text == "true").into())),
-                    _ => return statement.raw_bind_parameter(number, &*json::unquote(text)),
-                }
-            }
-            Some(text) if form == Form::Bytes => {
-                return statement.raw_bind_parameter(number, bytes_of(text).unwrap_or_else(|| text.into()));
-            }
+            Some(text) if values.ty == Type::Json => match (json_number(text), bytes::of_json(text)) {
+                (Some(number), _) => Some(number),
+                (_, Some(blob)) => return statement.raw_bind_parameter(number, blob),
+                _ => return statement.raw_bind_parameter(number, &*json::unquote(text)),
+            },
+            Some(text) if form == Form::Bytes => match bytes::of_text(text) {
+                Some(blob) => return statement.raw_bind_parameter(number, blob),
+                None => Some(ValueRef::Text(text.as_bytes())),
+            },
             Some(text) => Some(ValueRef::Text(text.as_bytes())),
         },
         Data::Int(values) => values[at].map(ValueRef::Integer),

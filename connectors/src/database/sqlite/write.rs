@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rusqlite::{CachedStatement, Connection, ErrorCode, Result};
 use weir_runtime::target::Refusal;
 
+use super::describe::may_say;
 use super::read::Gathering;
 use super::values::{bind, bind_loose, equals, is_time};
 use crate::database::engine::{Action, DbColumn, Failure, Outcome, Part, Write};
@@ -15,42 +16,56 @@ const VALUES_AT_ONCE: usize = 256;
 
 /// The statements of one write.
 pub(super) struct Plan {
-    /// For one row. An upsert with a second tries that if the first changes nothing.
+    /// For one row. An upsert with a second tries that if the first finds no row.
     first: String,
     second: Option<String>,
+    /// Finds the row, where a trigger or a conflict clause can keep the first from changing it.
+    search: Option<String>,
     /// For so many rows at once.
     many: Option<(usize, String)>,
 }
 
 impl Plan {
-    pub fn of(write: &Write) -> Plan {
+    pub fn of(database: &Connection, write: &Write) -> Result<Plan> {
         let (table, width) = (&write.table.sql_name, write.used.len());
         let param = |at| format!("?{}", write.used.iter().position(|used| *used == at).unwrap_or(0) + 1);
         let equal = |at, column: &DbColumn| format!("{} = {}", column.quoted(), param(at));
         let found = write.list(&write.key, " AND ", |at, column| equals(column, &column.quoted(), &param(at)));
         // An index would take two spellings of one time for two keys.
         let conflict = write.on_conflict().filter(|_| !write.key.iter().any(|&at| is_time(&write.columns[at])));
+        let may_discard = write.table.has_side_effects || may_say(database, table, "%conflict%ignore%")?;
+        // A table's own `ON CONFLICT FAIL` would keep half a statement, and its `ROLLBACK` would end the transaction.
+        // But the clause would overrule `IGNORE`, `REPLACE` and those in triggers too.
+        let or_abort = if may_discard { "" } else { " OR ABORT" };
+        let may_stop_halfway = may_discard && may_say(database, table, "%conflict%fail%")?;
         let insert = |rows: usize| {
+            if width == 0 {
+                return format!("INSERT{or_abort} INTO {table} DEFAULT VALUES");
+            }
             let values = vec![format!("({})", vec!["?"; width].join(",")); rows].join(",");
             format!(
-                "INSERT INTO {table} ({}) VALUES {values}{}",
+                "INSERT{or_abort} INTO {table} ({}) VALUES {values}{}",
                 write.names(&write.used),
                 conflict.as_deref().unwrap_or_default()
             )
         };
-        let update = format!("UPDATE {table} SET {} WHERE {found}", write.list(&write.updated(), ", ", equal));
-        let one = |first| Plan { first, second: None, many: None };
-        match &write.action {
+        let update =
+            format!("UPDATE{or_abort} {table} SET {} WHERE {found}", write.list(&write.updated(), ", ", equal));
+        let can_miss = may_discard && !write.key.is_empty() && write.action != Action::Insert;
+        // It names the last param, so that it takes as many as the others do.
+        let search = can_miss.then(|| format!("SELECT ?{width} FROM {table} WHERE {found}"));
+        let one = |first| Plan { first, second: None, search: search.clone(), many: None };
+        Ok(match &write.action {
             Action::Execute(sql) => one(sql.clone()),
             Action::Delete => one(format!("DELETE FROM {table} WHERE {found}")),
             Action::Update { .. } => one(update),
             Action::Upsert if conflict.is_none() => Plan { second: Some(insert(1)), ..one(update) },
             _ => {
-                let rows =
-                    Some(VALUES_AT_ONCE / width.max(1)).filter(|rows| *rows > 1 && !write.table.needs_single_rows());
-                Plan { many: rows.map(|rows| (rows, insert(rows))), ..one(insert(1)) }
+                let rows = VALUES_AT_ONCE.checked_div(width).unwrap_or(0);
+                let takes_many = rows > 1 && !write.table.needs_single_rows() && !may_stop_halfway;
+                Plan { many: takes_many.then(|| (rows, insert(rows))), ..one(insert(1)) }
             }
-        }
+        })
     }
 }
 
@@ -80,15 +95,43 @@ fn bind_rows(statement: &mut CachedStatement, part: &Part, rows: Range<usize>) -
     Ok(())
 }
 
-/// Returns whether any row was changed.
-fn run(statement: &mut CachedStatement, part: &Part, rows: Range<usize>) -> Result<bool> {
+/// Returns how many rows of its own table it changed.
+fn run(statement: &mut CachedStatement, part: &Part, rows: Range<usize>) -> Result<usize> {
     bind_rows(statement, part, rows)?;
     if statement.column_count() == 0 {
-        return Ok(statement.raw_execute()? > 0);
+        return statement.raw_execute();
     }
     let mut rows = statement.raw_query();
     while rows.next()?.is_some() {}
-    Ok(true)
+    Ok(1)
+}
+
+/// Whether the table has the row that a statement has left unchanged.
+fn has_row(database: &Connection, plan: &Plan, part: &Part, row: usize) -> Result<bool> {
+    let Some(search) = &plan.search else { return Ok(false) };
+    let mut statement = database.prepare_cached(search)?;
+    bind_rows(&mut statement, part, row..row + 1)?;
+    Ok(statement.raw_query().next()?.is_some())
+}
+
+/// What follows for a row that the first statement has not written. Returns the statement to try next, if there is one.
+fn after_no_change<'a>(
+    database: &Connection,
+    plan: &'a Plan,
+    part: &Part,
+    row: usize,
+    place: usize,
+) -> Outcome<Option<&'a str>> {
+    let write = part.write;
+    let is_there = has_row(database, plan, part, row)?;
+    match write.action {
+        Action::Upsert if !is_there && plan.second.is_some() => return Ok(plan.second.as_deref()),
+        Action::Update { must_match: true } if !is_there => return Err(write.unmatched(place)),
+        Action::Update { .. } | Action::Delete if !is_there => {}
+        Action::Execute(_) => {}
+        _ => write.discards.add(1),
+    }
+    Ok(None)
 }
 
 /// A refusal's place counts from `before`.
@@ -97,32 +140,31 @@ pub(super) fn write(database: &Connection, plan: &Plan, part: &Part, before: usi
     if let Some((count, sql)) = plan.many.as_ref().filter(|(count, _)| *count <= part.rows.len()) {
         let mut statement = database.prepare_cached(sql)?;
         while next + count <= end {
-            if let Err(error) = run(&mut statement, part, next..next + count) {
+            match run(&mut statement, part, next..next + count).map_err(|error| failure(database, error, None)) {
+                Ok(changed) => part.write.discards.add(count.saturating_sub(changed) as u64),
                 // The statement has undone itself, so its rows can go one by one to find which it was.
-                match failure(database, error, None) {
-                    Failure::Refused(_) => break,
-                    fault => return Err(fault),
-                }
+                Err(Failure::Refused(_)) => break,
+                Err(fault) => return Err(fault),
             }
             next += count;
         }
     }
-    let (mut first, mut second) = (
-        database.prepare_cached(&plan.first)?,
-        plan.second.as_ref().map(|sql| database.prepare_cached(sql)).transpose()?,
-    );
+    let mut first = database.prepare_cached(&plan.first)?;
+    let mut second = plan.second.as_ref().map(|sql| database.prepare_cached(sql)).transpose()?;
     for row in next..end {
         let place = before + row - part.rows.start;
-        let run = |statement| run(statement, part, row..row + 1).map_err(|error| failure(database, error, Some(place)));
-        match (run(&mut first)?, &mut second) {
-            (false, Some(second)) => drop(run(second)?),
-            // A view's triggers do not count as changes.
-            (false, None)
-                if part.write.action == (Action::Update { must_match: true }) && !part.write.table.shares_rows =>
-            {
-                return Err(part.write.unmatched(place));
-            }
-            _ => {}
+        let writes = |statement| -> Outcome<bool> {
+            let earlier = database.total_changes();
+            let changed = run(statement, part, row..row + 1).map_err(|error| failure(database, error, Some(place)))?;
+            // What a view's triggers change counts only in the total.
+            Ok(changed > 0 || (part.write.table.shares_rows && database.total_changes() > earlier))
+        };
+        if !writes(&mut first)?
+            && after_no_change(database, plan, part, row, place)?.is_some()
+            && let Some(second) = &mut second
+            && !writes(second)?
+        {
+            part.write.discards.add(1);
         }
     }
     Ok(())
@@ -137,11 +179,14 @@ pub(super) fn write_returning(database: &Connection, plan: &Plan, part: &Part) -
         Gathering::of(&mut statement.raw_query(), &columns, usize::MAX).map(|(rows, _)| rows)
     };
     let stored = |sql| stored(sql).map_err(|error| failure(database, error, Some(0)));
-    match (stored(&plan.first)?, &plan.second) {
-        (none, Some(second)) if none.is_empty() => stored(second),
-        (none, None) if none.is_empty() && part.write.action == (Action::Update { must_match: true }) => {
-            Err(part.write.unmatched(0))
-        }
-        (rows, _) => Ok(rows),
+    let rows = stored(&plan.first)?;
+    if !rows.is_empty() {
+        return Ok(rows);
     }
+    let Some(second) = after_no_change(database, plan, part, part.rows.start, 0)? else { return Ok(rows) };
+    let rows = stored(second)?;
+    if rows.is_empty() {
+        part.write.discards.add(1);
+    }
+    Ok(rows)
 }
