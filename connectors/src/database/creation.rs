@@ -1,6 +1,6 @@
 //! Makes the tables that a flow is the first to write, when others may be about to make them too.
 
-use super::engine::{DbColumn, Failure, Form, Link, Outcome, TableInfo, finds_any};
+use super::engine::{DbColumn, Engine, Failure, Form, Link, Outcome, TableInfo, finds_any};
 use super::table::{TableTarget, on_table, one_for_each_table};
 
 /// Makes the missing tables, for which it must be the link's turn. Returns the SQL names of those that it made.
@@ -34,12 +34,14 @@ pub(super) fn make_tables_ahead(link: &mut dyn Link, targets: &[&TableTarget]) -
 }
 
 /// Drops a table that was made ahead of a load which failed. It stays if another is writing it, or has.
-pub(super) fn drop_if_unused(link: &mut dyn Link, sql_name: &str) -> Outcome<()> {
+pub(super) fn drop_if_unused(link: &mut dyn Link, engine: &dyn Engine, sql_name: &str) -> Outcome<()> {
     link.begin()?;
-    // The failed load's own lock takes a moment to go.
-    link.run(&format!(
-        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s'; LOCK TABLE {sql_name}"
-    ))?;
+    if engine.file().is_none() {
+        // The failed load's own lock takes a moment to go.
+        link.run(&format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s'; LOCK TABLE {sql_name}"
+        ))?;
+    }
     if !finds_any(link, &format!("FROM {sql_name}"))? {
         link.run(&format!("DROP TABLE {sql_name}"))?;
     }

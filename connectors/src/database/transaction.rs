@@ -91,8 +91,7 @@ impl Session {
         let engine = &*self.database.engine;
         work.discards = targets.iter().map(|target| target.write.discards.clone()).collect();
         let sweeps = targets.iter().any(|target| target.sweep != Sweep::None);
-        // A file has one writer at a time, so its peers would wait all the same.
-        if self.has_peers && !sweeps && !self.is_dry_run && engine.file().is_none() {
+        if self.has_peers && !sweeps && !self.is_dry_run {
             work.made_ahead = make_tables_ahead(link, targets)?;
             return link.begin();
         }
@@ -177,7 +176,7 @@ impl Transaction for Session {
         for sql_name in std::mem::take(&mut work.made_ahead) {
             // If this fails too, an empty table stays, which the next run fills.
             let link = self.database.engine.connect(&Cancel::default(), false);
-            let _ = link.and_then(|mut link| drop_if_unused(&mut *link, &sql_name));
+            let _ = link.and_then(|mut link| drop_if_unused(&mut *link, &*self.database.engine, &sql_name));
         }
     }
 }
