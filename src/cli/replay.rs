@@ -36,6 +36,9 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     }
     let mut options = arguments.how.options(&arguments.subject)?;
     options.settings.force = arguments.force;
+    if replays.len() > 1 && arguments.how.metrics.is_some() {
+        return Err(Error::usage("several runs have waiting rows, and --metrics serves one run; choose it with --run"));
+    }
     // A refusal comes before anything is written.
     if replays.len() > 1 {
         replays.iter().try_for_each(|replay| replay.ready(&app, options.clone()).map(drop))?;

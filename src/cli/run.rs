@@ -76,7 +76,7 @@ pub(super) struct How {
     dry_run: bool,
     /// Serve Prometheus metrics at this address while the run lasts
     #[arg(long, value_name = "ADDR")]
-    metrics: Option<String>,
+    pub metrics: Option<String>,
     /// Write the metrics to this file when the run ends
     #[arg(long, value_name = "PATH")]
     metrics_file: Option<PathBuf>,

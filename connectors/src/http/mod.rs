@@ -3,6 +3,7 @@
 mod api;
 mod auth;
 mod echoes;
+mod endpoint;
 mod exchange;
 mod headers;
 mod journaled;

@@ -7,30 +7,21 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
 use reqwest::Method;
-use sha2::{Digest, Sha256};
-use url::Url;
-use weir_expr::{Column, Failures, Formula, Level, Records, Selection, Type, Value, json};
-use weir_runtime::calls::{CallFacts, Matching, OpenCall, Recalled, UNANSWERED};
+use weir_expr::{Column, Formula, Level, Records, Selection, Type, Value, json};
+use weir_runtime::calls::{Matching, Recalled, UNANSWERED};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::source::Field;
-use weir_runtime::target::{Courier, Delivery, Layout, Rows, Target, TargetKind};
-use weir_runtime::{Binder, Block, BlockKind, Cancel, Chunk, Fault, Order, Payload, Role, Writer, locked};
+use weir_runtime::target::{Target, TargetKind};
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Payload, Role, Writer, locked};
 
 use super::api::Api;
 use super::auth::put;
+use super::endpoint::{BODIES, KeyedRows, method_of};
 use super::exchange::{Call, IDEMPOTENCY_KEY};
 use super::journaled::{Answer, facts_of, with_grace};
 use super::path::Path;
 use super::source::CONNECTION;
-use crate::files::json::Encoder;
 
-const METHODS: [(&str, Method); 5] = [
-    ("get", Method::GET),
-    ("post", Method::POST),
-    ("put", Method::PUT),
-    ("patch", Method::PATCH),
-    ("delete", Method::DELETE),
-];
 const MOST_CONCURRENCY: u64 = 1024;
 
 pub(super) static BLOCK: BlockKind = BlockKind {
@@ -63,14 +54,6 @@ pub(super) static BLOCK: BlockKind = BlockKind {
     },
     bind,
 };
-
-static BODIES: TargetKind =
-    TargetKind { selector: "", doc: "", keys: &[], shared_as: |_, _| None, bind: bind_endpoint };
-
-fn method_of(settings: &Node) -> Option<(Method, &Node)> {
-    let mut given = METHODS.into_iter().filter_map(|(key, method)| Some((method, settings.get(key)?)));
-    given.next().filter(|_| given.next().is_none())
-}
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let settings = node.get("request")?;
@@ -148,21 +131,6 @@ fn set_replies(chunk: &mut Chunk, (is_there, slots): &(usize, Vec<usize>), repli
     for (part, (slot, ty)) in [is_there].into_iter().chain(slots).zip([Type::Bool, Type::Int, Type::Json]).enumerate() {
         let values = replies.iter().map(|reply| reply.as_ref().map_or(&Value::Null, |reply| &reply[part]));
         chunk.set(*slot, Arc::new(Column::from_values(ty, values)));
-    }
-}
-
-/// The rows of a batch, each after a hash of its idempotency key.
-struct KeyedRows(Writer, Formula);
-
-impl Block for KeyedRows {
-    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let (keys, bodies, mut data, mut ends) = (chunk.eval(&self.1), self.0.encode(chunk), Vec::new(), Vec::new());
-        for (at, key) in keys.texts().iter().enumerate() {
-            data.extend(Sha256::digest(key.unwrap_or_default()).iter().chain(bodies.bytes(at..at + 1)));
-            ends.push(data.len());
-        }
-        self.0.give(chunk, Payload::Bytes { data, ends });
-        Ok(())
     }
 }
 
@@ -362,92 +330,5 @@ impl Block for Request {
 
     fn concurrency(&self) -> Option<u32> {
         self.concurrency
-    }
-}
-
-/// Makes the bodies, and sends batches of them.
-struct Endpoint {
-    api: Arc<Api>,
-    encoder: Encoder,
-    /// The call for a batch, less its body; `None` in a dry run.
-    batch_call: Option<(Method, Url)>,
-    is_keyed: bool,
-}
-
-fn bind_endpoint(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
-    let (api, (method, place)) = (binder.connection::<Api>(node, "an HTTP API")?, method_of(node)?);
-    let mut batch_call = None;
-    if node.get("batch").is_some() && !binder.environment.dry_run {
-        let url = Path::bind(place, binder)?.url(&api.base, [].into_iter());
-        batch_call = Some((method, url.map_err(|why| binder.note(Diagnostic::error(&place.at, why))).ok()?));
-    }
-    Some(Arc::new(Endpoint {
-        api,
-        encoder: Encoder::new(layout.columns),
-        batch_call,
-        is_keyed: node.get("idempotency_key").is_some(),
-    }))
-}
-
-impl Target for Endpoint {
-    fn name(&self) -> String {
-        self.api.show(&self.api.base)
-    }
-
-    fn columns(&self) -> &[Field] {
-        self.encoder.columns()
-    }
-
-    fn takes_any_key(&self) -> bool {
-        true
-    }
-
-    fn encode(&self, rows: &Rows, _: &mut Failures) -> Payload {
-        self.encoder.encode(rows)
-    }
-
-    fn delivery(&self) -> Delivery<'_> {
-        Delivery::Sent(self)
-    }
-}
-
-impl Endpoint {
-    /// A batch's call, less its body.
-    fn call(&self, rows: &Payload) -> Call {
-        let (method, url) = self.batch_call.clone().unwrap_or((Method::POST, self.api.base.clone()));
-        let mut call = Call::new(method, url);
-        if self.is_keyed {
-            let hash: String =
-                Sha256::digest(rows.bytes(0..rows.len())).iter().map(|byte| format!("{byte:02x}")).collect();
-            // Hex digits are always a valid header.
-            let _ = put(&mut call.headers, IDEMPOTENCY_KEY, &hash);
-        }
-        call
-    }
-}
-
-impl Courier for Endpoint {
-    fn facts(&self, rows: &Payload, at: usize) -> CallFacts {
-        let call = self.call(&Payload::default());
-        let facts = facts_of(&call, call.url.as_str(), rows.bytes(at..at + 1), Matching::InBatch);
-        // All rows go to one URL, and none undoes another.
-        CallFacts { resource: facts.content, ..facts }
-    }
-
-    fn send(&self, rows: &Payload, journal: Option<OpenCall>, stop: &Cancel) -> Result<Option<String>, Fault> {
-        if self.batch_call.is_none() {
-            return Ok(None);
-        }
-        let key_len = if self.is_keyed { Sha256::output_size() } else { 0 };
-        let bodies: Vec<_> = (0..rows.len()).map(|at| &rows.bytes(at..at + 1)[key_len..]).collect();
-        let body = [b"[", &bodies.join(&b',')[..], b"]"].concat();
-        let call = Call { body: Some(body.into()), ..self.call(rows) };
-        let call = Call { journal: journal.map(Arc::new), ..call };
-        let reply = with_grace(stop, call.can_repeat(), self.api.call(&call))??;
-        if let (None, Some(journal)) = (&reply.refusal, &call.journal) {
-            // No record reads a batch's reply.
-            journal.answered(&[])?;
-        }
-        Ok(reply.refusal)
     }
 }

@@ -1,8 +1,8 @@
 //! What a flow remembers between runs, and the rules for going on from it.
 //!
-//! A Write phase saves the source's position, and with `commit` a [`Checkpoint`]. [`decision`] says which of these each
-//! ending saves. When the source must go back, [`positions`] keeps each target from getting a row twice. At the next
-//! start, [`start`] checks that the state still belongs to the flow.
+//! A Write phase saves the source's position, and with `commit` a [`Checkpoint`]. `decision.rs` says which of these each
+//! ending saves. When the source must go back, `positions.rs` keeps each target from getting a row twice. At the next
+//! start, `start.rs` checks that the state still belongs to the flow.
 
 mod checkpoint;
 pub(crate) mod decision;

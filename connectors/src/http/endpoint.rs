@@ -1,0 +1,137 @@
+//! An API as the target of a `request`: it makes the bodies, and sends batches of them.
+
+use std::sync::Arc;
+
+use reqwest::Method;
+use sha2::{Digest, Sha256};
+use url::Url;
+use weir_expr::{Failures, Formula};
+use weir_runtime::calls::{CallFacts, Matching, OpenCall};
+use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::source::Field;
+use weir_runtime::target::{Courier, Delivery, Layout, Rows, Target, TargetKind};
+use weir_runtime::{Binder, Block, Cancel, Chunk, Fault, Payload, Writer};
+
+use super::api::Api;
+use super::auth::put;
+use super::exchange::{Call, IDEMPOTENCY_KEY};
+use super::journaled::{facts_of, with_grace};
+use super::path::Path;
+use crate::files::json::Encoder;
+
+const METHODS: [(&str, Method); 5] = [
+    ("get", Method::GET),
+    ("post", Method::POST),
+    ("put", Method::PUT),
+    ("patch", Method::PATCH),
+    ("delete", Method::DELETE),
+];
+
+pub(super) static BODIES: TargetKind =
+    TargetKind { selector: "", doc: "", keys: &[], shared_as: |_, _| None, bind: bind_endpoint };
+
+pub(super) fn method_of(settings: &Node) -> Option<(Method, &Node)> {
+    let mut given = METHODS.into_iter().filter_map(|(key, method)| Some((method, settings.get(key)?)));
+    given.next().filter(|_| given.next().is_none())
+}
+
+/// The rows of a batch, each after a hash of its idempotency key.
+pub(super) struct KeyedRows(pub Writer, pub Formula);
+
+impl Block for KeyedRows {
+    fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
+        let (keys, bodies, mut data, mut ends) = (chunk.eval(&self.1), self.0.encode(chunk), Vec::new(), Vec::new());
+        for (at, key) in keys.texts().iter().enumerate() {
+            data.extend(Sha256::digest(key.unwrap_or_default()).iter().chain(bodies.bytes(at..at + 1)));
+            ends.push(data.len());
+        }
+        self.0.give(chunk, Payload::Bytes { data, ends });
+        Ok(())
+    }
+}
+
+struct Endpoint {
+    api: Arc<Api>,
+    encoder: Encoder,
+    /// The call for a batch, less its body; `None` in a dry run.
+    batch_call: Option<(Method, Url)>,
+    is_keyed: bool,
+}
+
+fn bind_endpoint(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
+    let (api, (method, place)) = (binder.connection::<Api>(node, "an HTTP API")?, method_of(node)?);
+    let mut batch_call = None;
+    if node.get("batch").is_some() && !binder.environment.dry_run {
+        let url = Path::bind(place, binder)?.url(&api.base, [].into_iter());
+        batch_call = Some((method, url.map_err(|why| binder.note(Diagnostic::error(&place.at, why))).ok()?));
+    }
+    Some(Arc::new(Endpoint {
+        api,
+        encoder: Encoder::new(layout.columns),
+        batch_call,
+        is_keyed: node.get("idempotency_key").is_some(),
+    }))
+}
+
+impl Target for Endpoint {
+    fn name(&self) -> String {
+        self.api.show(&self.api.base)
+    }
+
+    fn columns(&self) -> &[Field] {
+        self.encoder.columns()
+    }
+
+    fn takes_any_key(&self) -> bool {
+        true
+    }
+
+    fn encode(&self, rows: &Rows, _: &mut Failures) -> Payload {
+        self.encoder.encode(rows)
+    }
+
+    fn delivery(&self) -> Delivery<'_> {
+        Delivery::Sent(self)
+    }
+}
+
+impl Endpoint {
+    /// A batch's call, less its body.
+    fn call(&self, rows: &Payload) -> Call {
+        let (method, url) = self.batch_call.clone().unwrap_or((Method::POST, self.api.base.clone()));
+        let mut call = Call::new(method, url);
+        if self.is_keyed {
+            let hash: String =
+                Sha256::digest(rows.bytes(0..rows.len())).iter().map(|byte| format!("{byte:02x}")).collect();
+            // Hex digits are always a valid header.
+            let _ = put(&mut call.headers, IDEMPOTENCY_KEY, &hash);
+        }
+        call
+    }
+}
+
+impl Courier for Endpoint {
+    fn facts(&self, rows: &Payload, at: usize) -> CallFacts {
+        let call = self.call(&Payload::default());
+        let facts = facts_of(&call, call.url.as_str(), rows.bytes(at..at + 1), Matching::InBatch);
+        // All rows go to one URL, and none undoes another.
+        CallFacts { resource: facts.content, ..facts }
+    }
+
+    fn send(&self, rows: &Payload, journal: Option<OpenCall>, stop: &Cancel) -> Result<Option<String>, Fault> {
+        if self.batch_call.is_none() {
+            return Ok(None);
+        }
+        let key_len = if self.is_keyed { Sha256::output_size() } else { 0 };
+        let bodies: Vec<_> = (0..rows.len()).map(|at| &rows.bytes(at..at + 1)[key_len..]).collect();
+        let body = [b"[", &bodies.join(&b',')[..], b"]"].concat();
+        let call = Call { body: Some(body.into()), ..self.call(rows) };
+        let call = Call { journal: journal.map(Arc::new), ..call };
+        let reply = with_grace(stop, call.can_repeat(), self.api.call(&call))??;
+        if let (None, Some(journal)) = (&reply.refusal, &call.journal) {
+            // No record reads a batch's reply.
+            journal.answered(&[])?;
+        }
+        Ok(reply.refusal)
+    }
+}
