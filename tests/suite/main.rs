@@ -22,6 +22,7 @@ mod histories;
 mod http;
 mod model;
 mod postgres;
+mod real_files;
 mod repair;
 mod replays;
 mod reruns;

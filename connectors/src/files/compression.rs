@@ -1,8 +1,12 @@
 //! `.gz` and `.zst`.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
+
+use flate2::bufread::GzDecoder;
 
 use super::stream::Bytes;
+
+const BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Compression {
@@ -28,6 +32,15 @@ impl Compression {
         }
     }
 
+    /// As [`Compression::content`], for a file that is only read. Tapes and some transfers pad gzip with zeros, after which
+    /// other programs would see nothing that is added.
+    pub fn padded_content(compression: Option<Compression>, bytes: Bytes) -> io::Result<Bytes> {
+        if compression != Some(Compression::Gzip) {
+            return Compression::content(compression, bytes);
+        }
+        Ok(Box::new(PaddedGzip(Some(GzDecoder::new(BufReader::with_capacity(BUFFER_BYTES, bytes))))))
+    }
+
     /// A little content as a stream of its own.
     pub fn pack(compression: Option<Compression>, content: &[u8]) -> io::Result<Vec<u8>> {
         let mut packer = Packer::new(Vec::new(), compression)?;
@@ -36,11 +49,32 @@ impl Compression {
     }
 
     fn unpack(self, packed: Bytes) -> io::Result<Bytes> {
-        let packed = BufReader::with_capacity(128 << 10, packed);
+        let packed = BufReader::with_capacity(BUFFER_BYTES, packed);
         Ok(match self {
             Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
             Compression::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
         })
+    }
+}
+
+/// Gzip streams one after another, each of which zeros may follow. It holds `None` after the last.
+struct PaddedGzip(Option<GzDecoder<BufReader<Bytes>>>);
+
+impl Read for PaddedGzip {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(stream) = &mut self.0 {
+            let read = stream.read(buffer)?;
+            if read > 0 || buffer.is_empty() {
+                return Ok(read);
+            }
+            let rest = stream.get_mut().fill_buf()?;
+            match rest.iter().take_while(|&&byte| byte == 0).count() {
+                _ if rest.is_empty() => self.0 = None,
+                0 => self.0 = self.0.take().map(|ended| GzDecoder::new(ended.into_inner())),
+                zeros => stream.get_mut().consume(zeros),
+            }
+        }
+        Ok(0)
     }
 }
 

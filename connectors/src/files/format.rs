@@ -1,6 +1,5 @@
 //! What a file format implements, and how one is chosen.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use weir_expr::Failures;
@@ -9,7 +8,7 @@ use weir_runtime::source::{Field, Piece, Request, Schema};
 use weir_runtime::target::{Rows, Sink};
 use weir_runtime::{Binder, Fault, Payload};
 
-use super::compression::Compression;
+use super::extension;
 use super::output::Output;
 use super::source_file::SourceFile;
 
@@ -19,7 +18,7 @@ static FORMATS: [&[Format]; 4] =
 pub(super) const FORMAT: Key = Key::optional(
     "format",
     Shape::Word(&["csv", "tsv", "jsonl", "json", "parquet", "xlsx"]),
-    "Default: by the file's extension, and `csv` for any other.",
+    "Default: by each file's extension, and `csv` for `.txt`, `.dat` or none.",
 );
 
 pub(super) struct Format {
@@ -35,20 +34,49 @@ pub(super) struct Format {
 type BindWriting = fn(&Node, &mut Binder, &[Field], Option<&SourceFile>) -> Option<Box<dyn Writing>>;
 
 impl Format {
-    /// The format that `node` names, or else the one that the path's extension does.
-    pub fn choose(node: &Node, path: &str, binder: &mut Binder) -> Option<&'static Format> {
-        let Some(name) = node.text("format") else { return Some(Format::of_path(path)) };
-        let format = FORMATS.iter().copied().flatten().find(|format| format.name == name);
-        format.or_else(|| binder.report(Diagnostic::error(node.place_of("format"), "there is no such format")))
+    pub const DEFAULT: &Format = &super::csv::FORMATS[0];
+
+    pub fn all() -> impl Iterator<Item = &'static Format> {
+        FORMATS.iter().copied().flatten()
     }
 
-    /// The format that a path's extension names, or else CSV.
-    pub fn of_path(path: &str) -> &'static Format {
-        let extension =
-            Path::new(Compression::of(path).1).extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let mut all = FORMATS.iter().copied().flatten();
-        all.find(|format| format.extensions.contains(&extension.as_str())).unwrap_or(&super::csv::FORMATS[0])
+    /// The format that `node` names.
+    pub fn stated(node: &Node) -> Option<&'static Format> {
+        let name = node.text("format")?;
+        Format::all().find(|format| format.name == name)
     }
+
+    /// The format that `node` names, or else the one that the path's extension does.
+    pub fn choose(node: &Node, path: &str, binder: &mut Binder) -> Option<&'static Format> {
+        match Format::stated(node).map_or_else(|| Format::of_path(path), Ok) {
+            Ok(format) => Some(format),
+            Err(why) => binder.report(Diagnostic::error(node.place_of("file"), why)),
+        }
+    }
+
+    /// The format that a path's extension names, or why there is none.
+    pub fn of_path(path: &str) -> Result<&'static Format, String> {
+        let Some(extension) = extension::of(path) else { return Ok(Format::DEFAULT) };
+        let named = Format::all().find(|format| format.extensions.contains(&extension.as_str()));
+        named.ok_or_else(|| extension::refusal(&extension))
+    }
+
+    /// One name for the formats whose values have the same types.
+    pub fn family(&self) -> &'static str {
+        match self.name {
+            "tsv" => "csv",
+            "jsonl" => "json",
+            name => name,
+        }
+    }
+}
+
+/// Reports a `file` that is a URL, which would be taken for a path in the app's folder.
+pub(super) fn refuse_url(node: &Node, name: &str, binder: &mut Binder) -> Option<()> {
+    let Some(scheme) = extension::url_scheme(name) else { return Some(()) };
+    let mistake =
+        Diagnostic::error(node.place_of("file"), format!("`file` is a local path; `{scheme}://` is not supported"));
+    binder.report(mistake.help("copy the file with a `command` step, or mount its folder"))
 }
 
 /// A format with a source's options.
@@ -84,5 +112,5 @@ pub(super) trait Writing: Send + Sync {
 
 /// The name of the format that a path's extension says.
 pub fn format_of(path: &str) -> &'static str {
-    Format::of_path(path).name
+    Format::of_path(path).unwrap_or(Format::DEFAULT).name
 }

@@ -1,4 +1,4 @@
-//! The files that a path or a glob names.
+//! The files that a path, a folder or a glob names.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,18 @@ use weir_runtime::{Binder, Fault, OrFault};
 
 use super::file_id::FileId;
 use super::source_file::SourceFile;
+use super::{partitions, shard};
+
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+/// Folders that say which of the files beside them make up a table. The rest hold rows that have been deleted or changed.
+const TABLE_LOGS: [(&str, &str); 2] = [("_delta_log", "Delta Lake"), (".hoodie", "Hudi")];
 
 /// The files that `pattern` matches, from `folder`, in name order. Hidden files match only a pattern that says so.
 pub fn matching(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Fault> {
     let path = folder.join(pattern);
+    if path.is_dir() {
+        return files_under(&path);
+    }
     if !is_glob(folder, pattern) {
         return Ok(path.exists().then_some(path).into_iter().collect());
     }
@@ -25,8 +33,44 @@ pub fn matching(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Fault> {
     Ok(paths)
 }
 
+/// A folder's files at any depth. Names that start with `_` are left out, since Spark and its kin give them to markers and
+/// to unfinished work.
+fn files_under(folder: &Path) -> Result<Vec<PathBuf>, Fault> {
+    if let Some((log, kind)) = TABLE_LOGS.iter().find(|(log, _)| folder.join(log).is_dir()) {
+        return Err(Fault(format!(
+            "the folder has {log}, so it is a {kind} table, which is not supported; export it first"
+        )));
+    }
+    let is_marked = |name: &std::ffi::OsStr| {
+        let name = name.as_encoded_bytes();
+        name.starts_with(b"_") && !name.contains(&b'=')
+    };
+    let mut paths = matching(folder, "**/*")?;
+    paths.retain(|path| !below(path, folder).iter().any(is_marked));
+    Ok(paths)
+}
+
+/// Whether a name stands for any number of files, as a folder's does too.
 pub(super) fn is_glob(folder: &Path, pattern: &str) -> bool {
-    pattern.contains(['*', '?', '[']) && !folder.join(pattern).exists()
+    let path = folder.join(pattern);
+    path.is_dir() || (pattern.contains(WILDCARDS) && !path.exists())
+}
+
+/// The folder that a glob's files are all under.
+fn fixed_part(folder: &Path, pattern: &str) -> PathBuf {
+    if folder.join(pattern).is_dir() {
+        return folder.join(pattern);
+    }
+    let fixed = Path::new(pattern).iter().take_while(|step| !step.to_string_lossy().contains(WILDCARDS));
+    folder.join(fixed.collect::<PathBuf>())
+}
+
+/// The rest of a path under `folder`, or just its name if it is not under it.
+fn below<'a>(path: &'a Path, folder: &Path) -> &'a Path {
+    match path.strip_prefix(folder) {
+        Ok(rest) if rest.file_name().is_some() => rest,
+        _ => Path::new(path.file_name().unwrap_or_default()),
+    }
 }
 
 /// Which of the matching files a flow reads.
@@ -68,6 +112,7 @@ impl Listing {
             binder.leave_out_targets(&mut paths);
         }
         let matched = paths.len();
+        let fixed = fixed_part(folder, &name.value);
         let mut files = Vec::new();
         for path in paths {
             let facts = path.metadata().ok().filter(|facts| facts.is_file());
@@ -80,11 +125,14 @@ impl Listing {
                 name.shown.clone()
             };
             let listed = facts.as_ref().map(FileId::of);
-            files.push(SourceFile { listed, ..SourceFile::new(Some(path), &shown, &environment.cancel) });
+            let partitions = partitions::of(below(&path, &fixed));
+            files.push(SourceFile { listed, partitions, ..SourceFile::new(Some(path), &shown, &environment.cancel) });
         }
         if files.is_empty() && !self.may_be_empty {
             let cause = if matched > 0 {
                 "every file that matches it is empty or has not settled"
+            } else if fixed.is_file() {
+                "its path leads into a file, and archives are not supported, so no file matches it"
             } else {
                 "no file matches it"
             };
@@ -92,9 +140,7 @@ impl Listing {
         }
         let is_partial = files.len() < matched || (is_glob && self.has_passed_over(&files));
         if is_shared && let Some((part, parts)) = environment.shard {
-            // By name and not by place in the list, which other shards change by moving files.
-            let hash = |path: &Path| crc32fast::hash(path.file_name().unwrap_or_default().as_encoded_bytes());
-            files.retain(|file| file.path.as_deref().is_some_and(|path| u64::from(hash(path)) % parts == part));
+            files.retain(|file| file.path.as_deref().is_some_and(|path| shard::of(below(path, &fixed), parts) == part));
         }
         Ok(Listed { files, is_partial })
     }

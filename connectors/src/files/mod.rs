@@ -1,8 +1,11 @@
 //! Files: finding and opening them, and the formats that read and write them.
 
+mod adapter;
+mod at;
 mod compression;
 mod csv;
 mod cursor;
+mod extension;
 mod file_id;
 mod follow;
 mod format;
@@ -13,10 +16,14 @@ mod offset;
 mod options;
 mod output;
 mod parquet;
+mod partitions;
 mod publish;
+mod readings;
 mod records;
 mod rotation;
 mod sequence;
+mod shard;
+mod signature;
 mod source;
 mod source_file;
 mod stream;

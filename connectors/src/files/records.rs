@@ -11,7 +11,7 @@ use super::source_file::SourceFile;
 /// Gives each record of a CSV or JSON file as a JSON object. A broken row is a fault.
 pub fn read_records(path: &Path, each: &mut dyn FnMut(String) -> Result<(), Fault>) -> Result<(), Fault> {
     let (shown, stop) = (path.display().to_string(), Cancel::default());
-    let reading = match Format::of_path(&shown).name {
+    let reading = match Format::of_path(&shown).unwrap_or(Format::DEFAULT).name {
         "csv" => super::csv::plain(b','),
         "tsv" => super::csv::plain(b'\t'),
         name @ ("json" | "jsonl") => super::json::plain(name == "json"),

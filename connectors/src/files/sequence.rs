@@ -8,22 +8,25 @@ use weir_expr::{Column, Selection, find_name};
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Reader, Request, Table};
 use weir_runtime::{Fault, RecordId};
 
-use super::format::{FileReader, Reading};
+use super::adapter::Adapter;
+use super::format::FileReader;
+use super::readings::Readings;
 use super::source_file::SourceFile;
 use super::unchanged::UnchangedReader;
 
 /// Opens a source's files for one flow.
 pub(super) struct Opener {
-    pub reading: Arc<dyn Reading>,
+    pub readings: Arc<Readings>,
     pub request: Request,
     /// How many of the request's fields the first file has.
     pub known: usize,
-    pub is_text: bool,
+    /// Whether the files are of formats whose values have different types.
+    pub is_mixed: bool,
 }
 
 impl Opener {
     pub fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        self.fit(self.reading.open(file)?, file)
+        self.fit(self.readings.open(file)?, file)
     }
 
     /// Matches a file's columns to the flow's fields. A difference that would change the result is a fault.
@@ -49,9 +52,12 @@ impl Opener {
                 )));
             }
         }
+        if self.is_mixed {
+            reader = Adapter::around(reader, &[]);
+        }
         reader.want(&self.request, self.known)?;
         // Text is checked as its bytes are read.
-        if self.is_text || file.listed.is_none() {
+        if self.readings.is_text(file) || file.listed.is_none() {
             return Ok(reader);
         }
         Ok(Box::new(UnchangedReader::new(reader, file)?))
@@ -87,9 +93,9 @@ impl Reader for Sequence {
         loop {
             let Some((reader, skipped)) = &mut self.open else {
                 let Some((file, skipped)) = self.waiting.pop_front() else { return Ok(None) };
-                let size = file
-                    .size()
-                    .filter(|size| *size <= bytes as u64 && skipped == 0 && self.opener.is_text && file.is_plain());
+                let size = file.size().filter(|size| {
+                    *size <= bytes as u64 && skipped == 0 && self.opener.readings.is_text(&file) && file.is_plain()
+                });
                 if let Some(size) = size {
                     return Ok(Some(Box::new(SmallFile { opener: self.opener.clone(), file, size: size as usize })));
                 }

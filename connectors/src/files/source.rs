@@ -10,17 +10,18 @@ use weir_runtime::{Binder, Fault, Stage, locked};
 
 use super::cursor::FileCursor;
 use super::follow;
-use super::format::{FORMAT, FileReader, Format, Reading};
+use super::format::{FORMAT, FileReader, Format, refuse_url};
 use super::listing::{Listed, Listing};
+use super::readings::Readings;
 use super::sequence::{Opener, Sequence};
 use super::source_file::SourceFile;
 
 pub(super) static KIND: SourceKind = SourceKind {
     selector: "file",
-    doc: "A file, or the files of a glob in name order with their columns matched by name.",
+    doc: "A file, or the files of a folder or a glob in name order with their columns matched by name.",
     keys: &[
         &[
-            Key::required("file", Shape::Template, "Its path, or a glob; `-` is standard input."),
+            Key::required("file", Shape::Template, "Its path, a folder or a glob; `-` is standard input."),
             FORMAT,
             Key::optional(
                 "if_none",
@@ -38,6 +39,7 @@ pub(super) static KIND: SourceKind = SourceKind {
         super::csv::KEYS,
         super::csv::READING_KEYS,
         super::xlsx::KEYS,
+        super::xlsx::READING_KEYS,
     ],
     bind,
 };
@@ -48,18 +50,19 @@ struct Peeked {
     listed: Listed,
     first: Option<Box<dyn FileReader>>,
     schema: Option<Schema>,
+    is_mixed: bool,
 }
 
 struct FileSource {
-    reading: Arc<dyn Reading>,
+    readings: Arc<Readings>,
     files: Vec<SourceFile>,
     /// `None` if no file is within reach.
     schema: Option<Schema>,
     nature: Nature,
     peeked: Arc<Mutex<Peeked>>,
     move_to: Option<PathBuf>,
-    /// Whether a small file always comes in one piece.
-    is_text: bool,
+    /// Whether the files are of formats whose values have different types.
+    is_mixed: bool,
     is_shard: bool,
     /// Whether each read takes the files as they are by then, as a lookup does that outlives them.
     is_read_anew: bool,
@@ -68,9 +71,16 @@ struct FileSource {
 fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
     let (place, environment) = (node.get("file")?, binder.environment);
     let name = binder.template(place, Escape::None);
-    let format = Format::choose(node, name.as_ref().map_or(place.as_text()?, |name| &name.value), binder)?;
-    let (reading, follows) = ((format.reading)(node, binder)?, node.flag("follow"));
-    if follows && !(format.can_append && ["move_to", "settle", "if_none"].iter().all(|key| node.get(key).is_none())) {
+    let path = name.as_ref().map_or(place.as_text()?, |name| &name.value);
+    refuse_url(node, path, binder)?;
+    let follows = node.flag("follow");
+    let is_glob = super::listing::is_glob(&environment.folder, path);
+    // What is not there yet may turn out to be a folder. A followed file keeps its format when it is renamed.
+    let is_one_file = follows || (!is_glob && binder.path(path).exists());
+    let format = if is_one_file { Some(Format::choose(node, path, binder)?) } else { Format::stated(node) };
+    let readings = Arc::new(Readings::bind(node, binder, format)?);
+    let is_text = format.is_some_and(|format| format.can_append);
+    if follows && !(is_text && ["move_to", "settle", "if_none"].iter().all(|key| node.get(key).is_none())) {
         return binder.report(Diagnostic::error(
             node.place_of("follow"),
             "`follow` is for one CSV or JSON Lines file, which stays where it is",
@@ -88,13 +98,13 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
     // A glob is listed again once it is known to match one of the flow's targets.
     let left_out = binder.targets_left_out();
     let mut source = FileSource {
-        reading,
+        readings,
         files: Vec::new(),
         schema: None,
         nature: Nature { is_endless: follows, is_consumed: listing.move_to.is_some(), ..Nature::default() },
         peeked: binder.resource(&format!("file at {} less {left_out}", node.at.start), Mutex::default),
         move_to: listing.move_to.clone(),
-        is_text: format.can_append,
+        is_mixed: false,
         is_shard: environment.shard.is_some() && binder.is_query(),
         is_read_anew: !binder.is_query() && (node.get("refresh").is_some() || binder.is_endless()),
     };
@@ -106,7 +116,6 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
     };
     let identity = only.path.as_ref().map_or("-".into(), |path| path.display().to_string());
     binder.touch(identity.clone(), Some(identity.clone()), false);
-    let is_glob = super::listing::is_glob(&environment.folder, &name.value);
     let is_settled = environment.is_settled(&identity)
         && (!is_glob || environment.stage == Stage::Bind || environment.changed_earlier.is_empty());
     if !is_settled || ((only.is_pipe() || follows) && (environment.stage != Stage::Bind || binder.is_replay())) {
@@ -126,7 +135,8 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
                 listing.files(&name, binder, source.is_shard)
             };
             peeked.listed = binder.reach(listed, place)?;
-            let first = peeked.listed.files.first().map(|file| source.reading.open(file)).transpose();
+            peeked.is_mixed = binder.reach(source.readings.are_mixed(&peeked.listed.files), place)?;
+            let first = peeked.listed.files.first().map(|file| source.readings.open(file)).transpose();
             // A signal may end the wait for a header, and the flow must still be known as endless.
             let was_stopped = follows && environment.cancel.reason().is_some();
             peeked.first = binder.reach(first, place).or(was_stopped.then_some(None))?;
@@ -136,11 +146,21 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
                 if peeked.schema.as_ref().is_some_and(|schema| !schema.fields.is_empty()) {
                     break;
                 }
-                peeked.schema = Some(binder.reach(source.reading.open(file), place)?.schema());
+                peeked.schema = Some(binder.reach(source.readings.open(file), place)?.schema());
             }
         }
         source.files = peeked.listed.files.clone();
+        source.is_mixed = peeked.is_mixed;
+        if let Some(schema) = &mut peeked.schema {
+            schema.is_open |= source.readings.has_json(&source.files);
+            if source.is_mixed {
+                schema.fields.iter_mut().for_each(|field| field.ty = Type::Json);
+            }
+        }
         source.schema = begun_with.or(peeked.schema.as_ref()).cloned();
+        // The run may have begun with files of several formats, of which only one is left.
+        source.is_mixed |= begun_with.is_some_and(|begun| begun.fields.iter().all(|field| field.ty == Type::Json))
+            && peeked.schema.iter().flat_map(|now| &now.fields).any(|field| field.ty != Type::Json);
         source.nature.version = peeked.listed.version();
         source.nature.is_partial = peeked.listed.is_partial || begun_with.is_some();
     }
@@ -148,7 +168,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
     for (name, _, ty) in node.map("types").filter(|_| source.files.len() > 1) {
         let mut fields = source.schema.iter_mut().flat_map(|schema| &mut schema.fields);
         if let Some(field) =
-            fields.find(|field| same_name(&field.name, name) && (field.ty.is_number() || field.ty.is_time()))
+            fields.find(|field| same_name(&field.name, name) && !field.ty.is_loose() && field.ty != Type::Text)
         {
             field.ty =
                 ty.as_text().and_then(Type::parse).filter(|ty| convert::is_possible(field.ty, *ty)).unwrap_or(field.ty);
@@ -165,7 +185,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         && source.schema().fields.is_empty()
         && source.files.iter().all(|file| file.size().is_some_and(|size| size < 8));
     source.nature.size =
-        source.files.iter().map(|file| file.size().filter(|_| source.is_text && file.is_plain())).sum();
+        source.files.iter().map(|file| file.size().filter(|_| source.readings.is_text(file) && file.is_plain())).sum();
     source.nature.positioning = match () {
         _ if follows => Positioning::Lasting(format!("follow {}", environment.secrets.scrub(&identity))),
         _ if only.is_pipe() => Positioning::None,
@@ -201,10 +221,10 @@ impl Source for FileSource {
         }
         let counts = request.has_checkpoints && !self.files.iter().any(SourceFile::is_pipe);
         let opener = Arc::new(Opener {
-            reading: self.reading.clone(),
+            readings: self.readings.clone(),
             known: self.schema().fields.len(),
             request,
-            is_text: self.is_text,
+            is_mixed: self.is_mixed,
         });
         if let [file] = &self.files[..]
             && file.follows

@@ -15,7 +15,9 @@ use weir_runtime::{Cancel, Fault, OrFault, locked};
 use super::compression::Compression;
 use super::file_id::FileId;
 use super::offset::Offset;
+use super::partitions::Partition;
 use super::rotation::{Growing, Past, Rotations, Trail};
+use super::signature::TextOnly;
 
 /// The most that one record may take up.
 pub(super) const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -36,6 +38,8 @@ pub(super) struct SourceFile {
     pub offset: Option<Offset>,
     /// The file as it was when it was listed, which it must stay until it has been read.
     pub listed: Option<FileId>,
+    /// The fields that the names of its folders give.
+    pub partitions: Vec<Partition>,
 }
 
 const CHANGED: &str = "it has changed or been cut short since the flow found it; `settle: 10s` leaves out files that \
@@ -52,6 +56,7 @@ impl SourceFile {
             trail: None,
             offset: None,
             listed: None,
+            partitions: Vec::new(),
         }
     }
 
@@ -110,7 +115,7 @@ impl SourceFile {
         if self.is_plain() && !self.is_pipe() {
             return self.open();
         }
-        let (mut bytes, mut buffer) = (self.bytes()?, Vec::new());
+        let (mut bytes, mut buffer) = (self.content()?, Vec::new());
         let mut copy = || {
             let (mut copy, mut has_ended) = (tempfile::tempfile()?, false);
             while !has_ended {
@@ -123,10 +128,14 @@ impl SourceFile {
         copy().or_fault(format_args!("cannot read {}", self.shown))
     }
 
-    /// Its bytes. A pipe that has nothing for now gives `WouldBlock`, so that what came before need not wait.
+    /// The bytes of its text. A pipe that has nothing for now gives `WouldBlock`, so that what came before need not wait.
     pub fn bytes(&self) -> Result<Box<dyn Read + Send>, Fault> {
+        Ok(Box::new(TextOnly::new(self.content()?)))
+    }
+
+    fn content(&self) -> Result<Box<dyn Read + Send>, Fault> {
         let file = self.open()?;
-        let bytes = self.raw_bytes(file).and_then(|bytes| Compression::content(self.compression(), bytes));
+        let bytes = self.raw_bytes(file).and_then(|bytes| Compression::padded_content(self.compression(), bytes));
         bytes.or_fault(format_args!("cannot read {}", self.shown))
     }
 

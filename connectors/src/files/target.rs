@@ -12,7 +12,7 @@ use weir_runtime::source::Field;
 use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetKind};
 use weir_runtime::{Binder, Fault, OrFault, Payload};
 
-use super::format::{FORMAT, Format, Writing};
+use super::format::{FORMAT, Format, Writing, refuse_url};
 use super::output::{Destination, Output};
 use super::publish::{FileStart, Header, Keeping, SpoolWriter, StagedFile, TargetFile};
 use super::source_file::SourceFile;
@@ -62,7 +62,7 @@ fn locate(node: &Node, binder: &mut Binder) -> Option<(SourceFile, String, Strin
 
 fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
     let (file, name, identity) = locate(node, binder)?;
-    let format = Format::choose(node, &name, binder)?;
+    refuse_url(node, &name, binder)?;
     let mut start = [0; 16];
     if file.size().is_some()
         && file.open().is_ok_and(|old| old.read_exact_at(&mut start, 0).is_ok())
@@ -74,6 +74,14 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         );
         return binder
             .report(mistake.help("name it under `connections` as `sqlite:PATH`, and use `insert` or `upsert`"));
+    }
+    let format = Format::choose(node, &name, binder)?;
+    if format.name == "xlsx" && super::extension::of(&name).as_deref() == Some("xlsm") {
+        let mistake = Diagnostic::error(
+            node.place_of("file"),
+            "an .xlsm file is a workbook with macros, which Weir does not write",
+        );
+        return binder.report(mistake.help("name it .xlsx"));
     }
     // A replay has only some of the rows, so it adds to the file that their flow wrote.
     let appends = node.flag("append") || binder.is_replay();

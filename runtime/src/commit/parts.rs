@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use weir_expr::{Column, Level, Type};
+use weir_expr::{Column, Level, Type, find_name, json};
 
 use super::ledger::Reach;
 use super::{Committer, Stopped};
 use crate::chunk::{InOrder, Numbering};
 use crate::effects::{Effect, Effects, Halt};
 use crate::plan::{Every, OutletKind, Stretch};
-use crate::source::{Input, Origin, Table};
-use crate::{Chunk, ErrorRow, Fault, KeptRows, Order};
+use crate::source::{Field, Input, Origin, Table};
+use crate::{Chunk, ErrorRow, Fault, KeptRows, Order, Role};
 
 /// What a chunk's rows are.
 #[derive(Clone, Copy, PartialEq)]
@@ -233,9 +233,18 @@ impl Committer {
     pub(super) fn forward_errors(&mut self, mut rows: Vec<ErrorRow>) -> Result<(), Stopped> {
         let plan = self.with.plan.clone();
         let Some(body) = plan.errors_to.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
-        // No column can be trusted to hold a row that did not parse, so its text goes with the message.
+        // No column holds a row that did not parse, or a key that the first record lacked, so they go with the message.
+        let has_fixed_columns = plan.outlets.iter().any(|outlet| {
+            outlet.role() == Some(Role::Errors) && outlet.target().is_some_and(|target| !target.takes_any_key())
+        });
+        let may_lack_keys = has_fixed_columns && plan.schema().is_open;
         let message = |row: &ErrorRow| {
-            Some(row.unparsed.as_ref().map_or(row.message(), |text| format!("{}: {text}", row.message())))
+            let mut rest = row.unparsed.clone();
+            if rest.is_none() && may_lack_keys && !row.is_group {
+                rest =
+                    members_besides(&row.fields, &body.fields).map(|members| format!("its other keys are {members}"));
+            }
+            Some(rest.map_or(row.message(), |text| format!("{}: {text}", row.message())))
         };
         let messages = Column::of_texts(Type::Text, rows.iter().map(message).collect());
         // A group's fields are not the source's, and its message has them.
@@ -282,4 +291,16 @@ impl Committer {
             self.records > self.last_phase.records && self.with.cursor.as_ref().is_some_and(|cursor| cursor.is_full());
         is_due || is_full
     }
+}
+
+/// The members of a record that none of `fields` takes, as an object, if it has any.
+fn members_besides(record: &str, fields: &[Field]) -> Option<String> {
+    let mut members = Vec::new();
+    json::members(record.as_bytes(), 0, 0, |key, value| members.push((json::unquote(&record[key]), &record[value])))
+        .ok()?;
+    let keys = members.iter().map(|(key, _)| &**key);
+    let taken: Vec<usize> = fields.iter().filter_map(|field| find_name(keys.clone(), &field.name)).collect();
+    let others = members.iter().enumerate().filter(|(at, _)| !taken.contains(at));
+    let others: Vec<(&str, &str)> = others.map(|(_, (key, value))| (&**key, *value)).collect();
+    (!others.is_empty()).then(|| json::object(others))
 }

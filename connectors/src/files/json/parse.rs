@@ -94,7 +94,8 @@ impl<'a> Parser<'a> {
             Err(Broken { at, reason }) => {
                 let before = &text[span.start..at.min(text.len())];
                 let character = before.iter().filter(|&&byte| byte & 0xc0 != 0x80).count() + 1;
-                format!("bad JSON at character {character} of the record: {reason}")
+                let (before, rest) = (before.trim_ascii_end(), &text[at.min(text.len())..]);
+                format!("bad JSON at character {character} of the record: {reason}{}", finding(before, rest))
             }
         };
         self.members.truncate(first);
@@ -159,4 +160,24 @@ impl<'a> Parser<'a> {
         self.leads.push(Lead::new(bytes, name, bytes.len() == key.len() + 2));
         Ok(Some(self.leads.len() - 1))
     }
+}
+
+/// What stands where a record breaks, for the end of a message.
+#[cold]
+fn finding(before: &[u8], rest: &[u8]) -> String {
+    const SHOWN_BYTES: usize = 16;
+    let cause = match rest {
+        [] => return String::new(),
+        [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..] | [b'-', b'I', b'n', b'f', ..] => {
+            "; JSON has no NaN or Infinity, so write null"
+        }
+        [b'/', b'/' | b'*', ..] | [b'#', ..] => "; JSON has no comments",
+        [b'`', b'`', b'`', ..] => "; remove the Markdown fence",
+        [b'\'', ..] => "; JSON takes only double quotes",
+        [b'}' | b']', ..] if before.ends_with(b",") => "; remove the comma before it",
+        _ => "",
+    };
+    let line = rest.split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or(rest);
+    let start = line[..line.len().min(SHOWN_BYTES)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    if start.is_empty() { String::new() } else { format!(", at {}{cause}", shown(start)) }
 }

@@ -62,6 +62,10 @@ impl Options {
     fn start(&self, file: &SourceFile, bytes: Box<dyn Read + Send>) -> std::io::Result<JsonReader> {
         let mut text = Lookahead::new(as_utf8(bytes, self.encoding)?.0);
         let framing = text.decide(|start, has_ended| self.framing(start, has_ended))?;
+        // No lines are JSON Lines, but no text is no JSON value: it is what a failed export leaves.
+        if self.is_document && file.size() == Some(0) {
+            return Err(std::io::Error::other("it is empty; JSON with no records is `[]`"));
+        }
         let (mut ahead, mut searched, mut schema) = (Splitter::new(&mut text, framing), 0, None);
         while schema.is_none()
             && searched < SEARCHED_BYTES

@@ -8,18 +8,23 @@ use arrow_array::types::*;
 use arrow_schema::{DataType, TimeUnit};
 use weir_expr::{Column, Decimal, Failures, Moment, Native, Span, Texts, Type, bytes, convert, json, time};
 
-use super::schema::Hint;
+use super::schema::{Hint, leaves};
 
 const JULIAN_1970: i128 = 2_440_588;
 
-pub(super) fn type_of(data: &DataType, hint: Hint) -> Type {
+/// `hints` are those of its leaves.
+pub(super) fn type_of(data: &DataType, hints: &[Hint]) -> Type {
     use DataType::*;
+    let hint = first(hints);
     match data {
+        Utf8 if hint == Hint::Json => Type::Json,
+        Int64 if matches!(hint, Hint::Duration(_)) => Type::Decimal,
+        Int64 if let Hint::Time(_, ty) = hint => ty,
         FixedSizeBinary(12) if hint == Hint::Int96 => Type::Timestamp,
         Boolean => Type::Bool,
         // The second is how a plain `decimal` is written.
         UInt64 | Decimal128(38, 18) => Type::Decimal,
-        _ if data.is_integer() || matches!(data, Duration(_)) => Type::Int,
+        _ if data.is_integer() => Type::Int,
         _ if data.is_floating() => Type::Float,
         Decimal32(digits, places)
         | Decimal64(digits, places)
@@ -31,6 +36,10 @@ pub(super) fn type_of(data: &DataType, hint: Hint) -> Type {
         _ if data.is_nested() => Type::Json,
         _ => Type::Text,
     }
+}
+
+fn first(hints: &[Hint]) -> Hint {
+    hints.first().copied().unwrap_or(Hint::None)
 }
 
 fn per_second(unit: &TimeUnit) -> i64 {
@@ -68,10 +77,23 @@ fn hex(bytes: &[u8]) -> String {
     })
 }
 
+/// Months, days and milliseconds as an ISO 8601 duration.
+fn interval(bytes: &[u8]) -> Option<String> {
+    let [months, days, millis] = <[[u8; 4]; 3]>::try_from(bytes.as_chunks().0).ok()?.map(u32::from_le_bytes);
+    Some(format!("P{months}M{days}DT{}S", Decimal::new(millis.into(), 3)?.shortest()))
+}
+
+/// Lists each value as a failure.
+fn unreadable(array: &dyn Array, ty: Type, stored_as: &str, failures: &mut Failures) -> Column {
+    let present = (0..array.len()).filter(|&at| array.is_valid(at));
+    failures.extend(present.map(|at| (at as u32, format!("Weir cannot read values of type {stored_as}"))));
+    Column::nulls(ty, array.len())
+}
+
 /// A value that Weir cannot hold becomes null, and is listed in `failures`.
-pub(super) fn column_of(array: &dyn Array, hint: Hint, failures: &mut Failures) -> Column {
+pub(super) fn column_of(array: &dyn Array, hints: &[Hint], failures: &mut Failures) -> Column {
     use DataType::*;
-    let ty = type_of(array.data_type(), hint);
+    let (ty, hint) = (type_of(array.data_type(), hints), first(hints));
     let texts = |texts: Texts| Column::of_texts(ty, texts);
     macro_rules! whole {
         ($arrow:ty) => {
@@ -88,10 +110,20 @@ pub(super) fn column_of(array: &dyn Array, hint: Hint, failures: &mut Failures) 
         _ => Decimal::new(units, places.try_into().ok()?),
     };
     match array.data_type() {
+        List(_) | Struct(_) | Map(..) => texts(nested(array, hints, failures)),
+        _ if hint == Hint::Variant => unreadable(array, ty, "VARIANT", failures),
         Boolean => Column::new(ty, array.as_boolean().iter().collect()),
         Int8 => whole!(Int8Type),
         Int16 => whole!(Int16Type),
         Int32 => whole!(Int32Type),
+        Int64 if let Hint::Duration(unit) = hint => {
+            let places = per_second(&unit).ilog10();
+            each::<Int64Type, _>(array, ty, failures, |count| Some(Decimal::new(count.into(), places)?.shortest()))
+        }
+        Int64 if let Hint::Time(unit, _) = hint => {
+            let exact = |count| Moment::from_units(count, per_second(&unit));
+            convert::convert(&each::<Int64Type, _>(array, Type::Timestamp, failures, exact), ty, failures)
+        }
         Int64 => whole!(Int64Type),
         UInt8 => whole!(UInt8Type),
         UInt16 => whole!(UInt16Type),
@@ -122,8 +154,16 @@ pub(super) fn column_of(array: &dyn Array, hint: Hint, failures: &mut Failures) 
                 TimeUnit::Nanosecond => each::<Time64NanosecondType, _>(array, Type::Timestamp, failures, exact),
                 _ => each::<Time32MillisecondType, _>(array, Type::Timestamp, failures, |count| exact(count.into())),
             };
-            texts(convert::to_text(&moments).iter().map(|text| text?.get(11..)).collect())
+            let times = convert::to_text(&moments);
+            // The end of the day is the only time that falls on the next.
+            texts(
+                times
+                    .iter()
+                    .map(|text| if text == Some("1970-01-02T00:00:00") { Some("24:00:00") } else { text?.get(11..) })
+                    .collect(),
+            )
         }
+        Utf8 if hint == Hint::Json => convert::convert(&column_of(array, &[], failures), ty, failures),
         Utf8 => {
             let (strings, nulls) = (array.as_string::<i32>(), array.nulls());
             let span = |(at, ends): (usize, &[i32])| {
@@ -140,6 +180,14 @@ pub(super) fn column_of(array: &dyn Array, hint: Hint, failures: &mut Failures) 
                 Err(_) => texts(strings.iter().collect()),
             }
         }
+        Binary if hint == Hint::Enum => {
+            let names = array.as_binary::<i32>().iter().zip(0..).map(|(value, at)| {
+                let name = str::from_utf8(value?).ok();
+                failures.extend(name.is_none().then(|| (at, "the stored name is not UTF-8".to_owned())));
+                name
+            });
+            texts(names.collect())
+        }
         Binary => texts(array.as_binary::<i32>().iter().map(|value| value.map(hex)).collect()),
         FixedSizeBinary(12) if hint == Hint::Int96 => {
             let moment = |(value, at): (Option<&[u8]>, u32)| {
@@ -152,6 +200,9 @@ pub(super) fn column_of(array: &dyn Array, hint: Hint, failures: &mut Failures) 
             };
             Column::new(ty, array.as_fixed_size_binary().iter().zip(0..).map(moment).collect())
         }
+        FixedSizeBinary(12) if hint == Hint::Interval => {
+            texts(array.as_fixed_size_binary().iter().map(|value| interval(value?)).collect())
+        }
         FixedSizeBinary(_) => {
             let text = |value: &[u8]| {
                 uuid::Uuid::from_slice(value)
@@ -161,26 +212,23 @@ pub(super) fn column_of(array: &dyn Array, hint: Hint, failures: &mut Failures) 
             };
             texts(array.as_fixed_size_binary().iter().map(|value| value.map(text)).collect())
         }
-        List(_) | Struct(_) | Map(..) => texts(nested(array, hint, failures)),
         Null => Column::nulls(ty, array.len()),
-        other => {
-            let present = (0..array.len()).filter(|&at| array.is_valid(at));
-            failures.extend(present.map(|at| (at as u32, format!("Weir cannot read values of type {other}"))));
-            Column::nulls(ty, array.len())
-        }
+        other => unreadable(array, ty, &other.to_string(), failures),
     }
 }
 
 /// Lists, structs and maps, as JSON.
-fn nested(array: &dyn Array, hint: Hint, failures: &mut Failures) -> Texts {
+fn nested(array: &dyn Array, mut hints: &[Hint], failures: &mut Failures) -> Texts {
     let offsets = match array.data_type() {
         DataType::List(_) => array.as_list::<i32>().value_offsets(),
         DataType::Map(..) => array.as_map().value_offsets(),
         _ => &[],
     };
+    // Members come in the order of their leaves.
     let mut inner = |values: &dyn Array| {
+        let own_hints = hints.split_off(..leaves(values.data_type()).len()).unwrap_or_default();
         let mut failed = Vec::new();
-        let column = convert::to_json(&column_of(values, hint, &mut failed));
+        let column = convert::to_json(&column_of(values, own_hints, &mut failed));
         let owner =
             |at: u32| offsets.partition_point(|&start| start as u32 <= at).checked_sub(1).map_or(at, |row| row as u32);
         failures.extend(failed.into_iter().map(|(at, why)| (owner(at), why)));

@@ -1,6 +1,7 @@
 //! Parquet.
 
 mod arrays;
+mod kinds;
 mod read;
 mod schema;
 mod stripes;
@@ -15,6 +16,6 @@ pub(super) const FORMATS: &[Format] = &[Format {
     name: "parquet",
     extensions: &["parquet", "pq"],
     can_append: false,
-    reading: |_, _| Some(Arc::new(read::Parquet)),
+    reading: |node, _| Some(Arc::new(read::Parquet::bind(node))),
     writing: |_, _, columns, _| Some(Box::new(write::ParquetWriting::new(columns))),
 }];

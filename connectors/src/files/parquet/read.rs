@@ -1,20 +1,22 @@
 //! Reads just the columns of a Parquet file that the flow uses.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock};
 
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::file::reader::{ChunkReader, Length};
-use weir_expr::{Column, Failures, Selection, Type, convert, find_name};
+use weir_expr::{Column, Failures, Selection, convert, find_name, same_name};
+use weir_runtime::config::Node;
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema, Table};
 use weir_runtime::{Fault, OrFault};
 
 use super::arrays::{column_of, type_of};
+use super::kinds;
 use super::schema::{self, Hint};
 use super::stripes::Stripes;
 use super::widths::widest_row;
+use crate::files::at::At;
 use crate::files::format::{FileReader, Reading};
 use crate::files::header::MOST_COLUMNS;
 use crate::files::source_file::SourceFile;
@@ -25,21 +27,20 @@ const LEEWAY: usize = 16;
 /// The most that is decoded at once to show a batch's error rows whole.
 const MOST_WHOLE_BYTES: usize = 16 << 20;
 
-pub(super) struct Parquet;
+pub(super) struct Parquet {
+    /// The names under `types`.
+    declared: Vec<String>,
+}
 
-/// A file that several threads read at once, each at its own place.
-#[derive(Clone)]
-struct At(Arc<File>, u64);
-
-impl std::io::Read for At {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|read| self.1 += *read as u64)
+impl Parquet {
+    pub fn bind(node: &Node) -> Parquet {
+        Parquet { declared: node.map("types").map(|(name, ..)| name.to_owned()).collect() }
     }
 }
 
 impl Length for At {
     fn len(&self) -> u64 {
-        Length::len(&*self.0)
+        Length::len(&*self.file)
     }
 }
 
@@ -47,12 +48,12 @@ impl ChunkReader for At {
     type T = std::io::BufReader<At>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(std::io::BufReader::new(At(self.0.clone(), start)))
+        Ok(std::io::BufReader::new(At { file: self.file.clone(), place: start }))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<bytes::Bytes> {
         let mut buffer = vec![0; length.min(Length::len(self) as usize)];
-        self.0.read_exact_at(&mut buffer, start)?;
+        self.file.read_exact_at(&mut buffer, start)?;
         Ok(buffer.into())
     }
 }
@@ -62,7 +63,9 @@ struct Shared {
     file: At,
     metadata: ArrowReaderMetadata,
     own: Vec<Field>,
-    hints: Vec<Hint>,
+    hints: Vec<Vec<Hint>>,
+    /// For each of `own`, whether `types` names it.
+    is_declared: Vec<bool>,
     /// The flow's fields, each with its place in `own` if it is used.
     wanted: Vec<(Field, Option<usize>)>,
     /// The places in `own` that are read, in rising order.
@@ -78,6 +81,19 @@ struct Shared {
 impl Shared {
     fn builder(&self) -> ParquetRecordBatchReaderBuilder<At> {
         ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
+    }
+
+    /// Checks that a column of this file can be given as the first file's `field`.
+    fn check_kind(&self, at: usize, field: &Field) -> Result<(), Fault> {
+        let stored = self.own[at].ty;
+        let has_only_nulls = self.metadata.schema().field(at).data_type().is_null();
+        if self.is_declared[at] || has_only_nulls || kinds::are_alike(stored, field.ty) {
+            return Ok(());
+        }
+        let (file, Field { name, ty }) = (&self.origin.shown, field);
+        Err(Fault(format!(
+            "the column `{name}` is {stored} in {file} and {ty} in the first file; say which it is to be, such as `types: {{{name}: text}}`"
+        )))
     }
 
     fn widest_row(&self, is_read: impl Fn(usize) -> bool) -> usize {
@@ -97,7 +113,7 @@ impl Shared {
         let builder = self.builder().with_row_groups((group..sizes.len()).collect());
         let batch = builder.with_offset(offset).with_limit(len).with_batch_size(len).build().ok()?.next()?.ok()?;
         let columns =
-            batch.columns().iter().zip(&self.hints).map(|(array, hint)| column_of(array, *hint, &mut Vec::new()));
+            batch.columns().iter().zip(&self.hints).map(|(array, hints)| column_of(array, hints, &mut Vec::new()));
         Some(Table {
             names: self.own.iter().map(|field| field.name.clone()).collect(),
             columns: columns.collect(),
@@ -108,11 +124,10 @@ impl Shared {
 
 impl Reading for Parquet {
     fn open(&self, source: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        let (file, doing) = (At(Arc::new(source.seekable()?), 0), format!("cannot read {}", source.shown));
+        let (file, doing) = (At::start_of(source.seekable()?), format!("cannot read {}", source.shown));
         let (metadata, hints) = Fault::catch(&doing, || schema::load(&file).or_fault(&doing))?;
-        let field = |(field, hint): (&arrow_schema::FieldRef, &Hint)| {
-            // JSON is stored as text, and checked as it is converted.
-            Field::new(field.name(), if *hint == Hint::Json { Type::Json } else { type_of(field.data_type(), *hint) })
+        let field = |(field, hints): (&arrow_schema::FieldRef, &Vec<Hint>)| {
+            Field::new(field.name(), type_of(field.data_type(), hints))
         };
         let own: Vec<Field> = metadata.schema().fields().iter().zip(&hints).map(field).collect();
         if own.len() > MOST_COLUMNS {
@@ -125,6 +140,10 @@ impl Reading for Parquet {
             rows,
             row_bytes: widest.max(0) as usize + 8 * own.len() + 8,
             whole_row_bytes: OnceLock::new(),
+            is_declared: own
+                .iter()
+                .map(|field| self.declared.iter().any(|name| same_name(name, &field.name)))
+                .collect(),
             file,
             metadata,
             own,
@@ -153,10 +172,19 @@ impl FileReader for ParquetReader {
     fn want(&mut self, request: &Request, _: usize) -> Result<(), Fault> {
         let shared = Arc::make_mut(&mut self.shared);
         let place = |field: &Field| find_name(shared.own.iter().map(|own| own.name.as_str()), &field.name);
-        // A checkpoint's checksum takes every column.
-        let wanted =
-            |(field, used): (&Field, &bool)| (field.clone(), place(field).filter(|_| *used || request.has_checkpoints));
-        shared.wanted = request.fields.iter().zip(&request.used).map(wanted).collect();
+        let mut wanted = Vec::new();
+        for (field, &is_used) in request.fields.iter().zip(&request.used) {
+            wanted.push(match place(field) {
+                Some(at) if is_used => {
+                    shared.check_kind(at, field)?;
+                    (field.clone(), Some(at))
+                }
+                // A checkpoint's checksum takes every column.
+                Some(at) if request.has_checkpoints => (Field::new(&field.name, shared.own[at].ty), Some(at)),
+                _ => (field.clone(), None),
+            });
+        }
+        shared.wanted = wanted;
         shared.read =
             (0..shared.own.len()).filter(|at| shared.wanted.iter().any(|(_, place)| *place == Some(*at))).collect();
         let widest = shared.widest_row(|column| shared.read.binary_search(&column).is_ok());
@@ -215,11 +243,16 @@ impl Piece for Batch {
         let column = |(field, place): &(Field, Option<usize>)| {
             let (place, mut failures) = ((*place)?, Vec::new());
             let stored =
-                column_of(&arrays[shared.read.binary_search(&place).ok()?], shared.hints[place], &mut failures);
+                column_of(&arrays[shared.read.binary_search(&place).ok()?], &shared.hints[place], &mut failures);
             let named = |(row, why): &(u32, String)| (*row, format!("{}: {why}", field.name));
             misread.extend(failures.iter().map(named));
-            let column =
-                if stored.ty == field.ty { stored } else { convert::convert(&stored, field.ty, &mut failures) };
+            let column = if stored.ty == field.ty {
+                stored
+            } else if shared.is_declared[place] && !field.ty.is_loose() {
+                convert::convert(&stored, field.ty, &mut failures)
+            } else {
+                kinds::convert_exactly(&stored, field.ty, &mut failures)
+            };
             broken.extend(failures.iter().map(named));
             Some(column)
         };

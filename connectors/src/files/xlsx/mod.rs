@@ -1,7 +1,11 @@
 //! Workbooks.
 
 mod cells;
+mod merged;
+mod numbers;
+mod package;
 mod read;
+mod styles;
 mod write;
 
 use weir_runtime::config::{Key, Shape};
@@ -21,4 +25,10 @@ pub(super) const KEYS: &[Key] = &[Key::optional(
     "sheet",
     Shape::Text,
     "A workbook's sheet, by name or by number from 1. Default: the first that is not hidden.",
+)];
+
+pub(super) const READING_KEYS: &[Key] = &[Key::optional(
+    "merged",
+    Shape::Word(&["fill", "first"]),
+    "Whether the value of merged cells goes to each of them or only to the first. Without it, they are a fault.",
 )];

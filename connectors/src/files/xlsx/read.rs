@@ -8,7 +8,10 @@ use weir_runtime::config::Node;
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema};
 use weir_runtime::{Binder, Fault, OrFault};
 
-use super::cells::{self, Row, Rows};
+use super::cells::{Row, Rows, Sheet};
+use super::merged::{Meaning, Merges};
+use super::package::Package;
+use crate::files::at::At;
 use crate::files::format::{FileReader, Reading};
 use crate::files::header::{Heading, SAMPLE_ROWS};
 use crate::files::options;
@@ -16,6 +19,7 @@ use crate::files::source_file::SourceFile;
 
 struct Options {
     sheet: Option<String>,
+    merged: Option<Meaning>,
     heading: Heading,
     notation: Option<Arc<Notation>>,
     nulls: Vec<String>,
@@ -25,6 +29,7 @@ pub(super) fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Reading>>
     let nulls = node.list("nulls").iter().filter_map(|null| null.as_text().map(json::quoted)).collect();
     Some(Arc::new(Options {
         sheet: node.text("sheet").map(str::to_owned),
+        merged: node.text("merged").map(|word| if word == "fill" { Meaning::Fill } else { Meaning::First }),
         heading: Heading::of(node),
         notation: options::notation(node, binder),
         nulls,
@@ -48,9 +53,28 @@ struct SheetReader {
     ready: VecDeque<Row>,
     layout: Arc<Layout>,
     origin: Origin,
+    package: Package,
+    sheet: String,
+    /// The number of the last row above the records.
+    header_row: u64,
+    merged: Option<Meaning>,
+    /// Found at the first read, since that takes unpacking the whole sheet.
+    merges: Option<Merges>,
 }
 
 impl SheetReader {
+    fn apply_merges(&mut self, rows: &mut [Row]) -> Result<(), String> {
+        let merges = match &mut self.merges {
+            Some(merges) => merges,
+            none => {
+                let ranges = self.package.merged_ranges(&self.sheet).map_err(|error| error.to_string())?;
+                let table = self.layout.left..self.layout.left + self.layout.names.len();
+                none.insert(Merges::new(ranges, table, self.header_row, self.merged))
+            }
+        };
+        rows.iter_mut().try_for_each(|row| merges.apply(row))
+    }
+
     fn receive(coming: &mut Option<Rows>, ready: &mut VecDeque<Row>) -> Result<(), Fault> {
         let rows = coming
             .as_ref()
@@ -65,11 +89,22 @@ impl SheetReader {
 impl Reading for Options {
     fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
         let doing = format!("cannot read {}", file.shown);
-        let (mut coming, mut ready) =
-            (Some(cells::start(file.seekable()?, self.sheet.clone(), doing.clone())?), VecDeque::new());
+        let book = At::start_of(file.seekable()?);
+        let mut package = Package::open(&book).or_fault(&doing)?;
+        let sheet = Fault::catch(&doing, || Sheet::open(&book, &mut package, self.sheet.as_deref()).or_fault(&doing))?;
+        let (name, others) = (sheet.name.clone(), sheet.others());
+        let (mut coming, mut ready) = (Some(sheet.start(doing.clone())?), VecDeque::new());
         while coming.is_some() && ready.len() < SAMPLE_ROWS {
             SheetReader::receive(&mut coming, &mut ready)?;
             ready.retain(|(number, _)| *number > self.heading.skipped_lines);
+        }
+        let is_cover =
+            ready.len() <= 1 && ready.iter().flat_map(|(_, cells)| cells).filter(|cell| !cell.is_empty()).count() <= 1;
+        if is_cover && self.sheet.is_none() && !others.is_empty() {
+            let others = others.join(", ");
+            return Err(Fault(format!(
+                "{doing}: its first sheet, {name}, has no table; choose it or one of {others} with `sheet`"
+            )));
         }
         let sample = || ready.iter().take(SAMPLE_ROWS).map(|(_, cells)| cells);
         let width = sample().map(Vec::len).max().unwrap_or(0);
@@ -88,7 +123,7 @@ impl Reading for Options {
         let left = margin(if self.heading.is_stated { 0 } else { crate::files::header::find(&texts(margin(0))) });
         let (titles, rows) = (sample().take_while(|cells| cells.len() <= left).count(), texts(left));
         let (above, names) = self.heading.apply(&rows[titles..]).or_fault(&doing)?;
-        ready.drain(..titles + above);
+        let header_row = ready.drain(..titles + above).next_back().map_or(0, |(number, _)| number);
         let layout = Arc::new(Layout {
             names,
             left,
@@ -100,6 +135,11 @@ impl Reading for Options {
             coming,
             ready,
             layout,
+            package,
+            sheet: name,
+            header_row,
+            merged: self.merged,
+            merges: None,
             origin: Origin { first_line: Some(0), titles: titles + above.saturating_sub(1), ..file.origin() },
         }))
     }
@@ -127,7 +167,8 @@ impl FileReader for SheetReader {
         if self.ready.is_empty() {
             SheetReader::receive(&mut self.coming, &mut self.ready)?;
         }
-        let rows = self.ready.drain(..self.ready.len().min(bytes.div_ceil(64))).collect();
+        let mut rows: Vec<Row> = self.ready.drain(..self.ready.len().min(bytes.div_ceil(64))).collect();
+        self.apply_merges(&mut rows).or_fault(format_args!("cannot read {}", self.origin.shown))?;
         self.origin.ends_file = self.ready.is_empty() && self.coming.is_none();
         let origin = Origin { titles: std::mem::take(&mut self.origin.titles), ..self.origin.clone() };
         Ok(Some(Box::new(SheetRows { rows, layout: self.layout.clone(), origin })))

@@ -8,13 +8,12 @@ use weir_runtime::source::Field;
 use weir_runtime::target::{Rows, Sink};
 use weir_runtime::{Fault, Payload};
 
+use super::numbers::{EPOCH, FALSE_LEAP_DAY};
 use crate::files::format::Writing;
 use crate::files::output::Output;
 
 const MOST_ROWS: u32 = 1 << 20;
 const LONGEST_TEXT: usize = 32_767;
-/// Day 0 of a sheet's dates, counted from 1970. It holds from March 1900.
-const EPOCH: i64 = -25_569;
 
 struct SheetWriting {
     columns: Vec<Field>,
@@ -85,7 +84,7 @@ fn write_cell(
 ) -> Result<(), XlsxError> {
     let number = Decimal::parse(text.as_bytes()).filter(|number| number.shortest().units().abs() < 10i128.pow(15));
     let day = |moment: Moment| {
-        (moment.days() > EPOCH + 60 && moment.nanos.is_multiple_of(1_000_000))
+        (moment.days() > EPOCH + FALSE_LEAP_DAY && moment.nanos.is_multiple_of(1_000_000))
             .then(|| (moment.to_nanos() / 1_000_000 - i128::from(EPOCH) * 86_400_000) as f64 / 86_400_000.0)
     };
     let serial = match value {
