@@ -165,6 +165,20 @@ fn a_view_is_updated_where_it_has_the_row() {
 }
 
 #[test]
+fn an_upsert_into_a_full_text_index_loses_no_row() {
+    let schema =
+        "create virtual table t using fts5(id, v); insert into t values ('a', 'old'); create view w as select * from t;
+        create trigger i instead of insert on w begin insert into t values (new.id, new.v); end;
+        create trigger u instead of update on w begin update t set v = new.v where id = old.id; end";
+    for table in ["t", "w"] {
+        let block = format!("upsert: {{connection: db, table: {table}, key: [id]}}");
+        let (sandbox, database) = load(schema, "id,v\na,new\nb,1\nc,2\nb,3\n", &block);
+        assert_eq!(counts(&sandbox), (4, 0));
+        assert_eq!(database.rows("select * from t order by id"), ["a|new", "b|3", "c|2"]);
+    }
+}
+
+#[test]
 fn a_row_whose_update_a_trigger_suppresses_is_not_missing() {
     let schema = "create table t (id int, v text); insert into t values (1, 'a'), (2, 'a');
         create trigger same before update on t when new.v = old.v begin select raise(ignore); end";

@@ -25,6 +25,12 @@ pub(super) struct Plan {
     many: Option<(usize, String)>,
 }
 
+/// Which of a plan's statements for one row.
+enum Turn {
+    First,
+    Second,
+}
+
 impl Plan {
     pub fn of(database: &Connection, write: &Write) -> Result<Plan> {
         let (table, width) = (&write.table.sql_name, write.used.len());
@@ -114,24 +120,34 @@ fn has_row(database: &Connection, plan: &Plan, part: &Part, row: usize) -> Resul
     Ok(statement.raw_query().next()?.is_some())
 }
 
-/// What follows for a row that the first statement has not written. Returns the statement to try next, if there is one.
-fn after_no_change<'a>(
+/// Writes one row. `writes` runs a statement for it, and says whether that changed anything.
+fn write_row(
     database: &Connection,
-    plan: &'a Plan,
+    plan: &Plan,
     part: &Part,
     row: usize,
     place: usize,
-) -> Outcome<Option<&'a str>> {
+    mut writes: impl FnMut(Turn) -> Outcome<bool>,
+) -> Outcome<()> {
     let write = part.write;
-    let is_there = has_row(database, plan, part, row)?;
-    match write.action {
-        Action::Upsert if !is_there && plan.second.is_some() => return Ok(plan.second.as_deref()),
-        Action::Update { must_match: true } if !is_there => return Err(write.unmatched(place)),
-        Action::Update { .. } | Action::Delete if !is_there => {}
-        Action::Execute(_) => {}
-        _ => write.discards.add(1),
+    // The count of changes cannot tell whether a view has the row, and its triggers may take the row out of it.
+    let asks_first = write.table.shares_rows && plan.search.is_some();
+    let is_known_missing = asks_first && !has_row(database, plan, part, row)?;
+    if !is_known_missing && writes(Turn::First)? {
+        return Ok(());
     }
-    Ok(None)
+    let is_there = if asks_first { !is_known_missing } else { has_row(database, plan, part, row)? };
+    let is_discarded = match write.action {
+        Action::Upsert if !is_there && plan.second.is_some() => !writes(Turn::Second)?,
+        Action::Update { must_match: true } if !is_there => return Err(write.unmatched(place)),
+        Action::Update { .. } | Action::Delete => is_there,
+        Action::Execute(_) => false,
+        Action::Insert | Action::Upsert => true,
+    };
+    if is_discarded {
+        write.discards.add(1);
+    }
+    Ok(())
 }
 
 /// A refusal's place counts from `before`.
@@ -153,19 +169,16 @@ pub(super) fn write(database: &Connection, plan: &Plan, part: &Part, before: usi
     let mut second = plan.second.as_ref().map(|sql| database.prepare_cached(sql)).transpose()?;
     for row in next..end {
         let place = before + row - part.rows.start;
-        let writes = |statement| -> Outcome<bool> {
+        write_row(database, plan, part, row, place, |turn| {
+            let statement = match (turn, &mut second) {
+                (Turn::Second, Some(second)) => second,
+                _ => &mut first,
+            };
             let earlier = database.total_changes();
             let changed = run(statement, part, row..row + 1).map_err(|error| failure(database, error, Some(place)))?;
             // What a view's triggers change counts only in the total.
             Ok(changed > 0 || (part.write.table.shares_rows && database.total_changes() > earlier))
-        };
-        if !writes(&mut first)?
-            && after_no_change(database, plan, part, row, place)?.is_some()
-            && let Some(second) = &mut second
-            && !writes(second)?
-        {
-            part.write.discards.add(1);
-        }
+        })?;
     }
     Ok(())
 }
@@ -178,15 +191,14 @@ pub(super) fn write_returning(database: &Connection, plan: &Plan, part: &Part) -
         bind_rows(&mut statement, part, part.rows.clone())?;
         Gathering::of(&mut statement.raw_query(), &columns, usize::MAX).map(|(rows, _)| rows)
     };
-    let stored = |sql| stored(sql).map_err(|error| failure(database, error, Some(0)));
-    let rows = stored(&plan.first)?;
-    if !rows.is_empty() {
-        return Ok(rows);
-    }
-    let Some(second) = after_no_change(database, plan, part, part.rows.start, 0)? else { return Ok(rows) };
-    let rows = stored(second)?;
-    if rows.is_empty() {
-        part.write.discards.add(1);
-    }
+    let mut rows = Gathering::new(&columns);
+    write_row(database, plan, part, part.rows.start, 0, |turn| {
+        let sql = match (turn, &plan.second) {
+            (Turn::Second, Some(second)) => second,
+            _ => &plan.first,
+        };
+        rows = stored(sql).map_err(|error| failure(database, error, Some(0)))?;
+        Ok(!rows.is_empty())
+    })?;
     Ok(rows)
 }
