@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use weir_expr::did_you_mean;
 
 use crate::config::{Content, Diagnostic, Escape, Key, Node, Resolved, Shape, Unresolved};
+use crate::secrets::passwords;
 use crate::{Environment, Registry, locked};
 
 /// A server or database file. Making one opens nothing. One value serves every flow of a run.
@@ -69,9 +70,24 @@ fn kind_of(url: &str, registry: &Registry) -> Option<&'static ConnectionKind> {
     registry.connections.iter().copied().rfind(|kind| kind.schemes.contains(&scheme.as_str()))
 }
 
+/// A keyword string is shown only up to its first secret, since what quotes or escapes may follow is its kind's affair.
+fn without_password(shown: &str) -> String {
+    if shown.contains("://") {
+        return shown.to_owned();
+    }
+    let spaceless = shown.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+    match passwords::anywhere(&spaceless).iter().map(|secret| secret.start).min() {
+        Some(start) => format!("{}***", &spaceless[..start]),
+        None => shown.to_owned(),
+    }
+}
+
 fn unknown_scheme(registry: &Registry) -> String {
     let schemes: Vec<&str> = registry.connections.iter().flat_map(|kind| kind.schemes).copied().collect();
-    format!("a connection's URL starts with one of {}:", schemes.join(":, "))
+    format!(
+        "a connection's URL starts with one of {}: (a keyword string too, as in `postgres:host=db dbname=shop`)",
+        schemes.join(":, ")
+    )
 }
 
 impl Connections {
@@ -113,7 +129,8 @@ impl Connections {
         };
         // A URL with no `//` names a file, whose name is not percent-encoded.
         let escape = if url_of(node).contains("://") { Escape::Url } else { Escape::None };
-        let url = Resolved::fill(url_of(node), escape, &environment.variables, &environment.secrets)?;
+        let mut url = Resolved::fill(url_of(node), escape, &environment.variables, &environment.secrets)?;
+        url.shown = without_password(&url.shown);
         let key = (name.to_owned(), url.value.clone());
         let settings = varying_settings(node, environment);
         let mut made = locked(&self.made);

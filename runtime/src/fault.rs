@@ -8,6 +8,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub struct Fault(pub String);
 
 impl Fault {
+    /// Starts what a target says when it has undone the flow's work in favour of another's, so that a new try may succeed.
+    pub const CONFLICT: &str = "a conflict with another transaction: ";
+
     pub fn new(message: impl Into<String>) -> Fault {
         Fault(message.into())
     }

@@ -120,6 +120,18 @@ pub fn run_flow(mut job: FlowJob) -> FlowReport {
     report
 }
 
+impl FlowReport {
+    /// Whether it failed only by a [`Fault::CONFLICT`], and can be tried again.
+    pub fn met_conflict(&self) -> bool {
+        self.can_retry && self.error.as_ref().is_some_and(|error| error.contains(Fault::CONFLICT))
+    }
+}
+
+/// Whether what has gone through a file is gone for good.
+fn is_pipe(file: &str) -> bool {
+    ["-", "standard output"].contains(&file) || std::fs::metadata(file).is_ok_and(|it| !it.is_file() && !it.is_dir())
+}
+
 /// A flow's plan, what its state belongs to, and the checkpoint that it goes on from.
 type Bindings = (Plan, Owner, Option<Arc<Checkpoint>>);
 
@@ -169,7 +181,12 @@ impl FlowJob<'_> {
         if let Some(checkpoint) = start.checkpoint.as_ref().filter(|checkpoint| checkpoint.records > 0) {
             self.say(Level::Info, &format!("going on after record {}", checkpoint.records));
         }
-        self.execute(Arc::new(plan), shelf, staging, owner, &start, cancel)
+        let can_be_repeated = !plan.touches.iter().filter_map(|touch| touch.file.as_deref()).any(is_pipe);
+        let mut report = self.execute(Arc::new(plan), shelf, staging, owner, &start, cancel)?;
+        if report.met_conflict() {
+            report.can_retry = can_be_repeated;
+        }
+        Ok(report)
     }
 
     fn claim<'a>(&'a self, shelf: &'a Shelf, plan: &'a Plan, owner: &'a Owner) -> Claim<'a> {
@@ -447,6 +464,7 @@ impl FlowJob<'_> {
             report.status.name()
         );
         match &report.error {
+            Some(error) if report.met_conflict() => self.say(Level::Warning, &format!("{summary}: {error}")),
             Some(error) => self.say(Level::Error, &format!("{summary}: {error}")),
             None => self.say(Level::Info, &summary),
         }

@@ -15,14 +15,28 @@ use super::command;
 use super::runner::{Ending, Runner};
 use crate::history::{History, RunObserver, TaskId};
 
+/// How often in a row a step is tried again after a deadlock or the like, which uses up none of its `retry`.
+const MOST_CONFLICTS: u32 = 10;
+
 impl Runner {
     pub(super) fn task(&self, step: &Node, kind: &str, value: &Node, path: &str) -> Result<(), Ending> {
         let label = step.text("label").or(step.text("run")).unwrap_or(kind);
         let retry = step.get("retry");
         let (mut tries, wait) =
             (retry.and_then(|retry| retry.count("times")).unwrap_or(0), retry.and_then(|retry| retry.duration("wait")));
+        let mut conflicts = 0;
         let report = loop {
             let report = self.attempt(step, kind, value, path)?;
+            // A try that has published something has made progress, as an endless flow does between conflicts.
+            if report.counts.target_rows > 0 {
+                conflicts = 0;
+            }
+            if ["run", "sql"].contains(&kind) && report.met_conflict() && conflicts < MOST_CONFLICTS {
+                conflicts += 1;
+                self.say(Level::Info, &format!("{label} met a conflict with another transaction, and is tried again"));
+                self.pause(Duration::from_millis(fastrand::u64(..20 << conflicts.min(6))))?;
+                continue;
+            }
             if report.status != Status::Failed || !report.can_retry || tries == 0 {
                 break report;
             }
@@ -30,9 +44,7 @@ impl Runner {
                 Level::Warning,
                 &format!("{label} failed, and will be tried again: {}", report.error.unwrap_or_default()),
             );
-            let wait = wait.unwrap_or(Duration::from_secs(1));
-            let _ = self.environment.cancel.wait(async { tokio::time::sleep(wait).await });
-            self.heed_cancel()?;
+            self.pause(wait.unwrap_or(Duration::from_secs(1)))?;
             tries -= 1;
         };
         self.copy_outputs(step, kind, &report)?;
@@ -48,6 +60,11 @@ impl Runner {
             }
             status => Err(Ending { status, error }),
         }
+    }
+
+    fn pause(&self, wait: Duration) -> Result<(), Ending> {
+        let _ = self.environment.cancel.wait(async { tokio::time::sleep(wait).await });
+        self.heed_cancel()
     }
 
     /// One try. Steps that are no flows give the parts of a report that they have.

@@ -22,6 +22,8 @@ mod histories;
 mod http;
 mod model;
 mod postgres;
+mod postgres_conflicts;
+mod postgres_connecting;
 mod real_files;
 mod repair;
 mod replays;

@@ -107,6 +107,28 @@ impl Drop for Postgres {
     }
 }
 
+/// PgBouncer in transaction mode, with one connection to its server.
+pub struct PgBouncer {
+    _process: Process,
+    pub database: Database,
+}
+
+impl PgBouncer {
+    pub fn start(postgres: &Postgres) -> PgBouncer {
+        let port = free_port();
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+             unix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n",
+            postgres.port
+        );
+        postgres.folder.write("pgbouncer.ini", settings);
+        let process = Process::start(postgres.command("pgbouncer").arg("pgbouncer.ini").stderr(Stdio::null()));
+        let database = Database(format!("postgres://postgres@127.0.0.1:{port}/postgres"));
+        eventually("PgBouncer starts", || database.ask("select 1").is_ok());
+        PgBouncer { _process: process, database }
+    }
+}
+
 /// A transaction that stays open on a PostgreSQL server, for as long as a test likes.
 pub struct OpenTransaction {
     runtime: tokio::runtime::Runtime,

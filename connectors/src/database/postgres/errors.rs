@@ -18,6 +18,9 @@ pub(super) fn chain(error: &Error) -> String {
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         let Some(said) = error.as_db_error() else { return Failure::Fault(chain(&error)) };
+        if let Some(conflict) = super::conflict::failure(said) {
+            return conflict;
+        }
         let detail = said
             .detail()
             .filter(|detail| !detail.starts_with("Failing row"))

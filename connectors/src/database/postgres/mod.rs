@@ -1,6 +1,8 @@
 //! PostgreSQL. Rows travel in its binary format, and go in by `COPY` or as arrays.
 
 mod activity;
+mod conflict;
+mod connect;
 mod decode;
 mod describe;
 mod encode;
