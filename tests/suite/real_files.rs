@@ -259,4 +259,7 @@ fn error_rows_in_csv_keep_every_key() {
     sandbox.write("in.jsonl", "{\"q\":1}\n{\"q\":\"x\",\"iban\":\"GB29\"}\n");
     sandbox.run().ends(0);
     assert!(sandbox.read("bad.csv").contains(r#"its other keys are {""iban"":""GB29""}"#));
+    sandbox.set_flow("", &flow.replace("bad.csv", "bad.csv, fields: [q]"));
+    sandbox.run().ends(0);
+    assert!(!sandbox.read("bad.csv").contains("GB29"));
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use weir_expr::{Column, Level, Type, find_name, json};
+use weir_expr::{Column, Level, Type, find_name, json, same_name};
 
 use super::ledger::Reach;
 use super::{Committer, Stopped};
@@ -12,7 +12,7 @@ use crate::chunk::{InOrder, Numbering};
 use crate::effects::{Effect, Effects, Halt};
 use crate::plan::{Every, OutletKind, Stretch};
 use crate::source::{Field, Input, Origin, Table};
-use crate::{Chunk, ErrorRow, Fault, KeptRows, Order, Role};
+use crate::{Chunk, ErrorRow, Fault, KeptRows, Order, Plan, Role};
 
 /// What a chunk's rows are.
 #[derive(Clone, Copy, PartialEq)]
@@ -234,10 +234,7 @@ impl Committer {
         let plan = self.with.plan.clone();
         let Some(body) = plan.errors_to.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
         // No column holds a row that did not parse, or a key that the first record lacked, so they go with the message.
-        let has_fixed_columns = plan.outlets.iter().any(|outlet| {
-            outlet.role() == Some(Role::Errors) && outlet.target().is_some_and(|target| !target.takes_any_key())
-        });
-        let may_lack_keys = has_fixed_columns && plan.schema().is_open;
+        let may_lack_keys = plan.schema().is_open && wants_whole_errors(&plan, &body.fields);
         let message = |row: &ErrorRow| {
             let mut rest = row.unparsed.clone();
             if rest.is_none() && may_lack_keys && !row.is_group {
@@ -291,6 +288,14 @@ impl Committer {
             self.records > self.last_phase.records && self.with.cursor.as_ref().is_some_and(|cursor| cursor.is_full());
         is_due || is_full
     }
+}
+
+/// Whether `errors: {to}` has fixed columns, and no `fields` that leaves some of the record out on purpose.
+fn wants_whole_errors(plan: &Plan, fields: &[Field]) -> bool {
+    let outlet = plan.outlets.iter().find(|outlet| outlet.role() == Some(Role::Errors));
+    let Some(target) = outlet.and_then(|outlet| outlet.target()) else { return false };
+    let has_column = |field: &Field| target.columns().iter().any(|column| same_name(&column.name, &field.name));
+    !target.takes_any_key() && plan.takes_every_field && fields.iter().all(has_column)
 }
 
 /// The members of a record that none of `fields` takes, as an object, if it has any.
