@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use crate::time::{self, Reading, Unread};
-use crate::{Column, Data, Decimal, Failures, Moment, Native, Notation, Notations, Span, Texts, Type, json, shown};
+use crate::{
+    Column, Data, Decimal, Failures, Moment, Native, Notation, Notations, SeenMark, Span, Texts, Type, json, shown,
+};
 
 /// Whether any value of one type can become the other.
 pub fn is_possible(from: Type, to: Type) -> bool {
@@ -126,7 +128,11 @@ fn parse_each<T: Native>(
     let is_plain = match (&texts.notations, notation_of(0)) {
         (Notations::Each(_), _) => false,
         (_, notation) if to.is_time() => notation.date_format.is_none(),
-        (_, notation) => notation.decimal.or(notation.thousands).is_none(),
+        (_, notation) if notation.states_marks() => false,
+        (_, notation) if notation.seen_mark == SeenMark::Comma => {
+            !texts.bytes().flatten().any(|text| text.contains(&b'.'))
+        }
+        _ => true,
     };
     let mut slow = |at: usize| {
         let text = texts.get(at).filter(|text| !text.trim().is_empty())?;
@@ -191,7 +197,7 @@ fn parse_exact<T: Native>(
         match value {
             Some(value) => fit(value).ok_or_else(|| misfit(Some(value), to)),
             None if parse_float(text, notation).is_ok_and(f64::is_finite) => Err(misfit(None, to)),
-            None => Err(not_a_number(text, notation)),
+            None => Err(notation.why_no_number(text)),
         }
     };
     parse_each(
@@ -209,20 +215,8 @@ fn parse_float(text: &str, notation: &Notation) -> Result<f64, String> {
         Some(value) if value.is_infinite() && text.contains(|c: char| c.is_ascii_digit()) => {
             Err("is too large for float".into())
         }
-        value => value.ok_or_else(|| not_a_number(text, notation)),
+        value => value.ok_or_else(|| notation.why_no_number(text)),
     }
-}
-
-fn not_a_number(text: &str, notation: &Notation) -> String {
-    let numeric = |c: char| c.is_ascii_digit() || c.is_whitespace() || "+-.,".contains(c);
-    if text.contains([',', '.']) && text.contains(|c: char| c.is_ascii_digit()) && text.chars().all(numeric) {
-        if notation.decimal.or(notation.thousands).is_some() {
-            return "is not a number by the file's `decimal` and `thousands`; check that both are right".into();
-        }
-        let advice = r#"say which with `decimal: ","` or `thousands: ","` beside the file"#;
-        return format!("is ambiguous: its marks may be decimal or thousands separators; {advice}");
-    }
-    "is not a number".into()
 }
 
 fn parse_bool(text: &str) -> Result<bool, String> {
@@ -234,19 +228,23 @@ fn parse_bool(text: &str) -> Result<bool, String> {
 }
 
 /// With `or_iso`, text that starts with its year is read whatever the pattern: one file may hold dates and timestamps.
-fn read_time(text: &str, pattern: Option<&str>, or_iso: bool) -> Result<Reading, String> {
+pub(crate) fn read_time(text: &str, pattern: Option<&str>, or_iso: bool) -> Result<Reading, String> {
     let Some(pattern) = pattern else {
         return time::parse(text).map_err(|unread| match unread {
+            Unread::Invalid if text.trim().parse().is_ok_and(|days: f64| (10_000.0..100_000.0).contains(&days)) => {
+                "is not a date or time; if it is a spreadsheet's count of days, leave the field out of `types` and use \
+                 DateAdd(Date(\"1899-12-30\"), FIELD, \"days\")"
+                    .into()
+            }
             Unread::Invalid => "is not a date or time".into(),
             Unread::Ambiguous => {
                 r#"is ambiguous as a date; give its pattern, such as `date_format: "%d/%m/%Y"` beside the file"#.into()
             }
         });
     };
-    let with_time = |time: &&str| time::parse_with(text, &format!("{pattern} {time}"));
     let other_form = || {
         let is_iso = text.trim().as_bytes().get(4) == Some(&b'-') && !pattern.starts_with("%Y-%d");
-        ["%H:%M:%S%.f", "%H:%M"].iter().find_map(with_time).or_else(|| time::parse(text).ok().filter(|_| is_iso))
+        time::parse_in_order_of(text, pattern).or_else(|| time::parse(text).ok().filter(|_| is_iso))
     };
     let reading = time::parse_with(text, pattern).or_else(|| or_iso.then(other_form)?);
     let has_short_year = || time::parse_with(text, &pattern.replace("%Y", "%y")).is_some();

@@ -29,6 +29,8 @@ pub enum Param {
     Number,
     /// A date or timestamp, with or without a zone.
     Time,
+    /// As `Time`, but text stays text, so that the function sees whether it has a zone offset.
+    TimeOrText,
     /// Left as it is.
     Any,
     /// Converted to the type in which all such arguments compare.
@@ -138,6 +140,11 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn moment(self, place: usize) -> Moment {
         self.optional(place).unwrap_or_else(|| Moment::midnight(self.get(place)))
+    }
+
+    /// The `date_format` of a text argument's source.
+    pub(crate) fn date_format(self, place: usize) -> Option<&'a str> {
+        self.columns.get(place)?.texts().notations.get(self.at)?.date_format.as_deref()
     }
 
     pub fn is_null(self, place: usize) -> bool {

@@ -1,5 +1,21 @@
 //! How names are matched, and how values are quoted in messages.
 
+use std::sync::{Arc, OnceLock};
+
+/// Where a source's reader reports the names that its first header has more than once.
+#[derive(Clone, Default)]
+pub struct RepeatedNames(Arc<OnceLock<Vec<String>>>);
+
+impl RepeatedNames {
+    pub fn report(&self, names: Vec<String>) {
+        self.0.get_or_init(|| names);
+    }
+
+    pub fn take(&mut self) -> Vec<String> {
+        std::mem::take(self).0.get().cloned().unwrap_or_default()
+    }
+}
+
 /// Whether two names are the same but for case and surrounding spaces.
 pub fn same_name(a: &str, b: &str) -> bool {
     a.trim().chars().flat_map(char::to_lowercase).eq(b.trim().chars().flat_map(char::to_lowercase))

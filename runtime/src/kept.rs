@@ -73,6 +73,7 @@ impl Spelling {
             decimal: mark("decimal"),
             thousands: mark("thousands"),
             date_format: source.text("date_format").map(str::to_owned),
+            ..Notation::default()
         };
         let nulls = source.list("nulls").iter().filter_map(|null| null.as_text().map(str::to_owned)).collect();
         Spelling { notation: (notation != Notation::default()).then(|| Arc::new(notation)), nulls }

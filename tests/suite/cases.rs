@@ -156,3 +156,8 @@ fn reruns_on_sqlite() {
 fn reruns_on_postgres() {
     run_file("reruns", Some(&Postgres::start()));
 }
+
+#[test]
+fn csv() {
+    run_file("csv", None);
+}

@@ -1,87 +1,57 @@
-//! Finds the header among a table's first rows, for CSV and workbooks alike.
+//! A table's header, for CSV and workbooks alike: what the options say of it, and the names that it gives.
 
-use std::collections::HashSet;
+mod cells;
+mod start;
 
-use weir_expr::shown;
+use std::collections::{HashMap, HashSet};
+
+use weir_expr::RepeatedNames;
+use weir_runtime::Binder;
+use weir_runtime::config::Node;
+
+pub(super) use cells::{fits, is_blank};
+pub(super) use start::{Start, start_of};
 
 /// As many as a sheet has.
 pub(super) const MOST_COLUMNS: usize = 16_384;
 /// How many rows are looked at.
 pub(super) const SAMPLE_ROWS: usize = 60;
 
-pub(super) fn is_blank(cell: &str) -> bool {
-    cell.trim().is_empty()
-}
-
-fn filled(row: &[String]) -> usize {
-    row.iter().filter(|cell| !is_blank(cell)).count()
-}
-
-/// The length of a row less its blank end; a title that stands alone has one cell, wherever that is.
-fn extent(row: &[String]) -> usize {
-    if filled(row) == 1 { 1 } else { row.iter().rposition(|cell| !is_blank(cell)).map_or(0, |last| last + 1) }
-}
-
-/// Whether a cell starts as a number or a date does.
-fn is_value(cell: &str) -> bool {
-    cell.trim().trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
-}
-
-fn is_year(cell: &str) -> bool {
-    cell.trim().parse().is_ok_and(|year: u16| (1900..2100).contains(&year))
-}
-
-/// The place of the header among rows that are not blank. Rows above it are titles only on good evidence: otherwise
-/// the first row is the header, and rows that do not fit it become error rows where they are seen.
+/// The place of the table's first row among rows that are not blank, or the likeliest one if that is not sure.
 pub(super) fn find(rows: &[Vec<String>]) -> usize {
-    let count = |width: usize| rows.iter().filter(|row| row.len() == width).count();
-    let width = rows.iter().map(Vec::len).max_by_key(|&width| (count(width), width)).unwrap_or(0);
-    let used = (0..width).filter(|&at| rows.iter().any(|row| row.len() == width && !is_blank(&row[at]))).count();
-    let is_full = |row: &Vec<String>| row.len() == width && filled(row) + usize::from(is_blank(&row[0])) >= used;
-    let Some(at) = rows.iter().position(is_full).filter(|&at| at > 0) else { return 0 };
-    let (titles, header, body) = (&rows[..at], &rows[at], rows[at + 1..].iter().filter(|row| row.len() == width));
-    let is_names =
-        header.iter().all(|cell| !is_value(cell) || is_year(cell)) && !header.iter().all(|cell| is_value(cell));
-    let has_values =
-        body.clone().any(|row| row.iter().zip(header).any(|(cell, name)| is_value(cell) && !is_value(name)));
-    // A line of prose that commas have split has a space after each.
-    let is_prose = header[1..].iter().all(|cell| cell.starts_with(' '));
-    let are_bare = titles.iter().all(|title| filled(title) == 1) && !is_prose;
-    let are_few = titles.len() <= body.clone().count() && !header.iter().any(|cell| is_value(cell));
-    // A table whose last column is seldom filled also starts with rows that are not full.
-    let widest_title = titles.iter().map(|title| extent(title)).max().unwrap_or(0);
-    let is_wider = 2 * body.clone().filter(|row| extent(row) > widest_title).count() > body.count();
-    let is_labelled = |title: &[String]| title[0].trim_end().ends_with(':');
-    let are_a_table = titles.iter().filter(|title| 2 * filled(title) > used && !is_labelled(title)).count() > 1;
-    if is_names && is_wider && !are_a_table && (has_values || (are_bare && (are_few || used > 2))) { at } else { 0 }
+    start_of(rows).row()
 }
 
 /// The columns' names, less unnamed ones at the end under which `body` has nothing.
-pub(super) fn names(header: &[String], body: &[Vec<String>]) -> Result<Vec<String>, String> {
+fn names(header: &[String], body: &[Vec<String>]) -> Result<Vec<String>, String> {
     let is_used =
         |at: &usize| !is_blank(&header[*at]) || body.iter().any(|row| row.get(*at).is_some_and(|cell| !is_blank(cell)));
     let header = &header[..(0..header.len()).rfind(is_used).map_or(0, |last| last + 1)];
-    let unnamed = header.len() - filled(header);
     if header.len() > MOST_COLUMNS {
         return Err(format!("it has {} columns, past the limit of {MOST_COLUMNS}", header.len()));
     }
-    if unnamed > 1 && filled(header) == 1 {
-        return Err(format!(
-            "its first row, {}, looks like a title; say where the header is with `skip_lines`",
-            shown(header.concat().trim())
-        ));
-    }
+    let unnamed = header.len() - cells::filled(header);
     let name = |(at, cell): (usize, &String)| {
         if is_blank(cell) && unnamed > 1 { numbered(at) } else { cell.trim().to_owned() }
     };
-    let (names, mut seen): (Vec<String>, _) = (header.iter().enumerate().map(name).collect(), HashSet::new());
-    match names.iter().find(|name| !seen.insert(*name)) {
-        Some(twin) => Err(format!(
-            "the header has the name {} twice (a duplicate); rename one, or give `header: [names]` with `skip_lines: 1`",
-            shown(twin)
-        )),
-        None => Ok(names),
+    Ok(header.iter().enumerate().map(name).collect())
+}
+
+/// Numbers each name that has come before, as `x_2`, past any number that is taken. Returns the names that repeat.
+fn number_repeats(names: &mut [String]) -> Vec<String> {
+    let given: HashSet<String> = names.iter().map(|name| name.to_lowercase()).collect();
+    let mut last_numbers: HashMap<String, usize> = HashMap::new();
+    for name in names {
+        let number = last_numbers.entry(name.clone()).or_default();
+        *number += 1;
+        if *number > 1 {
+            while given.contains(&format!("{name}_{number}").to_lowercase()) {
+                *number += 1;
+            }
+            *name = format!("{name}_{number}");
+        }
     }
+    last_numbers.into_iter().filter(|(_, number)| *number > 1).map(|(name, _)| name).collect()
 }
 
 /// The name of a column that has none.
@@ -97,28 +67,52 @@ pub(super) struct Heading {
     pub is_stated: bool,
     /// For a table with no header: the names, or none to number the columns.
     pub names: Option<Vec<String>>,
+    repeated: RepeatedNames,
 }
 
 impl Heading {
-    pub fn of(node: &weir_runtime::config::Node) -> Heading {
+    pub fn of(node: &Node) -> Heading {
         let names = node.get("header").and_then(|header| match header.as_flag() {
             Some(has_header) => (!has_header).then(Vec::new),
             None => Some(header.items().iter().filter_map(|name| Some(name.as_text()?.to_owned())).collect()),
         });
         let is_stated = node.get("header").or(node.get("skip_lines")).is_some();
-        Heading { skipped_lines: node.count("skip_lines").unwrap_or(0), is_stated, names }
+        let skipped_lines = node.count("skip_lines").unwrap_or(0);
+        Heading { skipped_lines, is_stated, names, repeated: RepeatedNames::default() }
+    }
+
+    /// As [`Heading::of`] for a source, whose repeated names the binder then knows.
+    pub fn bind(node: &Node, binder: &mut Binder) -> Heading {
+        Heading { repeated: binder.expect_header(node), ..Heading::of(node) }
     }
 
     /// How many of `rows` come before the records, and the columns' names.
     pub fn apply(&self, rows: &[Vec<String>]) -> Result<(usize, Vec<String>), String> {
-        match (&self.names, rows.first()) {
-            (Some(given), _) if !given.is_empty() => Ok((0, names(given, &[])?)),
-            (_, None) => Err("it is empty: it has no header".into()),
-            (Some(_), Some(first)) => Ok((0, names(&(0..first.len()).map(numbered).collect::<Vec<_>>(), &[])?)),
-            (None, _) => {
-                let at = if self.is_stated { 0 } else { find(rows) };
-                Ok((at + 1, names(&rows[at], &rows[at + 1..])?))
-            }
-        }
+        let by_number = |first: &[String]| names(&(0..first.len()).map(numbered).collect::<Vec<_>>(), &[]);
+        let (above, mut names) = match (&self.names, rows.first()) {
+            (Some(given), _) if !given.is_empty() => (0, names(given, &[])?),
+            (_, None) => return Err("it is empty: it has no header".into()),
+            (Some(_), Some(first)) => (0, by_number(first)?),
+            (None, Some(first)) if self.is_stated => (1, names(first, &rows[1..])?),
+            (None, Some(first)) => match start_of(rows) {
+                Start::Header(at) => (at + 1, names(&rows[at], &rows[at + 1..])?),
+                Start::Record => (0, by_number(first)?),
+                Start::Unsure(at, doubt) => return Err(doubt.explained(first, &rows[at])),
+            },
+        };
+        self.repeated.report(number_repeats(&mut names));
+        Ok((above, names))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_name_takes_a_number_that_no_column_has() {
+        let mut names = ["x", "x", "X_2", "y", "x"].map(String::from);
+        assert_eq!(number_repeats(&mut names), ["x"]);
+        assert_eq!(names, ["x", "x_3", "X_2", "y", "x_4"]);
     }
 }

@@ -94,9 +94,11 @@ impl Checker<'_> {
                 expr if expr.ty == Type::Null => expr.converted(Type::Decimal, "", false),
                 expr => expr,
             },
-            Param::Time => match self.check(ast) {
+            Param::Time | Param::TimeOrText => match self.check(ast) {
                 expr if expr.ty.is_time() => expr,
-                expr if convert::is_possible(expr.ty, Type::Timestamp) => self.convert(expr, Type::Timestamp, ast),
+                expr if convert::is_possible(expr.ty, Type::Timestamp) => {
+                    self.convert(expr, if matches!(param, Param::Time) { Type::Timestamp } else { Type::Text }, ast)
+                }
                 expr => self.mistake(Mistake::new(&ast.at, format!("expected a date or time, found {}", expr.ty))),
             },
             Param::Checked(check) => {

@@ -25,6 +25,10 @@ pub enum Meaning {
 pub trait Scope {
     /// A field, or `row.column`. With `guess`, a source whose fields are not fixed may take any name.
     fn field(&mut self, name: &str, guess: bool) -> Option<Meaning>;
+    /// Whether a header has this name more than once, so that it does not say which column is meant.
+    fn is_repeated(&self, _name: &str) -> bool {
+        false
+    }
     /// The names that `field` knows, for advice.
     fn field_names(&self) -> Vec<String>;
     /// A `$name`, with its type.

@@ -29,6 +29,10 @@ impl Checker<'_> {
     }
 
     pub(super) fn path(&mut self, ast: &Ast) -> Expr {
+        if let Some(name) = dotted(ast).filter(|name| self.scope.is_repeated(name)) {
+            let mistake = Mistake::new(&ast.at, format!("the header has the name `{name}` more than once"));
+            return self.mistake(mistake.help(format!("write `{name}_1` for the first, `{name}_2` for the second")));
+        }
         let subject = self.subject(&ast.at);
         let (function, args) = match (self.meaning(ast), &ast.form) {
             (Some(Meaning::Field(slot, ty)), _) => return Expr { ty, node: Node::Field(slot) },

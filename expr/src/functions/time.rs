@@ -6,8 +6,8 @@ use jiff::tz::{AmbiguousOffset, Offset};
 
 use super::{INT, Last, function};
 use crate::function::Special;
-use crate::time::{self, Unit, zone};
-use crate::{Args, Call, Column, Decimal, Fact, Function, Moment, Param, Returns, Type, shown};
+use crate::time::{self, Reading, Unit, zone};
+use crate::{Args, Call, Column, Decimal, Fact, Function, Moment, Param, Returns, Type, convert, shown};
 
 const TIME: Param = Param::Time;
 const UNIT: Param = Param::Checked(|name| Unit::parse(name).map(drop));
@@ -81,27 +81,39 @@ pub(super) static ALL: [Function; 23] = [
         let mut last = Last(None);
         moments(call, |args| args.moment(0).in_zone(last.get(args.text(1), zone)?).ok_or_else(|| OUT_OF_RANGE.into()))
     }),
-    function!("FromZone(time, zone)", [Param::Is(Type::Timestamp), ZONE], 2..=2 => Returns::Is(Type::Timestamptz),
-    "The instant when that zone's clocks showed `time`: the earlier one if they showed it twice, and an error if they skipped it.",
-    [r#"FromZone("2024-07-01 12:00", "Europe/Berlin")"# => "2024-07-01T10:00:00Z"],
-    |call| {
-        let mut last = Last(None);
-        moments(call, |args| {
-            let clock = args.moment(0);
-            match last.get(args.text(1), zone)?.to_ambiguous_timestamp(clock.to_civil()).offset() {
-                AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {
-                    clock.plus_seconds((-offset.seconds()).into()).ok_or_else(|| OUT_OF_RANGE.into())
-                }
-                AmbiguousOffset::Gap { .. } => Err(format!("the clocks of {} skipped {clock}", args.text(1))),
-            }
-        })
-    }),
+    function!("FromZone(time, zone)", [Param::TimeOrText, ZONE], 2..=2 => Returns::Is(Type::Timestamptz),
+    "The instant when that zone's clocks showed `time`: the earlier one if they showed it twice, and an error if they skipped it. \
+     A time with `Z` or an offset is an instant already, and stays that one.",
+    [r#"FromZone("2024-07-01 12:00", "Europe/Berlin")"# => "2024-07-01T10:00:00Z", r#"FromZone("2024-07-01T12:00Z", "Europe/Berlin")"# => "2024-07-01T12:00:00Z"],
+    from_zone),
     function!("ToUnix(instant)", [Param::Is(Type::Timestamptz)], 1..=1 => Returns::Is(Type::Decimal), "The seconds since 1970 in UTC.",
         [r#"ToUnix("1970-01-01T00:01:00.5Z")"# => "60.5"], |call| call.map(|args| Ok(Decimal::new(args.moment(0).to_nanos(), 9)))),
     function!("FromUnix(seconds)", [Param::Is(Type::Decimal)], 1..=1 => Returns::Is(Type::Timestamptz), "The instant that many seconds after 1970.",
         ["FromUnix(1700000000)" => "2023-11-14T22:13:20Z"],
         |call| moments(call, |args| args.get::<Decimal>(0).units_at(9).and_then(Moment::from_nanos).ok_or_else(|| OUT_OF_RANGE.into()))),
 ];
+
+fn from_zone(call: &mut Call) -> Column {
+    let (ty, mut last) = (call.args[0].ty, Last(None));
+    call.map(|args| {
+        let Reading { clock, offset } = match ty {
+            Type::Text if args.text(0).trim().is_empty() => return Ok(None),
+            Type::Text => convert::read_time(args.text(0), args.date_format(0), true)
+                .map_err(|why| format!("{} {why}", shown(args.text(0))))?,
+            _ => Reading { clock: args.moment(0), offset: (ty == Type::Timestamptz).then_some(0) },
+        };
+        let offset = match offset {
+            Some(own) => own,
+            None => match last.get(args.text(1), zone)?.to_ambiguous_timestamp(clock.to_civil()).offset() {
+                AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {
+                    offset.seconds().into()
+                }
+                AmbiguousOffset::Gap { .. } => return Err(format!("the clocks of {} skipped {clock}", args.text(1))),
+            },
+        };
+        clock.plus_seconds(-offset).map(Some).ok_or_else(|| OUT_OF_RANGE.into())
+    })
+}
 
 fn part<T: Into<i64>>(call: &mut Call, pick: impl Fn(DateTime) -> T) -> Column {
     call.map(|args| Ok(Some(pick(args.moment(0).to_civil()).into())))

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 pub use parse::{Reading, Unread, parse};
-pub(crate) use parse::{parse_plain_iso, parse_with};
+pub(crate) use parse::{parse_in_order_of, parse_plain_iso, parse_with};
 pub use unit::Unit;
 
 const DAY: i64 = 86_400;

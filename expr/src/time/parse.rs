@@ -78,6 +78,21 @@ pub fn parse_with(text: &str, pattern: &str) -> Option<Reading> {
     Some(Reading { clock: Moment::from_civil(parts.to_datetime().ok()?)?, offset })
 }
 
+/// Reads a date by the date's part of a `strftime` pattern, with a time of day in any spelling or with none.
+pub(crate) fn parse_in_order_of(text: &str, pattern: &str) -> Option<Reading> {
+    let is_gap = |c: char| c.is_whitespace() || ",T".contains(c);
+    let time_parts = ["%H", "%I", "%T", "%R", "%k", "%l", "%-H", "%-I"];
+    let date_end = time_parts.iter().filter_map(|part| pattern.find(part)).min().unwrap_or(pattern.len());
+    let date_pattern = pattern[..date_end].trim_end_matches(is_gap);
+    let text = text.trim();
+    let date = match text.split_once(':') {
+        Some((date_and_hour, _)) => date_and_hour.trim_end_matches(|c: char| c.is_ascii_digit()),
+        None => text,
+    };
+    let days = parse_with(date.trim_end_matches(is_gap), date_pattern)?.clock.days();
+    Spelling(&text[date.len()..]).time(days)
+}
+
 /// What is left to read of a date that is not in the plainest ISO form.
 struct Spelling<'a>(&'a str);
 

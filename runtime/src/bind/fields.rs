@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_expr::{Column, Formula, Meaning, Type, Value, find_name};
+use weir_expr::{Column, Formula, Meaning, RepeatedNames, Type, Value, find_name};
 
 use super::Binder;
 use crate::chunk::Slot;
+use crate::config::Node;
 use crate::source::{Field, Schema};
 use crate::{Chunk, Step};
 
@@ -30,6 +31,8 @@ struct Named {
 #[derive(Clone, Default)]
 pub struct Fields {
     named: Vec<Named>,
+    /// Names that a header has more than once, which a formula must use with a number.
+    repeated: Vec<String>,
     /// Rows whose columns are out of reach.
     unsure_rows: Vec<String>,
     /// Whether a source is out of reach or a block is wrong, so that any name may be right.
@@ -39,6 +42,17 @@ pub struct Fields {
 impl Fields {
     fn find(&self, name: &str) -> Option<usize> {
         find_name(self.named.iter().map(|named| named.name.as_str()), name)
+    }
+
+    /// The first column of a repeated name, which keeps that name but is `x_1` to a formula, beside `x_2`.
+    fn find_first(&self, numbered: &str) -> Option<usize> {
+        let name = numbered.strip_suffix("_1")?;
+        self.find(&format!("{name}_2")).and(self.find(name))
+    }
+
+    pub(super) fn is_repeated(&self, name: &str) -> bool {
+        let Some(at) = self.find(name) else { return false };
+        self.repeated.contains(&self.named[at].name)
     }
 
     pub(super) fn names(&self) -> Vec<String> {
@@ -65,6 +79,8 @@ pub(super) struct InputFields {
     pub used: Vec<bool>,
     pub guessed: Vec<usize>,
     pub is_open: bool,
+    /// Those of the source that was bound last, until its fields are named.
+    coming_header: RepeatedNames,
 }
 
 /// A loop that is being bound, with the slots that carry its fields from turn to turn.
@@ -118,10 +134,19 @@ impl Binder<'_> {
         }
     }
 
+    /// Called while a source with a header is bound, before that is read. It is read once for all passes.
+    pub fn expect_header(&mut self, source: &Node) -> RepeatedNames {
+        let shared = self.resource(&format!("header at {}", source.at.start), RepeatedNames::default);
+        self.input.coming_header = RepeatedNames::clone(&shared);
+        self.input.coming_header.clone()
+    }
+
     /// Starts afresh with the fields of an input. Returns what was in reach before.
     pub(super) fn start_input(&mut self, schema: Schema) -> (InputFields, Fields) {
+        let repeated = self.input.coming_header.take();
         let outer = (std::mem::take(&mut self.input), std::mem::take(&mut self.fields));
         self.input.is_open = schema.is_open;
+        self.fields.repeated = repeated;
         for field in schema.fields {
             let name = field.name.clone();
             let slot = self.add_input_field(field);
@@ -154,7 +179,8 @@ impl Binder<'_> {
     pub(super) fn meaning(&mut self, name: &str, may_guess: bool) -> Option<Meaning> {
         let in_unsure_row =
             name.split_once('.').is_some_and(|(row, _)| self.fields.unsure_rows.iter().any(|unsure| unsure == row));
-        let (slot, kind) = match self.fields.find(name) {
+        let first_of_name = || if self.input.is_open { None } else { self.fields.find_first(name) };
+        let (slot, kind) = match self.fields.find(name).or_else(first_of_name) {
             Some(at) => (self.fields.named[at].slot, self.fields.named[at].kind),
             None if in_unsure_row || (may_guess && self.fields.is_unsure) => (self.slot(Type::Json), Kind::Hidden),
             None => {
@@ -221,6 +247,8 @@ impl Binder<'_> {
     pub fn define_row(&mut self, name: &str, columns: Option<&[Field]>) -> (usize, Vec<usize>) {
         let prefix = format!("{name}.");
         self.fields.named.retain(|named| named.kind == Kind::Field || !named.name.starts_with(&prefix));
+        self.fields.repeated.retain(|repeated| !repeated.starts_with(&prefix));
+        self.fields.repeated.extend(self.input.coming_header.take().iter().map(|column| format!("{prefix}{column}")));
         self.fields.unsure_rows.extend(columns.is_none().then(|| name.to_owned()));
         let is_there = self.slot(Type::Bool);
         self.fields.put(name, is_there, Kind::Row);
@@ -241,6 +269,7 @@ impl Binder<'_> {
     pub fn join(&mut self, first: Fields) -> Vec<Merge> {
         let second = std::mem::replace(&mut self.fields, first.clone());
         self.fields.is_unsure |= second.is_unsure;
+        self.fields.repeated.extend(second.repeated.iter().filter(|name| !first.repeated.contains(name)).cloned());
         self.fields.unsure_rows.extend(second.unsure_rows.iter().cloned());
         self.fields.named.extend(second.named.iter().filter(|named| first.find(&named.name).is_none()).cloned());
         let mut merges = Vec::new();

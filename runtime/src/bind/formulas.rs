@@ -31,6 +31,10 @@ impl Scope for Binder<'_> {
         self.meaning(name, guess)
     }
 
+    fn is_repeated(&self, name: &str) -> bool {
+        self.fields.is_repeated(name)
+    }
+
     fn field_names(&self) -> Vec<String> {
         self.fields.names()
     }

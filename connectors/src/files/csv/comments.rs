@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use super::options::Options;
 use crate::files::stream::Bytes;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -10,6 +11,8 @@ enum State {
     FieldStart,
     Bare,
     Quoted,
+    EscapedBare,
+    EscapedQuoted,
     Comment,
 }
 
@@ -18,17 +21,24 @@ pub(super) struct WithoutComments {
     comment: u8,
     delimiters: Vec<u8>,
     quote: Option<u8>,
+    escape: Option<u8>,
     state: State,
 }
 
 impl WithoutComments {
-    pub fn new(from: Bytes, comment: u8, delimiters: &[u8], quote: Option<u8>) -> WithoutComments {
-        WithoutComments { from, comment, delimiters: delimiters.to_vec(), quote, state: State::LineStart }
+    pub fn new(from: Bytes, comment: u8, options: &Options) -> WithoutComments {
+        let delimiters = options.possible_delimiters().to_vec();
+        let (quote, escape) = (options.quote, options.escape);
+        WithoutComments { from, comment, delimiters, quote, escape, state: State::LineStart }
     }
 
     fn after(&self, byte: u8) -> State {
         let is_quote = Some(byte) == self.quote;
+        let is_escape = Some(byte) == self.escape;
         match self.state {
+            State::EscapedBare => State::Bare,
+            State::EscapedQuoted => State::Quoted,
+            State::Quoted if is_escape => State::EscapedQuoted,
             // A second quote opens the field again.
             State::Quoted if is_quote => State::FieldStart,
             State::Quoted => State::Quoted,
@@ -36,6 +46,8 @@ impl WithoutComments {
             State::Comment => State::Comment,
             State::LineStart if byte == self.comment => State::Comment,
             State::LineStart | State::FieldStart if is_quote => State::Quoted,
+            State::LineStart | State::FieldStart if byte == b' ' => State::FieldStart,
+            _ if is_escape => State::EscapedBare,
             _ if self.delimiters.contains(&byte) => State::FieldStart,
             _ => State::Bare,
         }

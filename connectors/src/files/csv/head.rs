@@ -3,18 +3,20 @@
 use std::io::{self, Cursor, Read};
 
 use encoding_rs::Encoding;
+use weir_expr::SeenMark;
 use weir_runtime::{Fault, OrFault};
 
 use super::Dialect;
 use super::comments::WithoutComments;
+use super::escapes::{WithoutEscapes, rewritten_quote};
 use super::options::Options;
+use super::sample::Sample;
 use super::scan::count_lines;
 use super::split::last_boundary;
-use crate::files::header::{self, SAMPLE_ROWS, is_blank};
+use crate::files::header::SAMPLE_ROWS;
 use crate::files::source_file::{MAX_RECORD_BYTES, SourceFile, fill};
 use crate::files::stream::{Bytes, as_utf8};
 
-const DELIMITERS: &[u8] = b",;\t|";
 /// Once it has a whole record, the sample grows no larger than this.
 const SAMPLE_BYTES: usize = 256 << 10;
 
@@ -23,71 +25,14 @@ pub(super) struct Head {
     pub encoding: &'static Encoding,
     pub dialect: Dialect,
     pub names: Vec<String>,
-    /// The empty fields that end the header.
+    /// How many empty fields a row may have after those of `names`.
     pub padding: usize,
+    pub seen_mark: SeenMark,
     pub titles: usize,
     /// The number of the line on which `rest` starts.
     pub line: u64,
     /// The records, in UTF-8.
     pub rest: Bytes,
-}
-
-/// The first rows that are not blank, as one delimiter splits them.
-struct Sample {
-    dialect: Dialect,
-    rows: Vec<Vec<String>>,
-    ends: Vec<usize>,
-}
-
-impl Sample {
-    fn of(text: &[u8], dialect: Dialect) -> Sample {
-        let mut builder = csv::ReaderBuilder::new();
-        builder.delimiter(dialect.delimiter).quote(dialect.quote_byte()).has_headers(false).flexible(true);
-        let (mut reader, mut record) = (builder.from_reader(text), csv::ByteRecord::new());
-        let mut sample = Sample { dialect, rows: Vec::new(), ends: Vec::new() };
-        while sample.rows.len() < SAMPLE_ROWS && reader.read_byte_record(&mut record).unwrap_or(false) {
-            let row: Vec<String> = record.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
-            if !row.iter().all(|cell| is_blank(cell)) {
-                sample.rows.push(row);
-                sample.ends.push(reader.position().byte() as usize);
-            }
-        }
-        sample
-    }
-
-    /// How well the delimiter fits, if it makes a table at all: the share of rows as wide as the header.
-    fn fit(&self, options: &Options) -> Option<usize> {
-        let at = if options.heading.is_stated { 0 } else { header::find(&self.rows) };
-        let (width, table) = (self.rows.get(at)?.len(), &self.rows[at..]);
-        (width > 1).then(|| {
-            1000 * table.iter().filter(|row| row.len() == width).count() / table.len() * SAMPLE_ROWS + SAMPLE_ROWS - at
-        })
-    }
-
-    fn width(&self) -> Option<usize> {
-        self.rows.iter().map(Vec::len).max()
-    }
-
-    /// The sample by the delimiter that fits best. Of several that fit equally, it must be the sniffer's and the widest.
-    fn best(text: &[u8], given: Option<u8>, options: &Options) -> Result<Sample, String> {
-        let by = |delimiter| Sample::of(text, Dialect { delimiter, quote: options.quote });
-        let present = DELIMITERS.iter().filter(|delimiter| given.is_none() && text.contains(delimiter));
-        let mut tables: Vec<Sample> = present.map(|&delimiter| by(delimiter)).collect();
-        let best = tables.iter().filter_map(|sample| sample.fit(options)).max();
-        tables.retain(|sample| best.is_some() && sample.fit(options) == best);
-        if tables.len() <= 1 {
-            return Ok(tables.pop().unwrap_or_else(|| by(given.unwrap_or(options.usual_delimiter))));
-        }
-        let end = tables[0].ends.last().map_or(0, |&end| end.min(16 << 10));
-        let sniffed = csv_nose::Sniffer::new().sniff_bytes(&text[..end]).map(|found| found.dialect.delimiter).ok();
-        let marks: Vec<String> =
-            tables.iter().map(|sample| format!("{:?}", char::from(sample.dialect.delimiter))).collect();
-        let widths: Vec<_> = tables.iter().map(Sample::width).collect();
-        let is_widest = |sample: &Sample| widths.iter().filter(|width| **width >= sample.width()).count() == 1;
-        let chosen = tables.into_iter().find(|sample| Some(sample.dialect.delimiter) == sniffed && is_widest(sample));
-        chosen
-            .ok_or_else(|| format!("its separator is ambiguous: it could be {}; give `delimiter`", marks.join(" or ")))
-    }
 }
 
 /// The length of the first line, with its end.
@@ -107,7 +52,7 @@ fn read_start(bytes: &mut Bytes, options: &Options) -> io::Result<(Vec<u8>, usiz
             Dialect { delimiter: options.delimiter.unwrap_or(b','), quote: options.quote },
         );
         let lines = text[..whole].split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty()).count();
-        let is_enough = lines > SAMPLE_ROWS / 2 || text.len() < wanted || text.len() > SAMPLE_BYTES;
+        let is_enough = lines > SAMPLE_ROWS || text.len() < wanted || text.len() > SAMPLE_BYTES;
         if has_ended || (is_enough && lines > 0 && count_lines(&text[..whole]) > options.heading.skipped_lines) {
             let len = if has_ended { text.len() } else { whole };
             return Ok((text, len));
@@ -120,34 +65,58 @@ fn read_start(bytes: &mut Bytes, options: &Options) -> io::Result<(Vec<u8>, usiz
     }
 }
 
+/// The sample of some whole lines, and the byte at which it starts: after `skip_lines` and Excel's `sep=` line.
+fn sample_of(text: &[u8], options: &Options) -> Result<(usize, Sample), String> {
+    let mut start = 0;
+    for _ in 0..options.heading.skipped_lines.min(text.len() as u64) {
+        start += line_len(&text[start..]);
+    }
+    let first_line = &text[start..start + line_len(&text[start..])];
+    let announced = match first_line.strip_prefix(b"\"").unwrap_or(first_line) {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', mark, rest @ ..]
+            if mark.is_ascii() && rest.iter().all(|byte| b"\"\r\n".contains(byte) || byte == mark) =>
+        {
+            Some(*mark)
+        }
+        _ => None,
+    };
+    start += announced.map_or(0, |_| first_line.len());
+    Ok((start, Sample::best(&text[start..], options.delimiter.or(announced), options)?))
+}
+
+/// The text as standard CSV, and the options that read it so. What an escape means depends on the delimiter.
+fn without_escapes(mut bytes: Bytes, escape: u8, options: &Options) -> io::Result<(Bytes, Options)> {
+    let (text, whole) = read_start(&mut bytes, &Options { quote: None, ..options.clone() })?;
+    let (_, Sample { dialect, .. }) = sample_of(&text[..whole], options).map_err(io::Error::other)?;
+    let (delimiter, quote) = (Some(dialect.delimiter), Some(rewritten_quote(dialect)));
+    let plain = WithoutEscapes::new(Cursor::new(text).chain(bytes), dialect, escape);
+    Ok((Box::new(plain), Options { delimiter, quote, escape: None, ..options.clone() }))
+}
+
 impl Head {
     pub fn read(file: &SourceFile, options: &Options) -> Result<Head, Fault> {
         let doing = format!("cannot read {}", file.shown);
         let (mut bytes, encoding) = as_utf8(file.bytes()?, options.encoding).or_fault(&doing)?;
         if let Some(comment) = options.comment {
-            bytes = Box::new(WithoutComments::new(
-                bytes,
-                comment,
-                options.delimiter.as_ref().map_or(DELIMITERS, std::slice::from_ref),
-                options.quote,
-            ));
+            bytes = Box::new(WithoutComments::new(bytes, comment, options));
         }
+        let Some(escape) = options.escape else { return Head::of_text(bytes, encoding, file, options) };
+        let (bytes, options) = without_escapes(bytes, escape, options).or_fault(&doing)?;
+        Head::of_text(bytes, encoding, file, &options)
+    }
+
+    fn of_text(
+        mut bytes: Bytes,
+        encoding: &'static Encoding,
+        file: &SourceFile,
+        options: &Options,
+    ) -> Result<Head, Fault> {
+        let doing = format!("cannot read {}", file.shown);
         let (mut text, whole) = read_start(&mut bytes, options).or_fault(&doing)?;
-        let mut start = 0;
-        for _ in 0..options.heading.skipped_lines.min(whole as u64) {
-            start += line_len(&text[start..whole]);
+        let (start, sample) = sample_of(&text[..whole], options).or_fault(&doing)?;
+        if sample.ends_in_quotes {
+            return Err(Fault(format!("{doing}: its first row has a quote that never closes")));
         }
-        let first_line = &text[start..start + line_len(&text[start..whole])];
-        let announced = match first_line.strip_prefix(b"\"").unwrap_or(first_line) {
-            [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', mark, rest @ ..]
-                if mark.is_ascii() && rest.iter().all(|byte| b"\"\r\n".contains(byte) || byte == mark) =>
-            {
-                Some(*mark)
-            }
-            _ => None,
-        };
-        start += announced.map_or(0, |_| first_line.len());
-        let sample = Sample::best(&text[start..whole], options.delimiter.or(announced), options).or_fault(&doing)?;
         let (above, names) = options.heading.apply(&sample.rows).or_fault(&doing)?;
         let mut end = start + sample.ends[..above].last().unwrap_or(&0);
         end += usize::from(text[..end].ends_with(b"\r") && text.get(end) == Some(&b'\n'));
@@ -160,14 +129,10 @@ impl Head {
                 super::not_utf8(byte)
             )));
         }
-        let header = &text[start + sample.ends[..above.saturating_sub(1)].last().unwrap_or(&0)..end];
-        if super::scan::Scan::of(header, sample.dialect).ends_in_quotes {
-            return Err(Fault(format!("{doing}: its header has a quote that never closes")));
-        }
         let line = 1 + count_lines(&text[..end]);
-        let padding = sample.rows[..above].last().map_or(0, |header| header.len() - names.len());
         Ok(Head {
-            padding,
+            padding: sample.padding(above, names.len()),
+            seen_mark: SeenMark::among(sample.rows[above..].iter().flatten().map(String::as_str)),
             titles: above.saturating_sub(1),
             encoding,
             dialect: sample.dialect,

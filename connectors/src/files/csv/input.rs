@@ -8,9 +8,10 @@ use weir_expr::{Column, Notation, Selection, Span, Texts, TextsBuilder, Type, by
 use weir_runtime::source::{Decoded, Input, Origin, Piece};
 use weir_runtime::{Fault, RecordId};
 
-use super::Dialect;
 use super::scan::{Scan, count_lines};
 use super::split::Cut;
+use super::{Dialect, quotes};
+use crate::files::header::is_blank;
 use crate::files::offset::Offset;
 
 /// What the pieces of one file share.
@@ -21,7 +22,7 @@ pub(super) struct Layout {
     pub names: Vec<String>,
     /// The places in `names`, in the order of the names, so that an id does not go by the order of the columns.
     pub by_name: Vec<usize>,
-    /// The empty fields that end the header.
+    /// How many empty fields a row may have after those of `names`.
     pub padding: usize,
     /// For each of the flow's fields, its place in `names`.
     pub columns: Vec<Option<usize>>,
@@ -43,6 +44,7 @@ pub(super) struct Row {
     pub first: u32,
     fields: u32,
     pub has_quotes: bool,
+    is_misquoted: bool,
 }
 
 pub(super) struct CsvInput {
@@ -68,8 +70,11 @@ impl Piece for CsvPiece {
                 (String::from_utf8_lossy(&bytes[..valid]).into_owned(), Some(bytes[valid]).filter(|_| !cut.is_too_long))
             }
         };
-        let scan = Scan::of(text.as_bytes(), layout.dialect);
-        let (rows, broken) = rows_of(&scan, &text, layout.names.len(), layout.padding);
+        let (scan, misquoted) = quotes::scan(text.as_bytes(), layout.dialect);
+        let (mut rows, mut broken) = rows_of(&scan, &text, &layout);
+        if !misquoted.is_empty() {
+            break_misquoted(&scan, &misquoted, &mut rows, &mut broken);
+        }
         let unfinished = || {
             count_lines(
                 &text.as_bytes()[..scan.line_ends.last().map_or(0, |(entry, _)| scan.starts[*entry as usize] as usize)],
@@ -94,10 +99,12 @@ impl Piece for CsvPiece {
     }
 }
 
-fn rows_of(scan: &Scan, text: &str, width: usize, padding: usize) -> (Vec<Row>, Vec<(u32, String)>) {
+fn rows_of(scan: &Scan, text: &str, layout: &Layout) -> (Vec<Row>, Vec<(u32, String)>) {
+    let width = layout.names.len();
     let (mut rows, mut broken, mut before) = (Vec::with_capacity(scan.line_ends.len()), Vec::new(), (0, 0));
     for &(entry, quotes) in &scan.line_ends {
-        let mut row = Row { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1 };
+        let mut row =
+            Row { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1, is_misquoted: false };
         before = (entry, quotes);
 
         if row.fields == 1 {
@@ -106,17 +113,40 @@ fn rows_of(scan: &Scan, text: &str, width: usize, padding: usize) -> (Vec<Row>, 
                 continue;
             }
         }
-        // Spreadsheets pad every row with separators, as they pad the header.
-        let surplus = || scan.starts[row.first as usize + width] as usize..scan.starts[entry as usize] as usize - 1;
-        if padding > 0 && row.fields as usize == width + padding && text[surplus()].replace("\"\"", "").len() < padding
-        {
-            row.fields = width as u32;
-        } else if row.fields as usize != width {
-            broken.push((rows.len() as u32, misfit(row.fields, width)));
+        if row.fields as usize != width {
+            if is_padded(scan, text, row, layout) {
+                row.fields = width as u32;
+            } else {
+                broken.push((rows.len() as u32, misfit(row.fields, width)));
+            }
         }
         rows.push(row);
     }
     (rows, broken)
+}
+
+/// Whether a row is wider than the header only by the empty fields that the file's rows end in.
+fn is_padded(scan: &Scan, text: &str, row: Row, layout: &Layout) -> bool {
+    let (first, fields, width) = (row.first as usize, row.fields as usize, layout.names.len());
+    let is_empty = |entry: usize| {
+        let field = &text[scan.bytes_of(entry..entry + 1)];
+        field.is_empty() || quotes::unquoted(field, layout.dialect).is_some_and(|value| is_blank(&value))
+    };
+    (width..=width + layout.padding).contains(&fields) && (first + width..first + fields).all(is_empty)
+}
+
+/// Makes error rows of those that start at the bytes `misquoted`. That reason takes the place of any other.
+#[cold]
+fn break_misquoted(scan: &Scan, misquoted: &[usize], rows: &mut [Row], broken: &mut Vec<(u32, String)>) {
+    const REASON: &str = "a quoted field does not end at its closing quote; double each quote that is text, or give \
+                          `escape: '\\'` if the file has `\\\"` for one, or `quote: none` if it quotes nothing";
+    for row in rows.iter_mut() {
+        row.is_misquoted = misquoted.binary_search(&(scan.starts[row.first as usize] as usize)).is_ok();
+        row.has_quotes |= row.is_misquoted;
+    }
+    broken.retain(|(at, _)| !rows[*at as usize].is_misquoted);
+    broken.extend(rows.iter().zip(0..).filter(|(row, _)| row.is_misquoted).map(|(_, at)| (at, REASON.to_owned())));
+    broken.sort_by_key(|(at, _)| *at);
 }
 
 #[cold]
@@ -169,35 +199,26 @@ impl CsvInput {
         places
     }
 
-    /// Where a field's text stands unchanged, if it does: not if it has doubled quotes, or more after the closing one.
+    /// Where a field's text stands unchanged, if it does: not if it has doubled quotes. No quote may be loose.
     #[inline]
-    pub fn inner(&self, raw: Range<usize>) -> Option<Range<usize>> {
+    fn inner(&self, raw: Range<usize>) -> Option<Range<usize>> {
         let (bytes, quote) = (self.text.as_bytes(), self.layout.dialect.quote_byte());
         if bytes[raw.start] != quote {
             return Some(raw);
         }
         let inner = raw.start + 1..raw.end - 1;
-        (!self.scan.is_awkward(raw)
-            || (bytes[inner.end] == quote && memchr::memchr(quote, &bytes[inner.clone()]).is_none()))
-        .then_some(inner)
+        (!self.scan.is_awkward(raw) || memchr::memchr(quote, &bytes[inner.clone()]).is_none()).then_some(inner)
     }
 
+    /// A field's value. One whose quotes are wrong is given as it came.
     pub fn field(&self, raw: Range<usize>) -> Cow<'_, str> {
-        if let Some(inner) = self.inner(raw.clone()) {
+        if !self.scan.has_loose_quotes
+            && let Some(inner) = self.inner(raw.clone())
+        {
             return Cow::Borrowed(&self.text[inner]);
         }
-        let quote = char::from(self.layout.dialect.quote_byte());
-        let (mut text, mut rest) = (String::with_capacity(raw.len()), &self.text[raw.start + 1..raw.end]);
-        while let Some(at) = memchr::memchr(quote as u8, rest.as_bytes()) {
-            let (part, after) = (&rest[..at], &rest[at + 1..]);
-            text.push_str(part);
-            rest = after.strip_prefix(quote).unwrap_or(after);
-            if rest.len() == after.len() {
-                break;
-            }
-            text.push(quote);
-        }
-        Cow::Owned(text + rest)
+        let field = &self.text[raw];
+        quotes::unquoted(field, self.layout.dialect).unwrap_or(field.into())
     }
 
     fn value(&self, row: Row, column: usize) -> Option<Cow<'_, str>> {
@@ -210,6 +231,9 @@ impl CsvInput {
     }
 
     fn texts(&self, column: usize, rows: &Selection) -> Texts {
+        if self.scan.has_loose_quotes {
+            return rows.iter().map(|&row| self.value(self.rows[row as usize], column)).collect();
+        }
         let (mut spans, mut needs_copy) = (self.raw_spans(rows, column..column + 1), !self.layout.nulls.is_empty());
         let quote = self.layout.dialect.quote_byte();
         if self.drop_needless_quotes(&mut spans) {
@@ -293,7 +317,7 @@ impl Input for CsvInput {
 
     fn unparsed(&self, row: u32) -> Option<String> {
         let row = self.rows[row as usize];
-        (row.fields as usize != self.layout.names.len())
+        (row.is_misquoted || row.fields as usize != self.layout.names.len())
             .then(|| self.text[self.raw(row, 0..row.fields as usize)].to_owned())
     }
 
@@ -326,7 +350,7 @@ mod tests {
     use super::*;
     use crate::files::csv::split::Splitter;
 
-    /// Every record's fields as Weir finds them, or `None` for a quote that never closes.
+    /// Every record's fields as Weir finds them, or `None` for a quote that never closes. A misquoted one has none.
     fn ours(text: &str, size: usize) -> Option<Vec<Vec<String>>> {
         let dialect = Dialect { delimiter: b',', quote: Some(b'"') };
         let layout = Arc::new(Layout {
@@ -346,7 +370,9 @@ mod tests {
             let input: &CsvInput =
                 (&*decoded.input as &dyn std::any::Any).downcast_ref().filter(|_| decoded.fault.is_none())?;
             let fields = |&row: &Row| {
-                (0..row.fields as usize).map(|at| input.field(input.raw(row, at..at + 1)).into_owned()).collect()
+                let fields = (0..row.fields as usize).map(|at| input.field(input.raw(row, at..at + 1)).into_owned());
+                let fields: Vec<String> = fields.collect();
+                if row.is_misquoted { Vec::new() } else { fields }
             };
             records.extend(input.rows.iter().map(fields));
         }
@@ -386,14 +412,36 @@ mod tests {
         let started = std::time::Instant::now();
         for _ in (0u64..).take_while(|round| *round < 4000 || started.elapsed().as_secs() < seconds) {
             let parts =
-                ["a", "bc", "é", ",", ",", "\"", "\"\"", "\n", "\r\n", "\r", ",\"", "\",", "long plain stretch "];
+                ["a", "bc", "é", ",", ",", "\"", "\"\"", "\n", "\r\n", "\r", ",\"", "\",", "long plain stretch"];
             let text =
                 (0..random.usize(..90)).map(|_| parts[random.usize(..parts.len())]).collect::<String>() + "\nend\n";
             let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text.as_bytes());
             let theirs: Vec<Vec<String>> =
                 reader.into_records().map(|record| record.unwrap().iter().map(String::from).collect()).collect();
             let closes = theirs.last().is_some_and(|last| last == &["end"]);
-            assert_eq!(ours(&text, random.usize(1..200)), closes.then_some(theirs), "{text:?}");
+            let read = ours(&text, random.usize(1..200));
+            // The crate takes text after a closing quote for more of the field.
+            if !read.iter().flatten().any(Vec::is_empty) {
+                assert_eq!(read, closes.then_some(theirs), "{text:?}");
+            }
         }
+    }
+
+    #[test]
+    fn loose_quotes_read_the_same_at_any_piece_size() {
+        let mut random = fastrand::Rng::with_seed(8);
+        for _ in 0..4000 {
+            let parts = ["a", "é", " ", " ", ",", "\"", "\"\"", "\n", "\r\n", ", \"", "\",", "long plain stretch"];
+            let text =
+                (0..random.usize(..60)).map(|_| parts[random.usize(..parts.len())]).collect::<String>() + "\nend\n";
+            assert_eq!(ours(&text, random.usize(1..40)), ours(&text, 10_000), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_quote_that_is_left_open_costs_only_its_own_row() {
+        let read = |text| ours(text, 5).unwrap().iter().map(|row| row.join("|")).collect::<Vec<_>>();
+        assert_eq!(read("1,\"6\\\"\"\n2,x\n3,\"y\"\n4, \"a,\nb\" \n"), ["", "2|x", "3|y", "4|a,\nb"]);
+        assert_eq!(read("\"a\nsays \"hi\" there\",1\nb,2\n"), ["", "", "b|2"]);
     }
 }

@@ -2,10 +2,13 @@
 
 mod comments;
 mod encode;
+mod escapes;
 mod head;
 mod input;
 mod options;
+mod quotes;
 mod read;
+mod sample;
 mod scan;
 mod split;
 pub mod spreadsheet;
@@ -51,6 +54,12 @@ impl Dialect {
     #[inline]
     fn ends_field(self, byte: u8) -> bool {
         byte == self.delimiter || byte == b'\n' || byte == b'\r'
+    }
+
+    /// Whether nothing but spaces stands between the last separator and `at`, so that a quote there opens a field.
+    fn starts_field(self, bytes: &[u8], at: usize) -> bool {
+        let before = bytes[..at].iter().rfind(|&&byte| byte != b' ' || byte == self.delimiter);
+        before.is_none_or(|&byte| self.ends_field(byte))
     }
 }
 

@@ -37,7 +37,14 @@ pub(in crate::files) const READING_KEYS: &[Key] = &[
         "The lines above the header. Without it, titles are found and skipped.",
     ),
     Key::optional("comment", Shape::Text, "Lines that start with this character are skipped."),
+    Key::optional(
+        "escape",
+        Shape::Text,
+        "The character, such as `\\`, that makes text of a quote, a delimiter, a line end or itself.",
+    ),
 ];
+
+const DELIMITERS: &[u8] = b",;\t|";
 
 /// What the app file says; the rest is found in the file.
 #[derive(Clone)]
@@ -47,6 +54,7 @@ pub(super) struct Options {
     pub usual_delimiter: u8,
     pub quote: Option<u8>,
     pub comment: Option<u8>,
+    pub escape: Option<u8>,
     pub heading: Heading,
     pub encoding: Option<&'static Encoding>,
     pub notation: Option<Arc<Notation>>,
@@ -56,7 +64,21 @@ pub(super) struct Options {
 impl Options {
     pub fn plain(usual_delimiter: u8) -> Options {
         let (delimiter, comment, heading, encoding, notation, nulls) = Default::default();
-        Options { delimiter, usual_delimiter, quote: Some(b'"'), comment, heading, encoding, notation, nulls }
+        Options {
+            delimiter,
+            usual_delimiter,
+            quote: Some(b'"'),
+            comment,
+            escape: None,
+            heading,
+            encoding,
+            notation,
+            nulls,
+        }
+    }
+
+    pub fn possible_delimiters(&self) -> &[u8] {
+        self.delimiter.as_ref().map_or(DELIMITERS, std::slice::from_ref)
     }
 
     pub fn bind(node: &Node, binder: &mut Binder, usual_delimiter: u8) -> Options {
@@ -68,6 +90,11 @@ impl Options {
         let quote =
             if matches!(node.text("quote"), Some("" | "none")) { None } else { character("quote").or(Some(b'"')) };
         let (delimiter, comment) = (character("delimiter"), character("comment"));
+        // A quote that is escaped by a quote is the standard form.
+        let escape = character("escape").filter(|&escape| Some(escape) != quote);
+        if escape.is_some_and(|escape| escape == delimiter.unwrap_or(usual_delimiter)) {
+            binder.note(Diagnostic::error(node.place_of("escape"), "`escape` and `delimiter` must differ"));
+        }
         if delimiter.is_some() && delimiter == quote {
             binder.note(Diagnostic::error(node.place_of("delimiter"), "`delimiter` and `quote` must differ"));
         }
@@ -79,6 +106,7 @@ impl Options {
             usual_delimiter,
             quote,
             comment,
+            escape,
             heading: Heading::of(node),
             encoding: options::encoding(node, binder),
             notation: options::notation(node, binder),

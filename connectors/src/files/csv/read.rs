@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weir_expr::{Type, find_name};
+use weir_expr::{Notation, SeenMark, Type, find_name};
 use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Origin, Piece, Request, Schema};
 use weir_runtime::{Binder, Fault, OrFault};
@@ -12,11 +12,13 @@ use super::input::{CsvPiece, Layout};
 use super::options::Options;
 use super::split::Splitter;
 use crate::files::format::{FileReader, Reading};
+use crate::files::header::Heading;
 use crate::files::offset::Offset;
 use crate::files::source_file::SourceFile;
 
 pub(super) fn bind(node: &Node, binder: &mut Binder, delimiter: u8) -> Option<Arc<dyn Reading>> {
-    Some(Arc::new(Options::bind(node, binder, delimiter)))
+    let heading = Heading::bind(node, binder);
+    Some(Arc::new(Options { heading, ..Options::bind(node, binder, delimiter) }))
 }
 
 pub(in crate::files) fn plain(delimiter: u8) -> Arc<dyn Reading> {
@@ -25,9 +27,13 @@ pub(in crate::files) fn plain(delimiter: u8) -> Arc<dyn Reading> {
 
 impl Reading for Options {
     fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        let Head { dialect, names, padding, titles, line, rest, .. } = Head::read(file, self)?;
+        let Head { dialect, names, padding, seen_mark, titles, line, rest, .. } = Head::read(file, self)?;
         let mut by_name: Vec<usize> = (0..names.len()).collect();
         by_name.sort_by_cached_key(|&at| names[at].to_lowercase());
+        let notation = match seen_mark {
+            SeenMark::None => self.notation.clone(),
+            _ => Some(Arc::new(Notation { seen_mark, ..self.notation.as_deref().cloned().unwrap_or_default() })),
+        };
         let layout = Arc::new(Layout {
             by_name,
             dialect,
@@ -35,7 +41,7 @@ impl Reading for Options {
             padding,
             columns: Vec::new(),
             nulls: self.nulls.clone(),
-            notation: self.notation.clone(),
+            notation,
         });
         Ok(Box::new(CsvReader {
             splitter: Splitter::new(rest, dialect),

@@ -75,7 +75,7 @@ pub(super) fn last_boundary(bytes: &[u8], dialect: Dialect) -> usize {
         while at < end {
             let open = memchr(quote, &bytes[at..end]).map_or(end, |found| at + found);
             boundary = memrchr2(b'\r', b'\n', &bytes[at..open]).map(|found| at + found + 1).or(boundary);
-            let opens_field = open == 0 || dialect.ends_field(bytes[open - 1]);
+            let opens_field = dialect.starts_field(bytes, open);
             at = if opens_field && open < end { past_closing_quote(&bytes[..end], open, quote) } else { open + 1 };
         }
         match boundary {
@@ -93,7 +93,7 @@ fn surely_outside(bytes: &[u8], dialect: Dialect) -> usize {
     let (quote, mut end) = (dialect.quote_byte(), bytes.len());
     while let Some(last) = memrchr(quote, &bytes[..end]) {
         end = bytes[..last].iter().rposition(|&byte| byte != quote).map_or(0, |before| before + 1);
-        if (last - end).is_multiple_of(2) && end > 0 && !dialect.ends_field(bytes[end - 1]) {
+        if (last - end).is_multiple_of(2) && !dialect.starts_field(bytes, end) {
             return last + 1;
         }
     }

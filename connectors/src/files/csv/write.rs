@@ -13,6 +13,7 @@ use super::head::Head;
 use super::options::Options;
 use super::spreadsheet::{guarded, unguarded};
 use crate::files::format::Writing;
+use crate::files::options::Subset;
 use crate::files::output::{Lines, Output};
 use crate::files::source_file::SourceFile;
 
@@ -22,6 +23,9 @@ const FOR_PEOPLE: [&str; 2] = ["errors", "exception"];
 struct CsvWriting {
     dialect: Dialect,
     encoding: &'static Encoding,
+    /// The encoding as the app names it.
+    encoding_name: String,
+    subset: Subset,
     columns: Vec<Field>,
     options: Options,
     guards_formulas: bool,
@@ -47,13 +51,22 @@ pub(super) fn bind(
     let dialect = Dialect { delimiter: options.delimiter.unwrap_or(delimiter), quote: options.quote };
     let guards_formulas = FOR_PEOPLE.contains(&binder.info().name);
     let encoding = options.encoding.unwrap_or(UTF_8);
-    let mut writing = CsvWriting { dialect, encoding, columns: given.to_vec(), options, guards_formulas };
+    let encoding_name = node.text("encoding").unwrap_or(encoding.name()).to_owned();
+    let subset = Subset::of(&encoding_name, encoding);
+    let mut writing =
+        CsvWriting { dialect, encoding, encoding_name, subset, columns: given.to_vec(), options, guards_formulas };
     if let Some(file) = existing.filter(|_| writing.options.heading.names.is_none()) {
         let Head { dialect, names, encoding, .. } = binder.reach(Head::read(file, &writing.options), node)?;
         let type_of = |name: &str| {
             find_name(given.iter().map(|field| field.name.as_str()), name).map_or(Type::Untyped, |at| given[at].ty)
         };
-        (writing.dialect, writing.encoding) = (dialect, encoding);
+        writing.dialect = dialect;
+        // The file's byte-order mark outranks the name.
+        if encoding != writing.encoding {
+            writing.encoding = encoding;
+            writing.encoding_name = encoding.name().to_owned();
+            writing.subset = Subset::Whole;
+        }
         let names = names.iter().map(|name| if guards_formulas { unguarded(name) } else { name });
         writing.columns = names.map(|name| Field::new(name, type_of(name))).collect();
     }
@@ -124,8 +137,10 @@ impl CsvWriting {
         }
         let (bytes, _, is_lossy) = self.encoding.encode(&line);
         out.extend_from_slice(&bytes);
-        if is_lossy {
-            Err(format!("{} has a character that {} lacks", shown(line.trim_end()), self.encoding.name()))
+        // Some encoders put one character for another, as Shift_JIS does a backslash for a yen sign.
+        let is_changed = !self.encoding.is_single_byte() && self.encoding.decode_without_bom_handling(&bytes).0 != line;
+        if is_lossy || is_changed || !self.subset.has(&bytes) {
+            Err(format!("{} has a character that {} lacks", shown(line.trim_end()), self.encoding_name))
         } else {
             Ok(())
         }
@@ -141,7 +156,7 @@ impl Writing for CsvWriting {
         let print = |at| self.print(&rows.column(at, self.columns[at].ty), failures);
         let may_copy = self.options.nulls.is_empty() && !self.guards_formulas;
         let lines = encode(rows, self.dialect, may_copy, print);
-        if self.encoding == UTF_8 {
+        if self.encoding == UTF_8 && self.subset == Subset::Whole {
             return lines;
         }
         let (mut data, mut ends) = (Vec::new(), Vec::new());

@@ -19,8 +19,10 @@ pub(super) struct Scan {
     /// Line ends, quoted or not.
     pub lines: u64,
     pub ends_in_quotes: bool,
-    /// Whether a quote stands inside an unquoted field, or text follows a closing one.
+    /// Whether a quote stands inside an unquoted field, or there are loose ones.
     pub has_stray_quotes: bool,
+    /// Whether spaces come before an opening quote, or anything but a separator follows a closing one.
+    pub has_loose_quotes: bool,
 }
 
 /// Which of 64 bytes are delimiters, quotes, CRs and LFs.
@@ -45,12 +47,13 @@ impl Scan {
                 mask << 8 | (same >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56
             })
         };
-        Scan::with(bytes, |block| wanted.map(|byte| mask(block, byte)), push_places)
+        Scan::with(bytes, wanted, |block| wanted.map(|byte| mask(block, byte)), push_places)
     }
 
     #[inline(always)]
     fn with(
         bytes: &[u8],
+        wanted: [u8; 4],
         classify: impl Fn(&[u8; 64]) -> Masks,
         push_places: impl Fn(&mut Vec<u32>, u64, u32),
     ) -> Scan {
@@ -64,7 +67,7 @@ impl Scan {
         let mut awkward = vec![0; blocks.len() + 2];
         // Carried from block to block. `inside` is all ones or none; the others are the bit for the block's first byte.
         let (mut inside, mut after_separator, mut after_closing, mut after_cr) = (0u64, 1, 0, 0);
-        let (mut lines, mut quotes_before, mut strays) = (0, 0, 0);
+        let (mut lines, mut quotes_before, mut strays, mut loose) = (0, 0, 0, 0);
         for (number, awkward) in awkward[..=blocks.len()].iter_mut().enumerate() {
             let [delimiters, all_quotes, crs, lfs] = classify(blocks.get(number).unwrap_or(&last));
             lines += u64::from((crs | (lfs & !(crs << 1 | after_cr))).count_ones());
@@ -72,19 +75,27 @@ impl Scan {
             let (mut separators, mut newlines) = (delimiters | crs | lfs, crs | lfs);
             if all_quotes | inside | after_closing != 0 {
                 let mut quotes = all_quotes;
+                let mut after_spaces = 0;
                 let (quoted, closing) = loop {
                     let quoted = prefix_xor(quotes) ^ inside;
                     let closing = quotes & !quoted;
                     // A quote opens only at a field's start, or as the second of a pair. Any other is text.
                     let strays = quotes & quoted & !((separators | closing) << 1 | after_separator | after_closing);
+                    let strays = strays & !after_spaces;
                     if strays == 0 {
                         break (quoted, closing);
                     }
-                    quotes ^= 1 << strays.trailing_zeros();
+                    let first = strays.trailing_zeros();
+                    if opens_after_spaces(bytes, number * 64 + first as usize, wanted[0]) {
+                        after_spaces |= 1 << first;
+                    } else {
+                        quotes ^= 1 << first;
+                    }
                 };
                 let goes_on = (closing << 1 | after_closing) & !separators;
-                *awkward = (separators & quoted) | (all_quotes ^ quotes) | goes_on;
-                strays |= (all_quotes ^ quotes) | (goes_on & !all_quotes);
+                *awkward = (separators & quoted) | (all_quotes ^ quotes) | goes_on | after_spaces;
+                strays |= all_quotes ^ quotes;
+                loose |= (goes_on & !all_quotes) | after_spaces;
                 (separators, newlines) = (separators & !quoted, newlines & !quoted);
                 (inside, after_closing) = (((quoted as i64) >> 63) as u64, closing >> 63);
             }
@@ -97,7 +108,33 @@ impl Scan {
             push_places(&mut starts, separators, number as u32 * 64 + 1);
             quotes_before += all_quotes.count_ones();
         }
-        Scan { starts, line_ends, awkward, lines, ends_in_quotes: inside != 0, has_stray_quotes: strays != 0 }
+        Scan {
+            starts,
+            line_ends,
+            awkward,
+            lines,
+            ends_in_quotes: inside != 0,
+            has_stray_quotes: strays | loose != 0,
+            has_loose_quotes: loose != 0,
+        }
+    }
+
+    /// Notes a quote that was hidden from the scan.
+    pub fn add_loose_quote(&mut self, at: usize) {
+        self.awkward[at / 64] |= 1 << (at % 64);
+        self.has_stray_quotes = true;
+        self.has_loose_quotes = true;
+    }
+
+    /// For each line outside quotes, the entries in `starts` of its fields.
+    pub fn records(&self) -> impl Iterator<Item = Range<usize>> {
+        let ends = self.line_ends.iter().map(|&(entry, _)| entry as usize);
+        ends.scan(0, |first, end| Some(std::mem::replace(first, end)..end))
+    }
+
+    /// The bytes of some neighbouring fields, by their entries in `starts`.
+    pub fn bytes_of(&self, entries: Range<usize>) -> Range<usize> {
+        self.starts[entries.start] as usize..self.starts[entries.end] as usize - 1
     }
 
     /// Whether a field has a byte that keeps it from being written bare.
@@ -114,6 +151,11 @@ impl Scan {
         (self.awkward[first] & from) | (self.awkward[last] & until) != 0
             || self.awkward[first + 1..last].iter().any(|&bits| bits != 0)
     }
+}
+
+#[cold]
+fn opens_after_spaces(bytes: &[u8], quote_at: usize, delimiter: u8) -> bool {
+    Dialect { delimiter, quote: None }.starts_field(bytes, quote_at)
 }
 
 /// Pushes `entry(bits)` for each set bit, lowest first. `N` go at a time and the surplus is cut, to spare branches.
@@ -160,7 +202,7 @@ mod tests {
     fn every_processor_finds_the_same() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let bytes: Vec<u8> = (0..random.usize(..300)).map(|_| b"ab,,\"\"\r\n\xc3"[random.usize(..9)]).collect();
+            let bytes: Vec<u8> = (0..random.usize(..300)).map(|_| b"a ,,\"\"\r\n\xc3"[random.usize(..9)]).collect();
             let plain = Scan::portable(&bytes, *b",\"\r\n");
             assert_eq!(plain.lines, count_lines(&bytes));
             #[cfg(target_arch = "x86_64")]

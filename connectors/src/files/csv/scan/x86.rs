@@ -27,7 +27,7 @@ fn by_32(bytes: &[u8], wanted: [u8; 4]) -> Scan {
         let mask = |byte: u8| half(low, byte) | half(high, byte) << 32;
         [mask(wanted[0]), mask(wanted[1]), mask(wanted[2]), mask(wanted[3])]
     };
-    Scan::with(bytes, classify, push_places)
+    Scan::with(bytes, wanted, classify, push_places)
 }
 
 #[target_feature(enable = "avx512bw,avx512vbmi2,bmi1,popcnt")]
@@ -51,5 +51,5 @@ fn by_64(bytes: &[u8], wanted: [u8; 4]) -> Scan {
             places = _mm512_alignr_epi32::<4>(places, places);
         }
     };
-    Scan::with(bytes, classify, push_places)
+    Scan::with(bytes, wanted, classify, push_places)
 }
