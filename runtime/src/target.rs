@@ -52,6 +52,8 @@ pub struct Layout<'a> {
     /// The name of the block, such as `upsert`; `errors` for the flow's error rows.
     pub block: &'a str,
     pub columns: &'a [Field],
+    /// For each column: the place among the query's fields of the one that it is, untouched. Empty if none is known.
+    pub origins: &'a [Option<usize>],
 }
 
 /// A target that has been bound.
@@ -69,6 +71,11 @@ pub trait Target: Any + Send + Sync {
 
     /// Whether it has no use for fields besides its columns, as a `delete` has none beyond its key.
     fn ignores_other_fields(&self) -> bool {
+        false
+    }
+
+    /// Whether it has no use for this field, as a table has none for a column that it computes.
+    fn leaves_out(&self, _name: &str) -> bool {
         false
     }
 
@@ -119,6 +126,8 @@ pub struct Rows<'a> {
     pub rows: &'a Selection,
     /// Whether each record's other keys go too: its source is open and the block lists no `fields`.
     pub is_whole: bool,
+    /// With `is_whole`, for each column: the input's field that it stands for, which a record may lack.
+    pub optional: &'a [Option<usize>],
 }
 
 /// The values of one column.
@@ -131,6 +140,12 @@ pub enum Cell {
 }
 
 impl Rows<'_> {
+    /// Whether the `nth` record has no key for a column. It may still have been given a value since.
+    pub fn lacks(&self, at: usize, nth: usize) -> bool {
+        let row = self.rows[nth];
+        self.optional[at].is_some_and(|field| !self.input.has_field(field, row..row + 1))
+    }
+
     /// The values of a column, which is of type `ty`.
     pub fn column(&self, at: usize, ty: Type) -> Cow<'_, Column> {
         match &self.cells[at] {
@@ -193,6 +208,8 @@ pub struct Refusal {
 pub struct Closing<'a> {
     /// Each of its targets, with the rows that it has taken since the last Write phase.
     pub targets: &'a [(&'a dyn Target, u64)],
+    /// Whether no Write phase of this run comes after it.
+    pub is_last: bool,
     /// Whether targets that replace must be left as they were.
     pub spares_replaced: bool,
     /// Why the targets have not been given every record of the source, if they have not.

@@ -25,6 +25,8 @@ pub struct Writer {
     /// One for each of the target's columns.
     pub(crate) feeds: Vec<Feed>,
     pub(crate) is_whole: bool,
+    /// See [`Rows::optional`].
+    pub(crate) optional: Vec<Option<usize>>,
     pub(crate) refuses_strangers: bool,
     pub(crate) is_batched: bool,
     /// The slots for the stored row: whether there is one, then its columns.
@@ -68,7 +70,8 @@ impl Writer {
             }
         }
         let mut failures = Vec::new();
-        let given = Rows { cells: &cells, input: &*input, rows: &rows, is_whole: self.is_whole };
+        let given =
+            Rows { cells: &cells, input: &*input, rows: &rows, is_whole: self.is_whole, optional: &self.optional };
         let payload = self.target.encode(&given, &mut failures);
         failures.into_iter().for_each(|(at, reason)| chunk.fail(rows[at as usize], reason));
         let is_observed = chunk.context.wants_keys || chunk.context.key_guard.is_some();

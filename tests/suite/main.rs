@@ -24,6 +24,7 @@ mod model;
 mod postgres;
 mod postgres_conflicts;
 mod postgres_connecting;
+mod postgres_values;
 mod real_files;
 mod repair;
 mod replays;

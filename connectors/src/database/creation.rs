@@ -48,6 +48,26 @@ pub(super) fn drop_if_unused(link: &mut dyn Link, engine: &dyn Engine, sql_name:
     link.commit().map_err(|(failure, _)| failure)
 }
 
+/// Lets the tables that the flow has `made` take the types of the JSON values that it has put there.
+pub(super) fn narrow_json(
+    link: &mut dyn Link,
+    engine: &dyn Engine,
+    targets: &[&TableTarget],
+    made: &[String],
+) -> Outcome<()> {
+    for target in one_for_each_table(targets, |target| made.contains(&target.write.table.sql_name)) {
+        let table = &target.write.table;
+        let mut columns = columns_of(&on_table(targets, table));
+        // A column that has its type from a source table keeps it.
+        columns.retain(|column| column.form == Form::Jsonb && column.full_type.is_none());
+        // A table that was to be replaced is gone again after an exit with an error.
+        if !columns.is_empty() && link.table(&table.sql_name)?.is_some() {
+            engine.narrow_json(link, &table.sql_name, &columns)?;
+        }
+    }
+    Ok(())
+}
+
 /// Rows are encoded for the table as it was planned, so one that another has made since must be the same.
 fn check_columns(writer: &TableTarget, found: &TableInfo) -> Outcome<()> {
     for planned in &writer.write.columns {
@@ -66,16 +86,24 @@ fn check_columns(writer: &TableTarget, found: &TableInfo) -> Outcome<()> {
     Ok(())
 }
 
-/// A new table has the columns of every block that writes it, and the key of the first that has one.
-fn creation(writers: &[&TableTarget]) -> String {
+/// A new table has the columns of every block that writes it.
+fn columns_of<'a>(writers: &[&'a TableTarget]) -> Vec<&'a DbColumn> {
     let mut columns: Vec<&DbColumn> = Vec::new();
     for column in writers.iter().flat_map(|writer| &writer.write.columns) {
         if !columns.iter().any(|known| known.name == column.name) {
             columns.push(column);
         }
     }
+    columns
+}
+
+/// Its key is that of the first block that has one.
+fn creation(writers: &[&TableTarget]) -> String {
+    let columns = columns_of(writers);
     let key = writers.iter().map(|writer| &writer.write).find(|write| !write.key.is_empty());
-    let columns = columns.iter().map(|column| format!("{} {}", column.quoted(), column.declared));
+    let columns = columns
+        .iter()
+        .map(|column| format!("{} {}", column.quoted(), column.full_type.as_ref().unwrap_or(&column.declared)));
     let parts: Vec<String> =
         columns.chain(key.map(|write| format!("PRIMARY KEY ({})", write.names(&write.key)))).collect();
     format!("CREATE TABLE IF NOT EXISTS {} ({})", writers[0].write.table.sql_name, parts.join(", "))

@@ -43,11 +43,17 @@ pub(super) struct DbColumn {
     pub ty: Type,
     /// Its type in SQL.
     pub declared: String,
+    /// That type with its length, precision or fields, if a new column can be declared so.
+    pub full_type: Option<String>,
+    /// The catalog's name for a type that is built into PostgreSQL; otherwise empty.
+    pub built_in: String,
     pub form: Form,
     /// The most characters of a text, or digits of a second's fraction.
     pub limit: Option<u32>,
     /// Whether an insert must give it.
     pub is_required: bool,
+    /// False if leaving it out of an insert is known to be the same as giving null.
+    pub may_have_default: bool,
     /// Whether it is known that no check, generated column or the like could refuse a row for this column's default.
     pub is_unchecked: bool,
     pub is_computed: bool,
@@ -86,9 +92,12 @@ impl DbColumn {
             name,
             ty,
             declared,
+            full_type: None,
+            built_in: String::new(),
             form,
             limit: None,
             is_required: false,
+            may_have_default: true,
             is_unchecked: false,
             is_computed: false,
             is_identity: false,
@@ -314,6 +323,21 @@ pub(super) trait Engine: Send + Sync {
     /// The column that a new table has for a field.
     fn new_column(&self, field: &Field) -> DbColumn;
 
+    /// As [`Engine::new_column`], for a field that is a column of a database, if it can keep that column's type.
+    fn column_like(&self, _source: &DbColumn, _is_same_database: bool) -> Option<DbColumn> {
+        None
+    }
+
+    /// Gives the columns that a new table has for JSON values the types of the values that they now hold.
+    fn narrow_json(&self, _link: &mut dyn Link, _sql_name: &str, _columns: &[&DbColumn]) -> Outcome<()> {
+        Ok(())
+    }
+
+    /// Last in a transaction: fails if a write's columns are no longer those that its rows were encoded for.
+    fn check_columns(&self, _link: &mut dyn Link, _write: &Write) -> Outcome<()> {
+        Ok(())
+    }
+
     /// The SQL name of a table that is to be made.
     fn new_table_name(&self, name: &str) -> String;
 
@@ -336,6 +360,16 @@ pub(super) trait Engine: Send + Sync {
 
     /// Rows as [`Link::write`] takes them. Values that do not fit are listed.
     fn encode(&self, columns: &[DbColumn], values: Vec<Cow<Column>>, failures: &mut Failures) -> Payload;
+
+    /// Whether a column holds values beyond its [`Type`], such as `infinity`. It then takes text, too.
+    fn has_special_values(&self, _column: &DbColumn) -> bool {
+        false
+    }
+
+    /// Whether the database fails a statement that has a key which is no value of the column's type.
+    fn parses_key(&self, _column: &DbColumn) -> bool {
+        false
+    }
 
     /// Adds keys, which are of their columns' types, to a query's params.
     fn key_set(&self, columns: &[DbColumn], keys: Vec<Column>, params: &mut Vec<Value>) -> KeySet;

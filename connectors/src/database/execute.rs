@@ -80,6 +80,7 @@ fn bind_target(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<
             discards: Arc::default(),
         }),
         fields: layout.columns.to_vec(),
+        left_out: Vec::new(),
         row_key: Vec::new(),
         is_new: false,
         sweep: Sweep::None,

@@ -8,6 +8,7 @@ use weir_runtime::target::Target;
 use weir_runtime::{Fault, locked};
 
 use super::engine::{Action, DbColumn, Form, Query, decoded_whole};
+use super::key_check::KeyCheck;
 use super::source::Relation;
 use super::table::table_target;
 use super::watch::Watch;
@@ -16,6 +17,7 @@ pub(super) struct Asker {
     relation: Relation,
     from: String,
     keys: Vec<DbColumn>,
+    key_check: KeyCheck,
     nulls: Vec<String>,
     order: Vec<String>,
     /// Whether comparing keys in memory would give the same matches.
@@ -46,7 +48,7 @@ impl Asker {
             .zip(&search.equal)
             .all(|(key, (_, ty))| key.is_plain && (key.ty == *ty || (key.ty.is_number() && *ty == Type::Decimal)));
         let nulls = search.null.iter().map(|&at| format!("t.{} IS NULL", relation.columns[at].quoted())).collect();
-        Asker { relation, from, keys, nulls, order, is_plain, watch: OnceLock::new() }
+        Asker { relation, from, keys, key_check: KeyCheck::default(), nulls, order, is_plain, watch: OnceLock::new() }
     }
 
     fn ask(&self, query: Query, columns: &[DbColumn], most_bytes: usize) -> Result<Option<Vec<Column>>, Fault> {
@@ -69,11 +71,11 @@ impl Finder for Asker {
             Form::Any => Column::clone(key),
             _ => convert::convert(key, column.ty, &mut Vec::new()),
         };
-        let mut set = relation.session.database.engine.key_set(
-            &self.keys,
-            keys.iter().zip(&self.keys).map(in_its_type).collect(),
-            &mut params,
-        );
+        let mut typed: Vec<Column> = keys.iter().zip(&self.keys).map(in_its_type).collect();
+        for (key, column) in typed.iter_mut().zip(&self.keys) {
+            self.key_check.clear_invalid(&relation.session, column, key)?;
+        }
+        let mut set = relation.session.database.engine.key_set(&self.keys, typed, &mut params);
         set.tests.extend(self.nulls.iter().cloned());
         let text = format!(
             "SELECT {}, {} FROM {}{}{}{}",

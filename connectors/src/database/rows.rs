@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weir_expr::{Column, Selection, Value, json};
+use weir_expr::{Column, Selection, Type, Value, convert, json};
 use weir_runtime::RecordId;
 use weir_runtime::source::{Input, Table};
 
@@ -26,6 +26,16 @@ pub(super) struct StoredRows {
     pub naming: Arc<Naming>,
     /// With `net_change`: the value up to which they go, with those that it left out.
     pub reach: Value,
+}
+
+/// Makes a column text, which can hold the values that did not fit its type.
+pub(super) fn spell_out(columns: &mut [Column], at: usize, misread: &mut Vec<Misread>) {
+    let (rows, texts): (Vec<u32>, Vec<Value>) =
+        misread.extract_if(.., |value| value.column == at).map(|value| (value.row, Value::Text(value.text))).unzip();
+    columns[at] = convert::convert(&columns[at], Type::Text, &mut Vec::new());
+    if !rows.is_empty() {
+        columns[at].scatter(&rows, &Column::from_values(Type::Text, texts));
+    }
 }
 
 impl StoredRows {

@@ -13,7 +13,8 @@ use super::connection::Database;
 use super::engine::{Batch, Batches, DbColumn, Form, Query, TableInfo};
 use super::finder::Asker;
 use super::net_change::{self, NetChange, Reading, Sieve};
-use super::rows::{Naming, StoredRows};
+use super::planning::QueryColumns;
+use super::rows::{Naming, StoredRows, spell_out};
 use super::session::Session;
 use super::sql::Statement;
 use super::table::{self, CONNECTION, table_target};
@@ -61,6 +62,8 @@ struct DatabaseSource {
     relation: Relation,
     net_change: Option<NetChange>,
     naming: Arc<Naming>,
+    /// The places of the columns that are given as text, so that they can be `infinity` and the like.
+    as_text: Arc<[usize]>,
 }
 
 impl Naming {
@@ -144,12 +147,31 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         None => None,
     };
     let naming = Arc::new(Naming::new(name, &relation, net_change.as_ref()));
-    Some(Arc::new(DatabaseSource { relation, net_change, naming }))
+    let mut as_text = Vec::new();
+    if binder.is_query() {
+        QueryColumns::of(binder).note(&relation.session, &relation.columns);
+        as_text = declared_as_text(node, &relation);
+        // The mark needs these as they are.
+        as_text
+            .retain(|at| net_change.as_ref().is_none_or(|changes| changes.field != *at && !changes.key.contains(at)));
+    }
+    Some(Arc::new(DatabaseSource { relation, net_change, naming, as_text: as_text.into() }))
+}
+
+/// The columns with special values that `types` asks for as text.
+fn declared_as_text(node: &Node, relation: &Relation) -> Vec<usize> {
+    let is_declared = |column: &DbColumn| {
+        node.map("types").any(|(name, _, ty)| weir_expr::same_name(&column.name, name) && ty.as_text() == Some("text"))
+    };
+    let (engine, columns) = (&relation.session.database.engine, &relation.columns);
+    (0..columns.len()).filter(|&at| engine.has_special_values(&columns[at]) && is_declared(&columns[at])).collect()
 }
 
 impl Source for DatabaseSource {
     fn schema(&self) -> Schema {
-        Schema { fields: self.relation.columns.iter().map(DbColumn::field).collect(), is_open: false }
+        let mut fields: Vec<_> = self.relation.columns.iter().map(DbColumn::field).collect();
+        self.as_text.iter().for_each(|&at| fields[at].ty = Type::Text);
+        Schema { fields, is_open: false }
     }
 
     fn nature(&self) -> Nature {
@@ -175,8 +197,14 @@ impl Source for DatabaseSource {
             .any(|target| Arc::ptr_eq(&target.session, session));
         let batches = link.stream(query, columns, is_written).or_fault(&session.database)?;
         let names = self.relation.columns.iter().map(|column| column.name.clone()).collect();
-        let reader =
-            RowReader { batches, names, naming: self.naming.clone(), sieve, database: session.database.clone() };
+        let reader = RowReader {
+            batches,
+            names,
+            naming: self.naming.clone(),
+            sieve,
+            as_text: self.as_text.clone(),
+            database: session.database.clone(),
+        };
         Ok(Opened { reader: Box::new(reader), cursor })
     }
 
@@ -190,6 +218,7 @@ struct RowReader {
     naming: Arc<Naming>,
     names: Arc<[String]>,
     sieve: Option<Arc<Sieve>>,
+    as_text: Arc<[usize]>,
     database: Arc<Database>,
 }
 
@@ -202,6 +231,7 @@ impl Reader for RowReader {
             naming: self.naming.clone(),
             names: self.names.clone(),
             sieve: self.sieve.clone(),
+            as_text: self.as_text.clone(),
         })))
     }
 }
@@ -211,6 +241,7 @@ struct Rows {
     naming: Arc<Naming>,
     names: Arc<[String]>,
     sieve: Option<Arc<Sieve>>,
+    as_text: Arc<[usize]>,
 }
 
 impl Piece for Rows {
@@ -221,6 +252,7 @@ impl Piece for Rows {
     fn decode(self: Box<Self>) -> Decoded {
         let mut misread = Vec::new();
         let mut columns = self.batch.decode(&mut misread);
+        self.as_text.iter().for_each(|&at| spell_out(&mut columns, at, &mut misread));
         let reach = self.sieve.as_ref().map_or(Value::Null, |sieve| sieve.reach(&columns));
         let mut broken: Failures = misread.iter().map(|value| (value.row, value.why.clone())).collect();
         let kept = match self.sieve.map(|sieve| sieve.sift(&columns, &mut broken)).transpose() {

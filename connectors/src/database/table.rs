@@ -4,13 +4,15 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use weir_expr::{Failures, did_you_mean, find_name};
+use weir_expr::{Failures, Type, did_you_mean, find_name};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 use weir_runtime::source::Field;
 use weir_runtime::target::{Delivery, Layout, Rows, Target, TargetKind, Transaction};
 use weir_runtime::{Binder, Payload, locked};
 
 use super::engine::{Action, DbColumn, Form, TableInfo, Write};
+use super::lacking;
+use super::planning::{QueryColumns, new_columns};
 use super::session::Session;
 
 pub(super) const CONNECTION: Key = Key::required("connection", Shape::Text, "The database, from `connections`.");
@@ -41,6 +43,8 @@ pub(super) struct TableTarget {
     pub transaction: Arc<dyn Transaction>,
     pub write: Arc<Write>,
     pub fields: Vec<Field>,
+    /// The fields that it is not given, because the table computes their columns.
+    pub left_out: Vec<String>,
     /// The places in `fields` of those that name its row. Unlike the write's key, an insert has them too.
     pub row_key: Vec<usize>,
     pub shown: String,
@@ -116,8 +120,10 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     let place_of =
         |columns: &[DbColumn], name: &str| find_name(columns.iter().map(|column| column.name.as_str()), name);
     let gives_key = node.get("key").is_some() && !session.knows(&named);
+    let query_columns = QueryColumns::of(binder);
+    let earlier = if session.knows(&named) { session.table(&named, None).ok() } else { None };
     let planned = || {
-        let columns: Vec<DbColumn> = layout.columns.iter().map(|field| engine.new_column(field)).collect();
+        let columns = new_columns(&session, layout, &query_columns, earlier.as_ref().map(|(table, _)| &**table));
         let primary_key: Vec<String> =
             key_names().filter_map(|name| Some(columns[place_of(&columns, name)?].name.clone())).collect();
         // Peers may upsert one key at the same time, which only `ON CONFLICT` bears.
@@ -139,17 +145,21 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     } else {
         table.primary_key.iter().map(String::as_str).collect()
     };
-    let is_needed =
-        |field: &&Field| action != Action::Delete || key.iter().any(|name| weir_expr::same_name(name, &field.name));
-    let mut columns = Vec::new();
+    let is_key = |field: &Field| key.iter().any(|name| weir_expr::same_name(name, &field.name));
+    let is_needed = |field: &&Field| action != Action::Delete || is_key(field);
+    let (mut columns, mut fields, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
     for field in layout.columns.iter().filter(is_needed) {
         let names = || table.columns.iter().map(|column| column.name.as_str());
         let mistake = match place_of(&table.columns, &field.name).map(|at| &table.columns[at]) {
             Some(column) if !column.is_computed => {
-                columns.push(DbColumn {
-                    ty: if column.form == Form::Any { field.ty } else { column.ty },
-                    ..column.clone()
-                });
+                let keeps_text = field.ty == Type::Text && engine.has_special_values(column);
+                let ty = if column.form == Form::Any { field.ty } else { column.ty };
+                fields.push(Field::new(&column.name, if keeps_text { Type::Text } else { ty }));
+                columns.push(DbColumn { ty, is_plain: column.is_plain && !keeps_text, ..column.clone() });
+                continue;
+            }
+            Some(_) if node.get("fields").is_none() && !is_key(field) => {
+                left_out.push(field.name.clone());
                 continue;
             }
             Some(_) => {
@@ -167,7 +177,7 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         };
         binder.note(mistake);
     }
-    if columns.len() < layout.columns.iter().filter(is_needed).count() {
+    if columns.len() + left_out.len() < layout.columns.iter().filter(is_needed).count() {
         return None;
     }
     if let Some(long) = columns.iter().find(|column| is_new && engine.file().is_none() && column.name.len() > 63) {
@@ -205,7 +215,7 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
             );
         }
     };
-    let (fields, used) = (columns.iter().map(DbColumn::field).collect(), (0..columns.len()).collect());
+    let used = (0..columns.len()).collect();
     let write = Arc::new(Write { action, table, columns, used, key, discards: Arc::default() });
     let (transaction, allows_empty) = (session.clone(), node.flag("allow_empty"));
     Some(Arc::new(TableTarget {
@@ -213,6 +223,7 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         transaction,
         write,
         fields,
+        left_out,
         row_key,
         shown: named.shown,
         is_new,
@@ -233,6 +244,10 @@ impl Target for TableTarget {
 
     fn ignores_other_fields(&self) -> bool {
         matches!(self.write.action, Action::Delete | Action::Execute(_))
+    }
+
+    fn leaves_out(&self, name: &str) -> bool {
+        self.left_out.iter().any(|own| own == name)
     }
 
     fn overwrites_by_key(&self) -> bool {
@@ -262,9 +277,14 @@ impl Target for TableTarget {
             );
         }
         locked(&self.session.watches).iter_mut().for_each(|watch| watch.note(write, &values));
-        match write.action {
-            Action::Execute(_) => Payload::Columns(values.into_iter().map(Cow::into_owned).collect()),
-            _ => self.session.database.engine.encode(&write.columns, values, failures),
+        if matches!(write.action, Action::Execute(_)) {
+            return Payload::Columns(values.into_iter().map(Cow::into_owned).collect());
+        }
+        let masks = rows.is_whole.then(|| lacking::masks(write, rows, &values, failures));
+        let payload = self.session.database.engine.encode(&write.columns, values, failures);
+        match masks {
+            Some(masks) => lacking::with_masks(payload, masks),
+            None => payload,
         }
     }
 

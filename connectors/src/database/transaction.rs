@@ -7,9 +7,10 @@ use weir_runtime::target::{Closed, Closing, Refusal, Run, Target, Transaction};
 use weir_runtime::{Cancel, Fault, OrFault, locked};
 
 use super::commit::Commit;
-use super::creation::{drop_if_unused, make_tables, make_tables_ahead};
+use super::creation::{drop_if_unused, make_tables, make_tables_ahead, narrow_json};
 use super::discards::Discards;
 use super::engine::{Action, Failure, Link, Outcome, Part, Proof, Write, decoded_whole};
+use super::lacking::{NarrowWrites, Stretch};
 use super::session::{Session, State};
 use super::sweep::{Sweeps, Swept};
 use super::table::{Sweep, TableTarget, table_target};
@@ -19,6 +20,9 @@ use super::table::{Sweep, TableTarget, table_target};
 pub(super) struct Work {
     sweeps: Sweeps,
     has_begun: bool,
+    narrow_writes: NarrowWrites,
+    /// The SQL names of the tables that it has made for itself alone.
+    made: Vec<String>,
     discards: Vec<Arc<Discards>>,
     /// The SQL names of the tables that were made before it, until it first commits.
     pub made_ahead: Vec<String>,
@@ -75,7 +79,7 @@ impl Session {
     /// Runs `write`. A refusal is undone at once, since lookups may come before the savepoint's release.
     fn refusable<T>(
         &self,
-        write: impl FnOnce(&mut dyn Link, &Work) -> Outcome<T>,
+        write: impl FnOnce(&mut dyn Link, &mut Work) -> Outcome<T>,
     ) -> Result<Result<T, Refusal>, Fault> {
         self.within(|link, work| match write(link, work) {
             Err(Failure::Refused(refusal)) => {
@@ -98,8 +102,8 @@ impl Session {
         link.begin()?;
         let exclusive = targets.iter().filter(|target| target.is_new || target.sweep != Sweep::None);
         link.take_turn(&exclusive.map(|target| &*target.write.table.sql_name).collect::<Vec<_>>())?;
-        let made = make_tables(link, targets)?;
-        work.sweeps = Sweeps::start(link, engine, targets, &made)?;
+        work.made = make_tables(link, targets)?;
+        work.sweeps = Sweeps::start(link, engine, targets, &work.made)?;
         Ok(())
     }
 }
@@ -130,7 +134,11 @@ impl Transaction for Session {
         };
         let kept: Vec<Run> = runs.iter().filter(|run| !(self.is_dry_run && is_left_out(run))).cloned().collect();
         let (parts, places) = gathered(&kept);
-        let written = self.refusable(|link, work| link.write(&[&parts[..], &work.sweeps.notes_of(&parts)].concat()))?;
+        let written = self.refusable(|link, work| {
+            let stretches = work.narrow_writes.cut(&parts);
+            let all: Vec<Part> = stretches.iter().map(Stretch::part).chain(work.sweeps.notes_of(&parts)).collect();
+            link.write(&all)
+        })?;
         Ok(written.err().map(|Refusal { at, reason }| {
             let mut owners = parts
                 .iter()
@@ -149,7 +157,9 @@ impl Transaction for Session {
         let parts = gathered(std::slice::from_ref(run)).0;
         let Some(part) = parts.first() else { return Ok(Ok(Vec::new())) };
         let stored = self.refusable(|link, work| {
-            let stored = decoded_whole(link.write_returning(part)?)?;
+            let stretches = work.narrow_writes.cut(&parts);
+            let narrowed = stretches.first().map_or_else(|| part.clone(), Stretch::part);
+            let stored = decoded_whole(link.write_returning(&narrowed)?)?;
             link.write(&work.sweeps.notes_of(&parts)).map(|()| stored)
         })?;
         Ok(stored.map_err(|refusal| Refusal { reason: refused(part, &refusal.reason), ..refusal }))
@@ -159,8 +169,16 @@ impl Transaction for Session {
         let targets: Vec<&TableTarget> =
             closing.targets.iter().filter_map(|(target, _)| table_target(*target)).collect();
         let (Swept { notes, undone }, proof) = self.within(|link, work| {
-            let swept = work.sweeps.finish(link, &*self.database.engine, closing, &targets)?;
+            let engine = &*self.database.engine;
+            for target in targets.iter().filter(|target| !matches!(target.write.action, Action::Execute(_))) {
+                engine.check_columns(link, &target.write)?;
+            }
+            let swept = work.sweeps.finish(link, engine, closing, &targets)?;
             link.check_deferred()?;
+            // Until then, more rows are encoded for the columns as they were made.
+            if closing.is_last && !self.has_peers && !self.is_dry_run {
+                narrow_json(link, engine, &targets, &work.made)?;
+            }
             Ok((swept, if self.is_dry_run { Proof::default() } else { link.prove()? }))
         })?;
         Ok(Closed { participant: Box::new(Commit::new(self, proof)), notes, undone })

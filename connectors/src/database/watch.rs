@@ -29,7 +29,8 @@ impl Watch {
         let watched = |write: &Arc<Write>| {
             let is_simple = write.table.sql_name == table.sql_name && !table.has_side_effects && !table.shares_rows;
             let place = |column: &DbColumn| {
-                let at = write.columns.iter().position(|own| own.name == column.name && own.ty == column.ty)?;
+                let is_same = |own: &DbColumn| own.name == column.name && own.ty == column.ty && own.is_plain;
+                let at = write.columns.iter().position(is_same)?;
                 (write.action == Action::Insert || write.key.contains(&at)).then_some(at)
             };
             Some((

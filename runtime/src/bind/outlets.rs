@@ -68,7 +68,8 @@ impl Binder<'_> {
         if let Some(batch) = node.get("batch") {
             self.facts.batches.push((self.block, batch.at.clone()));
         }
-        let (outlet, target) = self.outlet(kind, node, own.clone(), role, batch)?;
+        let origins: Vec<_> = columns.iter().map(|(_, formula)| self.query_field(formula)).collect();
+        let (outlet, target) = self.outlet(kind, node, own.clone(), &origins, role, batch)?;
         let is_whole = self.input.is_open && node.get("fields").is_none();
         // A file may have a column for a key that the first record lacks.
         for column in target.columns().iter().filter(|_| is_whole && !target.takes_any_key()) {
@@ -77,10 +78,11 @@ impl Binder<'_> {
             }
         }
         let mut feeds: Vec<Feed> = target.columns().iter().map(|_| Feed::Absent).collect();
+        let mut optional = vec![None; feeds.len()];
         let mut formulas = Vec::new();
         for (name, formula) in columns {
             let Some(at) = place_of(target.columns(), &name) else {
-                if target.ignores_other_fields() {
+                if target.ignores_other_fields() || target.leaves_out(&name) {
                     // It may still log or fail.
                     formulas.extend(formula.slot().is_none().then_some(formula));
                     continue;
@@ -99,7 +101,10 @@ impl Binder<'_> {
                 };
                 self.note(Diagnostic::error(&node.at, format!("the column `{name}` of {} {why}", target.name())));
             }
-            feeds[at] = match formula.slot().and_then(|slot| self.plan.slots[slot].source) {
+            if is_whole {
+                optional[at] = self.input_field(&formula).or_else(|| place_of(&self.input.fields, &name));
+            }
+            feeds[at] = match self.input_field(&formula) {
                 Some(field) if from == to => Feed::Source(field),
                 _ => {
                     // Blocks that share a target meet in its columns, as the sides of a choice do.
@@ -124,10 +129,21 @@ impl Binder<'_> {
             formulas,
             feeds,
             is_whole,
+            optional,
             refuses_strangers,
             is_batched: batch.is_some(),
             stored_as: None,
         })
+    }
+
+    /// The place of the input's field that a formula is, untouched.
+    fn input_field(&self, formula: &Formula) -> Option<usize> {
+        self.plan.slots[formula.slot()?].source
+    }
+
+    /// As [`Binder::input_field`], unless the input is a derived one. The query's fields have the first slots.
+    fn query_field(&self, formula: &Formula) -> Option<usize> {
+        if self.input.slots.first() == Some(&0) { self.input_field(formula) } else { None }
     }
 
     /// Binds a `to:` target, which gets the record and one more column.
@@ -145,6 +161,7 @@ impl Binder<'_> {
         kind: &TargetKind,
         node: &Node,
         mut columns: Vec<Field>,
+        origins: &[Option<usize>],
         role: Role,
         batch: Option<usize>,
     ) -> Option<(usize, Arc<dyn Target>)> {
@@ -174,7 +191,8 @@ impl Binder<'_> {
                 return Some((outlet, self.plan.outlets[outlet].target()?.clone()));
             }
         }
-        let layout = Layout { block: self.info().name, columns: &columns };
+        let origins = if shared_as.is_some() { &[] } else { origins };
+        let layout = Layout { block: self.info().name, columns: &columns, origins };
         let mut target = if is_offline { None } else { (kind.bind)(node, self, &layout) };
         if let Some(rehearsal) = &self.environment.rehearsal {
             target = Some(rehearsal.target(self.info(), node, &layout, target));

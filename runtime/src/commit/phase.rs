@@ -38,7 +38,7 @@ impl Committer {
             self.judge_requirements(self.counts_once_published(&discarded))?;
             self.judge_replacing()?;
         }
-        let mut phase = self.close_targets(occasion)?;
+        let mut phase = self.close_targets(occasion, is_last)?;
         self.remakes_groups = occasion == Occasion::ExitWithError && self.groups_go_by_key();
         self.with.journal.sync()?;
 
@@ -170,7 +170,7 @@ impl Committer {
     }
 
     /// Ends the staging of every target, which makes it a member of the phase.
-    fn close_targets(&mut self, occasion: Occasion) -> Result<WritePhase, Fault> {
+    fn close_targets(&mut self, occasion: Occasion, is_last: bool) -> Result<WritePhase, Fault> {
         let mut phase = WritePhase::default();
         for (at, holding) in self.holdings.iter_mut().enumerate() {
             if let Some(participant) = holding.sink.take().map(|sink| sink.finish()).transpose()?.flatten() {
@@ -193,7 +193,7 @@ impl Committer {
         for transaction in self.transactions.iter().filter(|_| !(is_dry_run && occasion == Occasion::Checkpoint)) {
             let outlets: Vec<_> = outlets_of(&self.with.plan, transaction).collect();
             let targets: Vec<_> = outlets.iter().map(|&(at, target)| (target, self.holdings[at].staged)).collect();
-            let closing = Closing { targets: &targets, spares_replaced, partial };
+            let closing = Closing { targets: &targets, is_last, spares_replaced, partial };
             let closed = transaction.clone().close(&closing)?;
             for &place in &closed.undone {
                 let holding = &mut self.holdings[outlets[place].0];

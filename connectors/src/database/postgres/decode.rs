@@ -7,30 +7,20 @@ use futures_util::TryStreamExt;
 use tokio_postgres::types::{FromSql, Type as PgType};
 use tokio_postgres::{Row, RowStream};
 use weir_expr::time::DAYS;
-use weir_expr::{Column, Decimal, Moment, Native, Texts, Type};
+use weir_expr::{Column, Decimal, Moment, Native, Texts, Type, Value};
 
+use super::casts::{self, needs_cast};
 use super::encode::{EPOCH_DAYS, EPOCH_MICROS};
 use crate::database::engine::{Batch, DbColumn, Form, Misread, Outcome, Query};
-
-/// Whether a column must be asked for as text.
-pub(super) fn needs_cast(column: &DbColumn) -> bool {
-    matches!(column.form, Form::Cast | Form::Array | Form::Bytes)
-}
 
 /// The query with text in place of the columns that Weir has no decoder for.
 pub(super) fn castable(query: &Query, columns: &[DbColumn]) -> String {
     if !columns.iter().any(needs_cast) {
         return query.text.clone();
     }
-    let list = |cast: &dyn Fn(&DbColumn) -> bool| {
-        columns
-            .iter()
-            .enumerate()
-            .map(|(at, column)| format!("c{at}{}", if cast(column) { "::text" } else { "" }))
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    format!("WITH q({}) AS ({}) SELECT {} FROM q", list(&|_| false), query.text, list(&needs_cast))
+    let names: Vec<String> = (0..columns.len()).map(|at| format!("c{at}")).collect();
+    let values: Vec<String> = columns.iter().zip(&names).map(|(column, name)| casts::read(column, name)).collect();
+    format!("WITH q({}) AS ({}) SELECT {} FROM q", names.join(", "), query.text, values.join(", "))
 }
 
 /// Takes rows until they pass `bytes`. Returns whether they have ended.
@@ -84,7 +74,7 @@ impl Received {
             let raw = raw?;
             read(raw).or_else(|| {
                 let (name, ty, text) = (&column.name, column.ty, spelled(raw, column.ty));
-                let why = format!("{name}: {text} is beyond {ty}; select it as `::text` with `sql`");
+                let why = format!("{name}: {text} is beyond {ty}; read it as text, with `types: {{{name}: text}}` in a query or `::text` in `sql`");
                 failures.push(Misread { row, column: at, text, why });
                 None
             })
@@ -137,15 +127,13 @@ fn int(raw: &[u8]) -> Option<i64> {
     Some(rest.iter().fold(i64::from(*first as i8), |int, byte| int << 8 | i64::from(*byte)))
 }
 
-/// A number or time that Weir cannot hold, for its error row.
+/// A number or time that Weir cannot hold, as the server would read it.
 fn spelled(raw: &[u8], ty: Type) -> String {
     let words: Vec<u16> = raw.as_chunks().0.iter().map(|word| u16::from_be_bytes(*word)).collect();
     match (&words[..], int(raw)) {
         ([0x7fff, rest @ ..], _) if ty.is_time() && rest.iter().all(|word| *word == 0xffff) => "infinity".into(),
         ([0x8000, rest @ ..], _) if ty.is_time() && rest.iter().all(|word| *word == 0) => "-infinity".into(),
-        (_, Some(count)) if ty.is_time() => {
-            format!("{count} {} after 2000-01-01", if ty == Type::Date { "days" } else { "microseconds" })
-        }
+        (_, Some(count)) if ty.is_time() => distant_time(count, ty),
         ([_, weight, sign @ (0 | 0x4000), _, digits @ ..], _) => {
             let digits: String = digits.iter().map(|digit| format!("{digit:04}")).collect();
             format!("{}0.{digits}e{}", if *sign == 0 { "" } else { "-" }, 4 * (i32::from(*weight as i16) + 1))
@@ -154,6 +142,21 @@ fn spelled(raw: &[u8], ty: Type) -> String {
         ([_, _, 0xf000, ..], _) => "-Infinity".into(),
         _ => "NaN".into(),
     }
+}
+
+/// A time before the year 1 or after 9999, from its days or microseconds since 2000.
+fn distant_time(count: i64, ty: Type) -> String {
+    // The calendar repeats every 400 years.
+    let cycle = 146_097 * if ty == Type::Date { 1 } else { 86_400_000_000 };
+    let (cycles, rest) = (count.div_euclid(cycle), count.rem_euclid(cycle));
+    let near = match ty {
+        Type::Date => Value::Date(rest + EPOCH_DAYS).to_string(),
+        _ => Moment::from_units(rest + EPOCH_MICROS, 1_000_000).map(|at| at.to_string()).unwrap_or_default(),
+    };
+    let (year, rest) = near.split_once('-').unwrap_or_default();
+    let year = year.parse::<i64>().unwrap_or_default() + 400 * cycles;
+    let zone = if ty == Type::Timestamptz { "Z" } else { "" };
+    if year > 0 { format!("{year:04}-{rest}{zone}") } else { format!("{:04}-{rest}{zone} BC", 1 - year) }
 }
 
 fn numeric(raw: &[u8]) -> Option<Decimal> {

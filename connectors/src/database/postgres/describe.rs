@@ -1,6 +1,6 @@
 //! What PostgreSQL says of its tables, in Weir's types.
 
-use tokio_postgres::types::{Kind, Type as PgType};
+use tokio_postgres::types::{Kind, ToSql, Type as PgType};
 use tokio_postgres::{Client, Error};
 use weir_expr::Type;
 
@@ -28,14 +28,13 @@ pub(super) fn column(name: &str, pg_type: Option<&PgType>, modifier: i32, declar
         "date" => (Type::Date, Form::Usual, None),
         "timestamp" => (Type::Timestamp, Form::Usual, limit),
         "timestamptz" => (Type::Timestamptz, Form::Usual, limit),
+        "money" => (Type::Decimal, Form::Cast, Some(2)),
         "json" => (Type::Json, Form::Usual, None),
         "jsonb" => (Type::Json, Form::Jsonb, None),
         "uuid" => (Type::Text, Form::Uuid, None),
         "bytea" => (Type::Text, Form::Bytes, None),
         "text" | "varchar" => (Type::Text, Form::Usual, limit.map(|limit| limit.saturating_sub(4))),
         "bpchar" => (Type::Text, Form::Cast, limit.map(|limit| limit.saturating_sub(4))),
-        "name" => (Type::Text, Form::Cast, Some(63)),
-        "char" => (Type::Text, Form::Cast, Some(1)),
         _ => (Type::Text, Form::Cast, None),
     };
     let is_plain = matches!(form, Form::Usual | Form::Int2 | Form::Int4)
@@ -47,32 +46,69 @@ pub(super) fn column(name: &str, pg_type: Option<&PgType>, modifier: i32, declar
         "time" | "timetz" | "interval" | "timestamp" | "timestamptz" => Some((modifier as u32 & 0xffff).min(6)),
         _ => None,
     };
-    DbColumn { limit, is_plain, places: places.filter(|_| ty == Type::Text), ..DbColumn::new(name, ty, declared, form) }
+    let is_storable = pg_type.is_some_and(|ty| !matches!(ty.kind(), Kind::Pseudo) && ty.name() != "_record");
+    let full_type = (is_storable && modifier < 0).then(|| declared.to_owned());
+    let built_in = pg_type.map_or("", PgType::name).to_owned();
+    DbColumn {
+        full_type,
+        built_in,
+        limit,
+        is_plain,
+        places: places.filter(|_| ty == Type::Text),
+        ..DbColumn::new(name, ty, declared, form)
+    }
 }
+
+/// A name that differs only in case is taken if just one table has it.
+const FIND: &str = "
+    SELECT coalesce(to_regclass($1)::oid, to_regclass($2)::oid, to_regclass($3)::oid, (
+        SELECT min(c.oid::int8)::oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(relname::text) = lower($5)
+            AND coalesce(lower(nspname::text) = lower($4), pg_table_is_visible(c.oid))
+        HAVING count(*) = 1))";
+
+/// A write to the table `$1` reaches its partitions and heirs, and through a view the tables that it reads.
+const REACHED: &str = "
+    WITH RECURSIVE reached(oid) AS (
+        SELECT $1::oid
+        UNION
+        SELECT part FROM reached, LATERAL (
+            SELECT inhrelid FROM pg_inherits WHERE inhparent = reached.oid
+            UNION ALL
+            SELECT refobjid FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+            WHERE ev_class = reached.oid AND ev_type = '1' AND refclassid = 'pg_class'::regclass) parts(part))";
 
 const TABLE: &str = "
     SELECT c.oid, c.oid::regclass::text, c.relkind = 'r' AND NOT c.relrowsecurity AND NOT c.relhasrules,
         c.relkind NOT IN ('r', 'p') OR c.relhasrules
-            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
-            OR EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid AND (confupdtype NOT IN ('a', 'r') OR confdeltype NOT IN ('a', 'r'))),
+            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TABLE reached) AND NOT tgisinternal)
+            OR EXISTS (SELECT FROM pg_constraint WHERE confrelid IN (TABLE reached)
+                AND (confupdtype NOT IN ('a', 'r') OR confdeltype NOT IN ('a', 'r'))),
         c.relkind <> 'r' OR c.relhassubclass OR c.relispartition,
-        ARRAY(SELECT confrelid::regclass::text FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f'),
+        ARRAY(SELECT confrelid::regclass::text FROM pg_constraint WHERE conrelid IN (TABLE reached) AND contype = 'f'),
         c.relkind = 'r',
         c.relkind = 'r' AND NOT c.relispartition AND NOT c.relrowsecurity AND c.relchecks = 0
             AND NOT EXISTS (SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
                 WHERE attrelid = c.oid AND (attgenerated <> '' OR typtype = 'd'))
-    FROM pg_class c WHERE c.oid = coalesce(to_regclass($1), to_regclass($2), to_regclass($3))";
+    FROM pg_class c WHERE c.oid = $1";
+
+/// The columns of the table named `$1`, each with the type that its domain is based on.
+pub(super) const BASE_COLUMNS: &str = "
+    WITH RECURSIVE a AS (
+        SELECT attnum, attname, atttypid, atttypmod, attcollation, attnotnull AND NOT atthasdef AND attidentity = '' AS required,
+            attgenerated <> '' AS computed, attidentity = 'a' AS always, atthasdef OR attidentity <> '' AS has_default
+        FROM pg_attribute WHERE attrelid = to_regclass($1::text) AND attnum > 0 AND NOT attisdropped
+        UNION ALL
+        SELECT attnum, attname, typbasetype, greatest(atttypmod, typtypmod), attcollation, required AND typdefault IS NULL,
+            computed, always, has_default OR typdefault IS NOT NULL
+        FROM a JOIN pg_type t ON t.oid = atttypid AND typtype = 'd'),
+    base AS (SELECT a.* FROM a JOIN pg_type t ON t.oid = atttypid AND typtype <> 'd')";
 
 const COLUMNS: &str = "
-    WITH RECURSIVE a AS (
-        SELECT attnum, attname, atttypid, atttypmod, attcollation, attnotnull AND NOT atthasdef AND attidentity = '' AS required, attgenerated <> '' AS computed, attidentity = 'a' AS always
-        FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
-        UNION ALL
-        SELECT attnum, attname, typbasetype, greatest(atttypmod, typtypmod), attcollation, required, computed, always
-        FROM a JOIN pg_type t ON t.oid = atttypid AND typtype = 'd')
     SELECT attname::text, atttypid, atttypmod, format_type(atttypid, -1), required, computed,
-        coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true), always
-    FROM a JOIN pg_type t ON t.oid = atttypid AND typtype <> 'd' ORDER BY attnum";
+        coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true), always,
+        format_type(atttypid, atttypmod), has_default, scale(0::money::numeric)
+    FROM base ORDER BY attnum";
 
 const INDEXES: &str = "
     SELECT indisprimary, indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL,
@@ -105,16 +141,29 @@ pub(super) async fn cascades(client: &Client, sql_name: &str) -> Result<Vec<Casc
         .collect()
 }
 
-/// The name is tried as it is written, then in lower case as SQL would take it, then as one name with dots in it.
+/// Whether a rule rewrites the statements that write a table.
+pub(super) async fn has_rules(client: &Client, sql_name: &str) -> Result<bool, Error> {
+    let reached = REACHED.replace("$1", "to_regclass($1)");
+    let sql = format!("{reached} SELECT FROM pg_rewrite WHERE ev_class IN (TABLE reached) AND ev_type <> '1'");
+    Ok(!client.query_typed(&sql, &[(&sql_name, PgType::TEXT)]).await?.is_empty())
+}
+
+/// The name is tried as it is written, then in lower case as SQL would take it, then as one name with dots in it, and
+/// last in any case.
 pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInfo>, Error> {
     let parts = Some(name_parts(name))
         .filter(|parts| parts.len() <= 2 && !parts.contains(&String::new()))
         .unwrap_or(vec![name.to_owned()]);
     let exact = parts.iter().map(|part| quoted(part)).collect::<Vec<_>>().join(".");
-    let Some(row) = client.query_opt(TABLE, &[&exact, &exact.to_lowercase(), &quoted(name)]).await? else {
+    let schema = parts.first().filter(|_| parts.len() == 2);
+    let names = [Some(&exact), Some(&exact.to_lowercase()), Some(&quoted(name)), schema, parts.last()]
+        .map(|name| name.cloned());
+    let params: Vec<(&(dyn ToSql + Sync), PgType)> = names.iter().map(|name| (name as _, PgType::TEXT)).collect();
+    let found = client.query_typed(FIND, &params).await?;
+    let oid: Option<u32> = found.first().map_or(Ok(None), |row| row.try_get(0))?;
+    let Some(row) = client.query_typed(&format!("{REACHED} {TABLE}"), &[(&oid, PgType::OID)]).await?.pop() else {
         return Ok(None);
     };
-    let oid: u32 = row.try_get(0)?;
     let mut table = TableInfo {
         sql_name: row.try_get(1)?,
         takes_copy: row.try_get(2)?,
@@ -124,20 +173,28 @@ pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInf
         ..TableInfo::default()
     };
     let is_unchecked = row.try_get(7)?;
-    for row in client.query(COLUMNS, &[&oid]).await? {
-        let column =
+    // A view takes the defaults of the table behind it.
+    let is_ordinary: bool = row.try_get(6)?;
+    let columns = format!("{BASE_COLUMNS} {COLUMNS}");
+    for row in client.query_typed(&columns, &[(&table.sql_name.clone(), PgType::TEXT)]).await? {
+        let mut column =
             column(row.try_get(0)?, PgType::from_oid(row.try_get(1)?).as_ref(), row.try_get(2)?, row.try_get(3)?);
+        if column.built_in == "money" {
+            column.limit = u32::try_from(row.try_get::<_, i32>(10)?).ok();
+        }
         let is_plain = column.is_plain && row.try_get(6)?;
         table.columns.push(DbColumn {
             is_required: row.try_get(4)?,
             is_computed: row.try_get(5)?,
             is_identity: row.try_get(7)?,
+            full_type: row.try_get(8)?,
+            may_have_default: row.try_get(9)? || !is_ordinary,
             is_unchecked,
             is_plain,
             ..column
         });
     }
-    for index in client.query(INDEXES, &[&oid]).await? {
+    for index in client.query_typed(INDEXES, &[(&oid, PgType::OID)]).await? {
         let names: Vec<String> = index.try_get(2)?;
         table.exclusive_indexes += 1;
         table.unique_keys.extend(index.try_get::<_, bool>(1)?.then(|| names.clone()));
@@ -146,6 +203,6 @@ pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInf
         }
     }
     table.natural_order = table.primary_key.iter().map(|name| quoted(name)).collect();
-    table.natural_order.extend((table.primary_key.is_empty() && row.try_get(6)?).then(|| "ctid".into()));
+    table.natural_order.extend((table.primary_key.is_empty() && is_ordinary).then(|| "ctid".into()));
     Ok(Some(table))
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use weir_expr::{Column, Data, Decimal, Failures, Moment, Type, bytes, shown};
+use weir_expr::{Column, Data, Decimal, Failures, Moment, Type, bytes, convert, shown};
 use weir_runtime::Payload;
 
 use super::params::array_of_json;
@@ -15,14 +15,28 @@ pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS * 86_400_000_000;
 
 pub(super) fn rows(columns: &[DbColumn], values: &[Cow<Column>], failures: &mut Failures) -> Payload {
     let len = values.first().map_or(0, |values| values.len());
-    columns.iter().zip(values).for_each(|(column, values)| check_texts(column, values, failures));
+    for (column, values) in columns.iter().zip(values).filter(|(column, _)| !has_special_values(column)) {
+        check_texts(column, values, failures);
+    }
+    let specials: Vec<Option<Specials>> =
+        columns.iter().zip(values).map(|(column, values)| Specials::of(column, values, failures)).collect();
     let size = values.iter().map(|values| values.size()).sum::<usize>() + 2 * len + 64;
     let (mut data, mut ends) = (Vec::with_capacity(size), Vec::with_capacity(len));
     for row in 0..len {
         data.extend_from_slice(&(columns.len() as i16).to_be_bytes());
-        for (column, values) in columns.iter().zip(values) {
+        for ((column, values), specials) in columns.iter().zip(values).zip(&specials) {
             let start = data.len();
             data.extend_from_slice(&(-1i32).to_be_bytes());
+            let mut values = &**values;
+            if let Some(specials) = specials {
+                if let Some(bytes) = specials.encoded[row] {
+                    data.truncate(start);
+                    data.extend_from_slice(&(bytes.len() as i32).to_be_bytes());
+                    data.extend_from_slice(bytes);
+                    continue;
+                }
+                values = &specials.others;
+            }
             match value(column, values, row, &mut data) {
                 None => {}
                 Some(Ok(())) => {
@@ -37,6 +51,48 @@ pub(super) fn rows(columns: &[DbColumn], values: &[Cow<Column>], failures: &mut 
         ends.push(data.len());
     }
     Payload::Bytes { data, ends }
+}
+
+pub(super) fn has_special_values(column: &DbColumn) -> bool {
+    let is_number = matches!(column.ty, Type::Decimal | Type::Fixed(..)) && column.form == Form::Usual;
+    is_number || column.ty.is_time()
+}
+
+/// Texts for a column of numbers or times, some of which may name a value that Weir's type lacks.
+struct Specials {
+    encoded: Vec<Option<&'static [u8]>>,
+    /// The rest, in the column's type.
+    others: Column,
+}
+
+impl Specials {
+    fn of(column: &DbColumn, values: &Column, failures: &mut Failures) -> Option<Specials> {
+        if values.ty != Type::Text || !has_special_values(column) {
+            return None;
+        }
+        let encoded: Vec<_> = values.texts().iter().map(|text| special(column.ty, text?.trim())).collect();
+        let mut unread = Vec::new();
+        let others = convert::convert(values, column.ty, &mut unread);
+        unread.retain(|(row, _)| encoded[*row as usize].is_none());
+        failures.extend(unread.into_iter().map(|(row, why)| (row, format!("column {}: {why}", column.name))));
+        Some(Specials { encoded, others })
+    }
+}
+
+fn special(ty: Type, text: &str) -> Option<&'static [u8]> {
+    let is = |word: &str| text.eq_ignore_ascii_case(word);
+    Some(match ty {
+        Type::Date if is("infinity") => const { &i32::MAX.to_be_bytes() },
+        Type::Date if is("-infinity") => const { &i32::MIN.to_be_bytes() },
+        Type::Timestamp | Type::Timestamptz if is("infinity") => const { &i64::MAX.to_be_bytes() },
+        Type::Timestamp | Type::Timestamptz if is("-infinity") => const { &i64::MIN.to_be_bytes() },
+        _ if ty.is_time() => return None,
+        // A number with no digits, whose sign says what it is.
+        _ if is("nan") => &[0, 0, 0, 0, 0xc0, 0, 0, 0],
+        _ if is("infinity") => &[0, 0, 0, 0, 0xd0, 0, 0, 0],
+        _ if is("-infinity") => &[0, 0, 0, 0, 0xf0, 0, 0, 0],
+        _ => return None,
+    })
 }
 
 /// `None` for null. A value that does not fit appends nothing.

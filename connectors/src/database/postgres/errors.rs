@@ -3,8 +3,10 @@
 use std::error::Error as _;
 
 use tokio_postgres::Error;
+use tokio_postgres::error::DbError;
 use weir_runtime::target::Refusal;
 
+use super::casts::WOULD_CHANGE;
 use crate::database::engine::Failure;
 
 /// An error with its causes.
@@ -13,8 +15,39 @@ pub(super) fn chain(error: &Error) -> String {
         .fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
 }
 
-/// Only SQLSTATE classes 22 and 23, a view's check, a trigger's own exception or class, and a value too large for an
-/// index are the row's doing.
+/// Whether an error is the row's doing, so that other rows may still go in.
+fn is_the_rows(said: &DbError) -> bool {
+    let code = said.code().code();
+    match code {
+        // A sequence has run out, or the rows are not in the format of their columns.
+        "2200H" | "22P03" | "22P04" => false,
+        // A view's check; and a trigger's own exception, or its query that finds no row or several.
+        "44000" | "P0001" | "P0002" | "P0003" | "21000" => true,
+        // A row-level policy, not a missing grant.
+        "42501" => said.routine() == Some("ExecWithCheckOptions"),
+        // A value that is too large for an index or a page.
+        "54000" if matches!(said.file(), Some("indextuple.c" | "nbtutils.c" | "hio.c")) => true,
+        "54000" if said.message().starts_with("index row") => true,
+        "42601" | "42704" | "42P01" | "54000" | "XX000" => is_from_a_types_parser(said),
+        // Bad data, a constraint, or a class that is left to applications.
+        _ => {
+            code.starts_with("22")
+                || code.starts_with("23")
+                || code.starts_with(|class| matches!(class, 'I'..='O' | 'Q'..='W' | 'Y' | 'Z'))
+        }
+    }
+}
+
+/// Some types report a bad value with the code of a bad statement. Unlike the message, the file is never translated.
+fn is_from_a_types_parser(said: &DbError) -> bool {
+    let is_a_parser = |file: &str| {
+        file.ends_with("_io.c")
+            || ["tsquery", "tsvector", "jsonpath_", "segscan"].iter().any(|name| file.starts_with(name))
+    };
+    // An error with a position is about the statement's own text.
+    said.position().is_none() && said.file().is_some_and(is_a_parser)
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         let Some(said) = error.as_db_error() else { return Failure::Fault(chain(&error)) };
@@ -25,13 +58,11 @@ impl From<Error> for Failure {
             .detail()
             .filter(|detail| !detail.starts_with("Failing row"))
             .map_or(String::new(), |detail| format!(" ({detail})"));
-        let (reason, code) = (format!("{}{detail}", said.message()), said.code().code());
-        if !(code.starts_with("22")
-            || code.starts_with("23")
-            || ["44000", "P0001"].contains(&code)
-            || code.starts_with(|class| matches!(class, 'I'..='O' | 'Q'..='W' | 'Y' | 'Z'))
-            || (code == "54000" && reason.starts_with("index row")))
-        {
+        let reason = match said.message().split_once(WOULD_CHANGE) {
+            Some((_, why)) => why.strip_suffix('"').unwrap_or(why).to_owned(),
+            None => format!("{}{detail}", said.message()),
+        };
+        if !is_the_rows(said) {
             return Failure::Fault(reason);
         }
         let line = said.where_().and_then(|place| {

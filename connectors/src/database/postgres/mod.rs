@@ -1,6 +1,8 @@
 //! PostgreSQL. Rows travel in its binary format, and go in by `COPY` or as arrays.
 
 mod activity;
+mod casts;
+mod columns;
 mod conflict;
 mod connect;
 mod decode;
@@ -12,6 +14,7 @@ mod params;
 mod proof;
 mod send;
 mod settings;
+mod statements;
 mod tls;
 mod waiter;
 mod write;
@@ -26,7 +29,7 @@ use weir_runtime::source::Field;
 use weir_runtime::{Cancel, ConnectionKind, Payload};
 
 use super::connection::{Database, LOCK_TIMEOUT};
-use super::engine::{DbColumn, Engine, Form, KeySet, Link, Outcome};
+use super::engine::{DbColumn, Engine, Form, KeySet, Link, Outcome, Write};
 use super::sql::{name_parts, quoted};
 
 pub(super) static CONNECTION: ConnectionKind = ConnectionKind {
@@ -71,15 +74,19 @@ impl Engine for Postgres {
     }
 
     fn new_column(&self, field: &Field) -> DbColumn {
-        let (ty, declared, form) = match field.ty {
-            Type::Null | Type::Untyped | Type::Text => (Type::Text, "text".into(), Form::Usual),
-            Type::Json => (Type::Json, "jsonb".into(), Form::Jsonb),
-            ty => (ty, params::sql_type(ty), Form::Usual),
-        };
-        DbColumn {
-            is_plain: !matches!(ty, Type::Decimal | Type::Float | Type::Json),
-            ..DbColumn::new(&field.name, ty, &declared, form)
-        }
+        columns::new_column(field)
+    }
+
+    fn column_like(&self, source: &DbColumn, is_same_database: bool) -> Option<DbColumn> {
+        columns::column_like(source, is_same_database)
+    }
+
+    fn narrow_json(&self, link: &mut dyn Link, sql_name: &str, columns: &[&DbColumn]) -> Outcome<()> {
+        columns::narrow_json(link, sql_name, columns)
+    }
+
+    fn check_columns(&self, link: &mut dyn Link, write: &Write) -> Outcome<()> {
+        columns::check(link, write)
     }
 
     fn new_table_name(&self, name: &str) -> String {
@@ -91,7 +98,7 @@ impl Engine for Postgres {
     }
 
     fn overriding(&self) -> &'static str {
-        write::OVERRIDING
+        statements::OVERRIDING
     }
 
     fn sortable(&self, column: &DbColumn) -> (String, DbColumn) {
@@ -99,11 +106,23 @@ impl Engine for Postgres {
     }
 
     fn sortable_param(&self, column: &DbColumn, number: usize) -> String {
-        format!("${number}{}", if column.form == Form::Float4 { "::real" } else { "" })
+        match &*column.built_in {
+            "float4" => format!("${number}::real"),
+            "money" => format!("${number}::numeric::money"),
+            _ => format!("${number}"),
+        }
     }
 
     fn encode(&self, columns: &[DbColumn], values: Vec<Cow<Column>>, failures: &mut Failures) -> Payload {
         encode::rows(columns, &values, failures)
+    }
+
+    fn has_special_values(&self, column: &DbColumn) -> bool {
+        encode::has_special_values(column)
+    }
+
+    fn parses_key(&self, column: &DbColumn) -> bool {
+        casts::is_compared_as_value(column)
     }
 
     fn key_set(&self, columns: &[DbColumn], keys: Vec<Column>, params: &mut Vec<Value>) -> KeySet {
@@ -115,7 +134,9 @@ impl Engine for Postgres {
             let texts = if key.ty == Type::Json { Cow::Borrowed(key.texts()) } else { convert::to_text(&key) };
             let mut texts: Vec<Option<&str>> = texts.iter().collect();
             misfits.iter().for_each(|(row, _)| texts[*row as usize] = None);
-            let is_cast = matches!(column.form, Form::Cast | Form::Array) && !column.declared.contains("citext");
+            let is_cast = matches!(column.form, Form::Cast | Form::Array)
+                && !column.declared.contains("citext")
+                && !casts::is_compared_as_value(column);
             let (own, ty) = if is_cast {
                 (format!("t.{}::text", column.quoted()), "text")
             } else {
@@ -126,8 +147,11 @@ impl Engine for Postgres {
             } else {
                 texts[0].map_or(Value::Null, |text| Value::Text(text.into()))
             });
-            arrays.push(format!("${}::{ty}[]", params.len()));
-            tests.push(if len > 1 { format!("{own} = k.c{at}") } else { format!("{own} = ${}::{ty}", params.len()) });
+            // The text of an amount of money is read by the server's locale.
+            let (sent_as, cast) = if column.built_in == "money" { ("numeric", "::money") } else { (ty, "") };
+            arrays.push(format!("${}::{sent_as}[]", params.len()));
+            let key = if len > 1 { format!("k.c{at}") } else { format!("${}::{sent_as}", params.len()) };
+            tests.push(format!("{own} = {key}{cast}"));
         }
         if len <= 1 {
             return KeySet { table: None, place: "0::int8".into(), tests };

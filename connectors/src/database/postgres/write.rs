@@ -1,4 +1,4 @@
-//! Turns rows into statements: as few as give the result of one row at a time.
+//! Cuts rows into statements and gives their values: as few statements as give the result of one row at a time.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -7,12 +7,11 @@ use tokio_postgres::types::Type as PgType;
 use weir_expr::Type;
 use weir_expr::key::Keys;
 
-use super::decode::needs_cast;
+use super::casts::needs_cast;
 use super::encode::fields;
 use super::params::{Param, literal_type};
-use crate::database::engine::{Action, DbColumn, Form, Part, Write};
+use crate::database::engine::{Action, DbColumn, Form, Part};
 
-pub(super) const OVERRIDING: &str = " OVERRIDING SYSTEM VALUE";
 /// Fewer rows are not worth the round trips of a `COPY`, unless rows are being refused: only a `COPY` says which.
 const FEWEST_COPIED: usize = 200;
 
@@ -24,6 +23,14 @@ pub(super) enum Manner {
     /// As one array for each column.
     Many,
     Copy,
+    /// One row of a table with rules, which allow no `WITH`. It is looked for first, and then inserted or changed.
+    Find,
+    Insert {
+        is_returning: bool,
+    },
+    Change {
+        is_returning: bool,
+    },
 }
 
 /// Cuts a part into the rows of its statements.
@@ -44,8 +51,7 @@ pub(super) fn segments(part: &Part, expects_refusals: bool) -> Vec<(Manner, Rang
     if rows.len() == 1 || !goes_together || write.table.needs_single_rows() {
         return rows.map(|row| sized(row..row + 1)).collect();
     }
-    let can_copy =
-        write.table.takes_copy && write.used.len() == write.columns.len() && !write.columns.iter().any(needs_cast);
+    let can_copy = write.table.takes_copy && !write.used.iter().any(|&at| needs_cast(&write.columns[at]));
     match write.action {
         Action::Insert if can_copy && rows.len() >= if expects_refusals { 8 } else { FEWEST_COPIED } => {
             return vec![(Manner::Copy, rows)];
@@ -123,53 +129,17 @@ pub(super) fn params<'a>(part: &Part<'a>, manner: Manner, rows: Range<usize>) ->
         .unzip()
 }
 
-/// An update that must match gives the place, from 1, of its first row that matched nothing.
-pub(super) fn sql(write: &Write, manner: Manner) -> String {
-    let (table, names) = (&write.table.sql_name, write.names(&write.used));
-    let numbers: Vec<String> = (1..=write.used.len()).map(|number| format!("${number}")).collect();
-    let aliases = write.list(&write.used, ", ", |at, _| format!("c{at}"));
-    let rows = match manner {
-        Manner::Many => {
-            format!("WITH k({aliases}, place) AS (SELECT * FROM unnest({}) WITH ORDINALITY)", numbers.join(", "))
-        }
-        _ => format!("WITH k({aliases}, place) AS NOT MATERIALIZED (SELECT {}, 1::int8)", numbers.join(", ")),
-    };
-    let given = |at, column: &DbColumn| {
-        if needs_cast(column) { format!("k.c{at}::{}", column.declared) } else { format!("k.c{at}") }
-    };
-    let found = write.list(&write.key, " AND ", |at, column| format!("t.{} = {}", column.quoted(), given(at, column)));
-    let set = write.list(&write.updated(), ", ", |at, column| format!("{} = {}", column.quoted(), given(at, column)));
-    let insert = format!(
-        "INSERT INTO {table} AS t ({names}){OVERRIDING} SELECT {} FROM k",
-        write.list(&write.used, ", ", given)
-    );
-    let update = format!("UPDATE {table} t SET {set} FROM k WHERE {found}");
-    let stored = write
-        .table
-        .columns
-        .iter()
-        .map(|column| format!("t.{}{}", column.quoted(), if needs_cast(column) { "::text" } else { "" }));
-    let returning = if manner == Manner::Returning {
-        format!(" RETURNING {}", stored.collect::<Vec<_>>().join(", "))
-    } else {
-        String::new()
-    };
-    let unmatched = "WHERE place NOT IN (SELECT place FROM u)";
-    match (&write.action, manner, write.on_conflict()) {
-        (Action::Execute(sql), ..) => sql.clone(),
-        (_, Manner::Copy, _) => format!("COPY {table} ({names}) FROM STDIN (FORMAT binary)"),
-        (Action::Insert, ..) => format!("{rows} {insert}{returning}"),
-        (Action::Delete, ..) => format!("{rows} DELETE FROM {table} t USING k WHERE {found}{returning}"),
-        (Action::Upsert, _, Some(conflict)) => format!("{rows} {insert}{conflict}{returning}"),
-        (Action::Upsert, Manner::Returning, _) => {
-            format!(
-                "{rows}, u AS ({update}{returning}), i AS ({insert} WHERE NOT EXISTS (SELECT FROM u){returning}) TABLE u UNION ALL TABLE i"
-            )
-        }
-        (Action::Upsert, ..) => format!("{rows}, u AS ({update} RETURNING k.place) {insert} {unmatched}"),
-        (Action::Update { must_match: true }, Manner::One | Manner::Many, _) => {
-            format!("{rows}, u AS ({update} RETURNING k.place) SELECT min(place) FROM k {unmatched}")
-        }
-        (Action::Update { .. }, ..) => format!("{rows} {update}{returning}"),
+/// The rows as `COPY` takes them, with the fields that the write uses.
+pub(super) fn copied<'a>(part: &Part<'a>, rows: Range<usize>) -> Cow<'a, [u8]> {
+    let (write, all) = (part.write, part.payload.bytes(rows.clone()));
+    if write.used.len() == write.columns.len() {
+        return all.into();
     }
+    let mut data = Vec::with_capacity(all.len());
+    for row in rows {
+        data.extend_from_slice(&(write.used.len() as i16).to_be_bytes());
+        let own = fields(part.payload.bytes(row..row + 1)).enumerate().filter(|(at, _)| write.used.contains(at));
+        own.for_each(|(_, field)| data.extend_from_slice(field));
+    }
+    data.into()
 }
