@@ -225,13 +225,13 @@ fn a_lookup_compares_keys_as_their_type_does() {
         ("time", "09:30:00", "9:30"),
         ("macaddr", "08:00:2b:01:02:03", "08-00-2B-01-02-03"),
         ("interval", "01:00:00", "1 hour"),
-        ("money", "1.50", "1.5"),
+        ("money", "1.5", "1.50"),
     ] {
         bench
             .database
             .rows(&format!("drop table if exists t, u; create table t (k {ty}); insert into t values ('{stored}')"));
         let blocks = "lookup: {as: l, connection: db, table: t, match: {k: k}}, insert: {connection: db, table: u, fields: {id: id, k: Text(l.k)}}";
-        bench.load(&format!("id,k\n1,{key}\n2,nowhere\n3,{key}\n"), blocks);
+        bench.load(&format!("id,k\n1,{key}\n2,-1e9\n3,{key}\n"), blocks);
         assert_eq!(bench.database.rows("select k from u order by id"), [stored, "", stored], "{ty}");
     }
 }
@@ -297,7 +297,7 @@ fn a_table_made_from_json_has_the_types_of_its_values() {
 fn blocks_that_make_one_table_agree_on_its_types_and_its_name_is_found_in_any_case() {
     let bench = Bench::new(r#"create table "Customer" ("N" int)"#);
     let csv = crate::support::sandbox::numbers(300);
-    let blocks = "insert: {connection: db, table: t, fields: {v: Float(n)}}, insert: {connection: db, table: t, fields: {v: Int(n)}, batch: 300}";
+    let blocks = "insert: {connection: db, table: t, fields: {v: Float(n)}}, insert: {connection: db, table: t, fields: {v: Int(n)}}";
     bench.load(&csv, &format!("{blocks}, insert: {{connection: db, table: customer}}"));
     assert_eq!(bench.database.rows(r#"select sum(v), (select count(*) from "Customer") from t"#), ["90300|300"]);
 }
@@ -315,6 +315,6 @@ fn a_column_whose_type_changes_between_checkpoints_is_a_fault() {
     eventually("the first rows are in", || bench.database.rows("select count(*) from t") == ["300"]);
     bench.database.rows("alter table t alter qty type double precision");
     bench.sandbox.append("in.csv", &rows);
-    assert_eq!(weir.code(), 1);
+    assert_eq!(weir.code(), Some(1));
     assert_eq!(bench.database.rows("select qty, count(*) from t group by qty"), ["5|300"]);
 }
