@@ -207,7 +207,7 @@ impl Sweeps {
         let Some((_, note)) = self.noted.iter().find(|(noted, _)| Arc::ptr_eq(noted, write)) else { return Ok(None) };
         let (keys, table) = (&note.table.sql_name, &write.table.sql_name);
         let same = write.list(&write.key, " AND ", |_, column| {
-            format!("{} = {}", engine.as_key(&format!("{table}."), column), engine.as_key("k.", column))
+            format!("{} = {}", engine.as_key(&format!("{table}."), column), engine.as_key("weir_kept.", column))
         });
         if engine.file().is_some() {
             let name = keys.rsplit('.').next().unwrap_or_default();
@@ -218,7 +218,7 @@ impl Sweeps {
             ))?;
         }
         link.run(&format!("ANALYZE {keys}"))?;
-        let from_missing = format!("FROM {table} WHERE NOT EXISTS (SELECT 1 FROM {keys} k WHERE {same})");
+        let from_missing = format!("FROM {table} WHERE NOT EXISTS (SELECT 1 FROM {keys} weir_kept WHERE {same})");
         let missing = count(link, &from_missing)?;
         if missing == 0 {
             return Ok(None);

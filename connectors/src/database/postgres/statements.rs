@@ -117,32 +117,40 @@ impl Clauses<'_> {
         }
         // Another writer may insert the key in between.
         let conflict = write.conflict_clause().unwrap_or_default();
-        let unmatched = "WHERE k.place NOT IN (SELECT place FROM u)";
+        let unmatched = "WHERE k.place NOT IN (SELECT place FROM weir_changed)";
         match write.action {
             Action::Upsert if returning.is_empty() => {
-                format!("WITH u AS ({change} RETURNING k.place) {insert} {unmatched}{conflict}")
+                format!("WITH weir_changed AS ({change} RETURNING k.place) {insert} {unmatched}{conflict}")
             }
             Action::Upsert => format!(
-                "WITH u AS ({change}{returning}), i AS ({insert} WHERE NOT EXISTS (TABLE u){conflict}{returning}) \
-                 TABLE u UNION ALL TABLE i"
+                "WITH weir_changed AS ({change}{returning}), \
+                 weir_inserted AS ({insert} WHERE NOT EXISTS (TABLE weir_changed){conflict}{returning}) \
+                 TABLE weir_changed UNION ALL TABLE weir_inserted"
             ),
             Action::Update { must_match: true } if returning.is_empty() => {
-                format!("WITH u AS ({change} RETURNING k.place) SELECT min(place), 0::int8 FROM {rows} {unmatched}")
+                format!(
+                    "WITH weir_changed AS ({change} RETURNING k.place) \
+                     SELECT min(place), 0::int8 FROM {rows} {unmatched}"
+                )
             }
             _ => format!("{change}{returning}"),
         }
     }
 
-    /// The change as `u`, and as `i` an upsert's insert. A trigger can skip an update, so one that changes nothing does
-    /// not show that the row is missing.
+    /// The change as `weir_changed`, and an upsert's insert as `weir_inserted`. A trigger can skip an update, so one
+    /// that changes nothing does not show that the row is missing.
     fn change_or_insert(&self, returning: &str) -> String {
         let insert = match self.write.action {
             Action::Upsert => {
-                format!("{} WHERE NOT EXISTS (TABLE u) AND NOT {}{returning}", self.insert(), self.is_there())
+                format!(
+                    "{} WHERE NOT EXISTS (TABLE weir_changed) AND NOT {}{returning}",
+                    self.insert(),
+                    self.is_there()
+                )
             }
-            _ => "TABLE u LIMIT 0".into(),
+            _ => "TABLE weir_changed LIMIT 0".into(),
         };
-        format!("WITH u AS ({}{returning}), i AS ({insert})", self.change())
+        format!("WITH weir_changed AS ({}{returning}), weir_inserted AS ({insert})", self.change())
     }
 
     /// For one row.
@@ -150,8 +158,9 @@ impl Clauses<'_> {
         let is_missing =
             if self.write.action == Action::Upsert { "false".into() } else { format!("NOT {}", self.is_there()) };
         format!(
-            "{} SELECT CASE WHEN NOT EXISTS (TABLE u) AND {is_missing} THEN 1::int8 END, \
-             CASE WHEN EXISTS (TABLE u) OR EXISTS (TABLE i) OR {is_missing} OR {} THEN 0 ELSE 1::int8 END",
+            "{} SELECT CASE WHEN NOT EXISTS (TABLE weir_changed) AND {is_missing} THEN 1::int8 END, \
+             CASE WHEN EXISTS (TABLE weir_changed) OR EXISTS (TABLE weir_inserted) OR {is_missing} OR {} \
+             THEN 0 ELSE 1::int8 END",
             self.change_or_insert(" RETURNING 1"),
             self.is_unchanged()
         )
@@ -159,10 +168,11 @@ impl Clauses<'_> {
 
     /// For one row. One whose update is skipped comes as it stays.
     fn returning_beside_triggers(&self) -> String {
-        let written = format!("{} TABLE u UNION ALL TABLE i", self.change_or_insert(&self.returning));
+        let written =
+            format!("{} TABLE weir_changed UNION ALL TABLE weir_inserted", self.change_or_insert(&self.returning));
         if self.write.action == Action::Delete {
             return written;
         }
-        format!("{written} UNION ALL SELECT {} {} AND NOT EXISTS (TABLE u)", self.stored, self.matches())
+        format!("{written} UNION ALL SELECT {} {} AND NOT EXISTS (TABLE weir_changed)", self.stored, self.matches())
     }
 }
