@@ -146,6 +146,17 @@ fn an_upsert_of_some_columns_is_checked_with_the_rest_of_its_row() {
     assert_eq!(database.rows("select * from t"), ["1|3|1"]);
 }
 
+#[test]
+fn a_key_that_a_record_lacks_takes_the_default_of_its_column() {
+    let flow = "query: {file: in.jsonl}, for_each: [insert: {connection: db, table: t}]";
+    let sandbox = Sandbox::with_flow(DB, flow);
+    sandbox.write("in.jsonl", "{\"a\":1,\"b\":2}\n{\"a\":3}\n{\"b\":4}\n{}\n");
+    let database = file_of(&sandbox, "a.db");
+    database.rows("create table t (a int, b int default 9)");
+    assert_eq!(counts(&sandbox), (4, 0));
+    assert_eq!(database.rows("select * from t"), ["1|2", "3|9", "|4", "|9"]);
+}
+
 const VIEW: &str = "create table t (id int, v text); insert into t values (1, 'old'); create view w as select * from t;
     create trigger i instead of insert on w begin insert into t values (new.id, new.v); end;
     create trigger u instead of update on w begin update t set v = new.v where id = old.id; end";

@@ -73,12 +73,13 @@ pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInf
     let found =
         database.query_row(sql, [bare_name(name)], |row| <(String, String, bool, bool)>::try_from(row)).optional()?;
     let Some((name, kind, has_no_rowid, is_strict)) = found else { return Ok(None) };
+    let is_table = kind == "table";
     let primary_key = texts(database, "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", &name)?;
     let mut listing = database.prepare(
-        "SELECT name, type, \"notnull\" AND dflt_value IS NULL, hidden FROM pragma_table_xinfo(?) WHERE hidden != 1",
+        "SELECT name, type, \"notnull\", dflt_value IS NOT NULL, hidden FROM pragma_table_xinfo(?) WHERE hidden != 1",
     )?;
     let columns = listing.query_map([&name], |row| {
-        let (own, declared, is_required, hidden) = <(String, String, bool, i64)>::try_from(row)?;
+        let (own, declared, is_not_null, has_default, hidden) = <(String, String, bool, bool, i64)>::try_from(row)?;
         let collation = database.column_metadata(None, name.as_str(), own.as_str()).ok().and_then(|facts| facts.1);
         // There `ANY` has no affinity, as a column with no type has none elsewhere.
         let is_untyped = is_strict && declared.eq_ignore_ascii_case("any");
@@ -86,7 +87,13 @@ pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInf
         let is_plain = column.is_plain
             && (column.ty == Type::Int
                 || collation.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"binary")));
-        Ok(DbColumn { is_required: is_required && hidden == 0, is_computed: hidden > 0, is_plain, ..column })
+        Ok(DbColumn {
+            is_required: is_not_null && !has_default && hidden == 0,
+            may_have_default: has_default || !is_table,
+            is_computed: hidden > 0,
+            is_plain,
+            ..column
+        })
     });
     let mut columns: Vec<DbColumn> = columns?.collect::<Result<_>>()?;
     let mut unique_keys: Vec<Vec<String>> =
@@ -100,7 +107,6 @@ pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInf
         SELECT name FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND sql LIKE '%conflict%replace%' UNION ALL
         SELECT s.name FROM sqlite_schema s, pragma_foreign_key_list(s.name) k WHERE s.type = 'table' AND k.\"table\" = ?1 COLLATE NOCASE
         AND NOT (k.on_update IN ('NO ACTION', 'RESTRICT') AND k.on_delete IN ('NO ACTION', 'RESTRICT'))";
-    let is_table = kind == "table";
     let is_unchecked = is_table
         && !columns.iter().any(|column| column.is_computed)
         && !may_say(database, &quoted(&name), "%check%(%")?;
