@@ -263,3 +263,13 @@ fn error_rows_in_csv_keep_every_key() {
     sandbox.run().ends(0);
     assert!(!sandbox.read("bad.csv").contains("GB29"));
 }
+
+#[test]
+fn a_repeated_name_in_a_sheet_is_numbered_and_may_not_be_used_bare() {
+    let sandbox = with_sheet(&["x", "x"], |sheet| {
+        sheet.write_row(1, 0, [1, 2]).unwrap();
+    });
+    assert_eq!(as_csv(&sandbox, "in.xlsx"), "x,x_2\n1,2\n");
+    sandbox.set_flow("", "query: {file: in.xlsx}, for_each: [filter: x > 1]");
+    sandbox.run().ends(2).says("x_2");
+}

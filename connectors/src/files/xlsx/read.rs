@@ -30,7 +30,7 @@ pub(super) fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Reading>>
     Some(Arc::new(Options {
         sheet: node.text("sheet").map(str::to_owned),
         merged: node.text("merged").map(|word| if word == "fill" { Meaning::Fill } else { Meaning::First }),
-        heading: Heading::of(node),
+        heading: Heading::bind(node, binder),
         notation: options::notation(node, binder),
         nulls,
     }))
