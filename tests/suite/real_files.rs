@@ -229,7 +229,7 @@ fn a_header_with_merged_cells_is_not_read_in_silence() {
 #[test]
 fn a_cover_sheet_is_not_taken_for_an_empty_table() {
     let (mut book, sandbox) = (Workbook::new(), Sandbox::new());
-    book.add_worksheet().write(0, 0, "Exported on Monday").unwrap();
+    book.add_worksheet().write_column(0, 0, ["Exported on Monday", "See the next sheet"]).unwrap();
     book.add_worksheet().set_name("Data").unwrap().write_column(0, 0, ["name", "Ana"]).unwrap();
     book.save(sandbox.path("in.xlsx")).unwrap();
     copy(&sandbox, "in.xlsx", "out.csv").ends(1).says("one of Data with `sheet`");

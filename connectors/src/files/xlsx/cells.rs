@@ -48,10 +48,15 @@ impl Sheet {
         Ok(Sheet { name: name.clone(), file: file.clone(), book, awaits_calculation })
     }
 
-    /// The names of the other sheets that are not hidden.
-    pub fn others(&self) -> Vec<String> {
+    /// The names of the other sheets that are not hidden or empty.
+    pub fn others(&mut self) -> Vec<String> {
         let visible = self.book.sheets_metadata().iter().filter(|sheet| sheet.visible == SheetVisible::Visible);
-        visible.map(|sheet| sheet.name.clone()).filter(|name| *name != self.name).collect()
+        let mut names: Vec<String> = visible.map(|sheet| sheet.name.clone()).collect();
+        let mut has_cells = |name: &str| {
+            self.book.worksheet_cells_reader(name).is_ok_and(|mut cells| matches!(cells.next_cell(), Ok(Some(_))))
+        };
+        names.retain(|name| *name != self.name && has_cells(name));
+        names
     }
 
     pub fn start(self, doing: String) -> Result<Rows, Fault> {

@@ -91,19 +91,21 @@ impl Reading for Options {
         let doing = format!("cannot read {}", file.shown);
         let book = At::start_of(file.seekable()?);
         let mut package = Package::open(&book).or_fault(&doing)?;
-        let sheet = Fault::catch(&doing, || Sheet::open(&book, &mut package, self.sheet.as_deref()).or_fault(&doing))?;
-        let (name, others) = (sheet.name.clone(), sheet.others());
+        let mut sheet =
+            Fault::catch(&doing, || Sheet::open(&book, &mut package, self.sheet.as_deref()).or_fault(&doing))?;
+        let name = sheet.name.clone();
+        let others = if self.sheet.is_none() { sheet.others() } else { Vec::new() };
         let (mut coming, mut ready) = (Some(sheet.start(doing.clone())?), VecDeque::new());
         while coming.is_some() && ready.len() < SAMPLE_ROWS {
             SheetReader::receive(&mut coming, &mut ready)?;
             ready.retain(|(number, _)| *number > self.heading.skipped_lines);
         }
-        let is_cover =
-            ready.len() <= 1 && ready.iter().flat_map(|(_, cells)| cells).filter(|cell| !cell.is_empty()).count() <= 1;
-        if is_cover && self.sheet.is_none() && !others.is_empty() {
+        // A few lines of one cell each may be a list, or just notes about the sheets that follow.
+        let is_note = |(_, cells): &Row| cells.iter().filter(|cell| !cell.is_empty()).count() == 1;
+        if !others.is_empty() && ready.len() < SAMPLE_ROWS && ready.iter().all(is_note) {
             let others = others.join(", ");
             return Err(Fault(format!(
-                "{doing}: its first sheet, {name}, has no table; choose it or one of {others} with `sheet`"
+                "{doing}: its first sheet, {name}, may be only a cover; choose it or one of {others} with `sheet`"
             )));
         }
         let sample = || ready.iter().take(SAMPLE_ROWS).map(|(_, cells)| cells);
