@@ -45,8 +45,16 @@ fn is_literal(value: &str) -> bool {
 fn assigned(text: &str, is_url: bool) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     for (equals, _) in text.match_indices('=') {
-        let before = text[..equals].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        let (name, rest) = (&text[before.len()..equals], &text[equals + 1..]);
+        // A keyword connection string may have spaces round its `=`.
+        let up_to_name = text[..equals].trim_end_matches(' ');
+        let before = up_to_name.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+        let name = &up_to_name[before.len()..];
+        let mut rest = &text[equals + 1..];
+        if name.ends_with("password") {
+            rest = rest.trim_start_matches(' ');
+        } else if up_to_name.len() < equals {
+            continue;
+        }
         let is_secret = names_a_secret(name) || (is_url && IN_QUERIES.contains(&name.to_lowercase().as_str()));
         if !is_secret || rest.starts_with('=') || (is_url && rest.starts_with('{')) {
             continue;
@@ -61,7 +69,7 @@ fn assigned(text: &str, is_url: bool) -> Vec<Range<usize>> {
             }
         };
         if is_literal(value) {
-            let start = equals + 1 + skipped;
+            let start = text.len() - rest.len() + skipped;
             found.push(start..start + value.len());
         }
     }
@@ -80,4 +88,15 @@ pub(crate) fn hidden(text: &str, mut parts: Vec<Range<usize>>) -> String {
         copied = copied.max(part.end);
     }
     shown + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_keyword_strings_password_is_found_with_or_without_spaces() {
+        let text = "host=a password = 'b c' sslpassword= d user=e token = f";
+        assert_eq!(hidden(text, anywhere(text)), "host=a password = '***' sslpassword= *** user=e token = f");
+    }
 }
