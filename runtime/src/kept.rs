@@ -1,5 +1,6 @@
 //! Error rows as they are kept, and as records again.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -143,6 +144,10 @@ impl Input for KeptRows {
 
     fn key(&self, row: u32) -> Option<RecordId> {
         self.rows[row as usize].key
+    }
+
+    fn has_field(&self, field: usize, mut rows: Range<u32>) -> bool {
+        rows.any(|row| json::member(&self.rows[row as usize].fields, &self.fields[field].name).is_some())
     }
 
     fn stranger(&self, row: u32, columns: &[Field]) -> Option<String> {
