@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weir_connectors::files::json::schema_of;
-use weir_expr::{Type, Value, json};
+use weir_expr::{Type, Value, json, same_name};
 use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Nature, Opened, Origin, Piece, Reader, Request, Schema, Source};
 use weir_runtime::{ErrorRow, Fault, KeptRows, Spelling};
@@ -67,8 +67,16 @@ pub(super) fn source(case: &Node, real: &Node, format: Option<&str>) -> Result<A
     let is_open = fields.is_empty() || !(is_csv || is_typed);
     let is_json = !(is_csv || is_typed || is_like("xlsx"));
     let kept: Vec<ErrorRow> = rows.iter().zip(1..).map(row).collect();
-    // The fields of a JSON source are the keys of its first record.
-    let first = if is_json { kept.iter().find_map(|row| schema_of(&row.fields).ok()) } else { None };
+    // The fields of a JSON source are the keys of its first record, and for a file those of the later ones too.
+    let mut first = if is_json { kept.iter().find_map(|row| schema_of(&row.fields).ok()) } else { None };
+    let is_read_twice = real.text("file").is_some_and(|file| file != "-") && !real.flag("follow");
+    if let Some(schema) = first.as_mut().filter(|_| is_read_twice) {
+        for field in &fields {
+            if !schema.fields.iter().any(|known| same_name(&known.name, &field.name)) {
+                schema.fields.push(field.clone());
+            }
+        }
+    }
     Ok(Arc::new(Given {
         is_json,
         spelling: Spelling::of(real),

@@ -253,6 +253,18 @@ fn what_is_not_json_is_named() {
 }
 
 #[test]
+fn a_key_of_any_later_record_or_file_gets_a_column() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/a.jsonl", "{\"id\":1}\n".repeat(100_000) + "{\"id\":2,\"city\":\"York\"}\n");
+    sandbox.write("in/b.json", "[{\"zip\": \"007\", \"ID\": 3}]");
+    let out = as_csv(&sandbox, "in");
+    assert!(out.starts_with("id,city,zip\n1,,\n") && out.ends_with("2,York,\n3,,007\n"));
+    sandbox.write("few.jsonl", "{\"id\":1}\n{\"id\":2,\"city\":\"York\"}\n");
+    sandbox.set_flow("db: 'sqlite:x.db'", "query: {file: few.jsonl}, for_each: [insert: {connection: db, table: t}]");
+    assert_eq!(sandbox.run().ends(0).flow()["target_rows"], 2);
+}
+
+#[test]
 fn error_rows_in_csv_keep_every_key() {
     let flow = "query: {file: in.jsonl, types: {q: int}}, tolerance: {errors: 1}, errors: {to: {file: bad.csv}}";
     let sandbox = Sandbox::with_flow("", flow);

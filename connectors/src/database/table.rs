@@ -139,6 +139,9 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     };
     let makes_table = matches!(action, Action::Insert | Action::Upsert);
     let (table, is_new) = binder.reach(session.table(&named, makes_table.then_some(&planned)), node.get("table")?)?;
+    if is_new && makes_table {
+        crate::files::ask_for_late_keys(node, binder, layout);
+    }
 
     let key: Vec<&str> = if node.get("key").is_some() {
         key_names().collect()

@@ -59,6 +59,12 @@ impl FileReader for Adapter {
         schema
     }
 
+    fn all_fields(self: Box<Self>) -> Vec<Field> {
+        let mut fields = self.reader.all_fields();
+        fields.extend(self.layout.partition_fields());
+        fields
+    }
+
     fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault> {
         let layout = Arc::make_mut(&mut self.layout);
         let fields = request.fields.iter().map(|field| Ok((field.ty, layout.folder_value(field)?)));

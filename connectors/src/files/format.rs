@@ -89,6 +89,11 @@ pub(super) trait Reading: Send + Sync {
 pub(super) trait FileReader: Send {
     fn schema(&self) -> Schema;
 
+    /// The fields of all its records, which may take reading it to its end.
+    fn all_fields(self: Box<Self>) -> Vec<Field> {
+        self.schema().fields
+    }
+
     /// Matches the flow's fields to this file's by name. Called once, before the first read.
     /// The first `known` of them are the source's schema.
     fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault>;

@@ -11,6 +11,7 @@ mod follow;
 mod format;
 mod header;
 pub mod json;
+mod late_keys;
 mod listing;
 mod offset;
 mod options;
@@ -33,6 +34,7 @@ mod xlsx;
 
 pub use csv::spreadsheet;
 pub use format::format_of;
+pub(crate) use late_keys::ask_for_late_keys;
 pub use listing::matching;
 pub use publish::CLOSED_PIPE;
 pub(crate) use publish::{Spool, SpoolWriter};

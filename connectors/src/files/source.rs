@@ -9,12 +9,12 @@ use weir_runtime::source::{Nature, Opened, Positioning, Request, Schema, Source,
 use weir_runtime::{Binder, Fault, Stage, locked};
 
 use super::cursor::FileCursor;
-use super::follow;
 use super::format::{FORMAT, FileReader, Format, refuse_url};
 use super::listing::{Listed, Listing};
 use super::readings::Readings;
 use super::sequence::{Opener, Sequence};
 use super::source_file::SourceFile;
+use super::{follow, late_keys};
 
 pub(super) static KIND: SourceKind = SourceKind {
     selector: "file",
@@ -51,6 +51,7 @@ struct Peeked {
     first: Option<Box<dyn FileReader>>,
     schema: Option<Schema>,
     is_mixed: bool,
+    has_late_keys: bool,
 }
 
 struct FileSource {
@@ -153,6 +154,12 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         source.is_mixed = peeked.is_mixed;
         if let Some(schema) = &mut peeked.schema {
             schema.is_open |= source.readings.has_json(&source.files);
+            let can_read_twice = source.files.iter().all(|file| file.listed.is_some());
+            let may_have_late_keys = schema.is_open && binder.is_query() && can_read_twice && begun_with.is_none();
+            if may_have_late_keys && !peeked.has_late_keys && late_keys::are_wanted(binder, schema) {
+                late_keys::add(schema, &source.files, &source.readings);
+                peeked.has_late_keys = true;
+            }
             if source.is_mixed {
                 schema.fields.iter_mut().for_each(|field| field.ty = Type::Json);
             }

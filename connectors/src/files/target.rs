@@ -13,6 +13,7 @@ use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetK
 use weir_runtime::{Binder, Fault, OrFault, Payload};
 
 use super::format::{FORMAT, Format, Writing, refuse_url};
+use super::late_keys::ask_for_late_keys;
 use super::output::{Destination, Output};
 use super::publish::{FileStart, Header, Keeping, SpoolWriter, StagedFile, TargetFile};
 use super::source_file::SourceFile;
@@ -113,6 +114,9 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         (appends || is_begun) && file.size().is_some_and(|size| size > 0) && binder.environment.is_settled(&identity);
     let columns_from = if follows { regular.as_ref().and_then(FileStart::of) } else { None };
     let writing = (format.writing)(node, binder, layout.columns, follows.then_some(&file))?;
+    if !follows && !writing.takes_any_key() {
+        ask_for_late_keys(node, binder, layout);
+    }
     let is_one_whole = keeping == Keeping::Unchanged && !binder.environment.dry_run;
     Some(Arc::new(FileTarget { file, regular, columns_from, appends, is_one_whole, writing }))
 }

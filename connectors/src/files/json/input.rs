@@ -80,7 +80,8 @@ impl Layout {
     }
 }
 
-fn folded(name: &str) -> String {
+/// A name without case or surrounding spaces.
+pub(in crate::files) fn folded(name: &str) -> String {
     name.trim().chars().flat_map(char::to_lowercase).collect()
 }
 

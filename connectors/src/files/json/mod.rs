@@ -5,12 +5,14 @@
 
 mod encode;
 mod input;
+mod keys;
 mod parse;
 mod read;
 mod split;
 mod write;
 
 pub use encode::Encoder;
+pub(super) use input::folded;
 pub use input::{Layout, Messages, Records, schema_of};
 pub(super) use read::plain;
 

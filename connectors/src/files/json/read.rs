@@ -4,12 +4,13 @@ use std::io::Read;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use weir_expr::{Notation, json};
+use weir_expr::{Notation, Type, json};
 use weir_runtime::config::Node;
-use weir_runtime::source::{Decoded, Origin, Piece, Request, Schema};
-use weir_runtime::{Binder, Fault, OrFault};
+use weir_runtime::source::{Decoded, Field, Origin, Piece, Request, Schema};
+use weir_runtime::{Binder, Cancel, Fault, OrFault, locked};
 
 use super::input::{JsonInput, Layout, Place, schema_of};
+use super::keys;
 use super::split::{Cut, Framing, Splitter};
 use crate::files::format::{FileReader, Reading};
 use crate::files::offset::Offset;
@@ -82,6 +83,7 @@ impl Options {
             notation: self.notation.clone(),
             origin: Origin { first_line: Some(1), ..file.origin() },
             offset: file.offset,
+            stop: locked(&file.stop).clone(),
         })
     }
 }
@@ -99,11 +101,16 @@ struct JsonReader {
     notation: Option<Arc<Notation>>,
     origin: Origin,
     offset: Option<Offset>,
+    stop: Cancel,
 }
 
 impl FileReader for JsonReader {
     fn schema(&self) -> Schema {
         self.schema.clone()
+    }
+
+    fn all_fields(self: Box<Self>) -> Vec<Field> {
+        keys::of(self.splitter, &self.stop).into_iter().map(|key| Field::new(key, Type::Json)).collect()
     }
 
     fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault> {
