@@ -28,6 +28,8 @@ pub(super) struct Watch {
     /// The files that the app itself writes, which are no news.
     targets: HashSet<PathBuf>,
     /// The longest `settle` of the app's flows: a run before that would leave the file out.
+    /// The folders that files are moved to, which may lie inside a watched one.
+    archives: Vec<PathBuf>,
     settle: Duration,
     /// Files that changed before this were there for an earlier run.
     pub since: i128,
@@ -58,19 +60,18 @@ impl Watch {
             None => watch.items().iter().collect(),
         };
         let (environment, _) = app.environment(Stage::Offline, &[], &Cancel::default()).ok()?;
-        let pattern = |place: &Node| {
-            let filled = Resolved::fill(place.as_text()?, Escape::None, &environment.variables, &environment.secrets)
-                .ok()?
-                .value;
-            Some(if app.folder.join(&filled).is_dir() || filled.ends_with('/') {
-                format!("{}/*", filled.trim_end_matches('/'))
-            } else {
-                filled
-            })
+        let filled = |place: &Node| {
+            Some(
+                Resolved::fill(place.as_text()?, Escape::None, &environment.variables, &environment.secrets)
+                    .ok()?
+                    .value,
+            )
         };
+        let archives = queries.clone().filter_map(|query| filled(query.get("move_to")?));
         Some(Watch {
             folder: app.folder.clone(),
-            patterns: places.into_iter().filter_map(pattern).collect(),
+            patterns: places.into_iter().filter_map(filled).collect(),
+            archives: archives.map(|folder| environment.path(&folder)).collect(),
             targets: targets_of(app, &environment),
             settle: queries.clone().filter_map(|query| query.duration("settle")).max().unwrap_or_default(),
             // A file that is still in a drop folder has not been read, however old it is.
@@ -81,9 +82,12 @@ impl Watch {
         })
     }
 
-    fn is_target(&self, path: &Path) -> bool {
+    /// Whether the app itself has put a file there.
+    fn is_own(&self, path: &Path) -> bool {
         let has_its_name = self.targets.iter().any(|target| target.file_name() == path.file_name());
-        has_its_name && path.canonicalize().is_ok_and(|path| self.targets.contains(&path))
+        let is_own =
+            |path: PathBuf| self.targets.contains(&path) || self.archives.iter().any(|folder| path.starts_with(folder));
+        (has_its_name || !self.archives.is_empty()) && path.canonicalize().is_ok_and(is_own)
     }
 
     /// Whether a file is there that no run has had, and has held still since the last look.
@@ -99,7 +103,7 @@ impl Watch {
         };
         let paths = self.patterns.iter().flat_map(|pattern| matching(&self.folder, pattern).unwrap_or_default());
         let now: HashSet<Seen> = paths
-            .filter(|path| !self.is_target(path))
+            .filter(|path| !self.is_own(path))
             .filter(has_settled)
             .filter_map(seen)
             .filter(|(_, size, changed)| *size > 0 && *changed > self.since)
