@@ -4,7 +4,7 @@ connections:
   db: postgres://postgres:${env.PGPASSWORD}@postgres/postgres
 flows:
   load:
-    query: {connection: bus, stream: EVENTS, types: {id: int, value: text}}
+    query: {connection: bus, stream: EVENTS, workers: many, types: {id: int, value: text}}
     tolerance: {errors: 100, per: 1h}
     for_each:
       - upsert: {connection: db, table: events, key: [id], fields: [value]}

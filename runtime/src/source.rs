@@ -85,6 +85,8 @@ pub struct Nature {
     pub version: Option<String>,
     /// Whether it keeps a position of its own that is past its start, as a broker's consumer does.
     pub is_begun: bool,
+    /// Whether the app says that other workers take a share of its records.
+    pub is_shared: bool,
     /// Whether it has left out records that a later run will read, such as those of a file that has not settled.
     pub is_partial: bool,
 }

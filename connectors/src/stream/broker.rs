@@ -1,17 +1,17 @@
 //! A NATS server or cluster as one of an app's connections.
 
 use std::fmt::Display;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_nats::jetstream::{self, Context};
-use async_nats::{ConnectOptions, ServerAddr};
+use async_nats::{Event, ServerAddr};
 use tokio::time::Instant;
 use url::Url;
 use weir_runtime::config::{Key, Node, Resolved, Shape, Unresolved};
-use weir_runtime::{Connection, ConnectionKind, Environment, Fault, OrFault};
+use weir_runtime::{Connection, ConnectionKind, Environment, Fault, OrFault, locked};
 
+use super::sign_in::SignIn;
 use crate::settings::{self, mistake};
 
 pub(super) static CONNECTION: ConnectionKind = ConnectionKind {
@@ -19,6 +19,11 @@ pub(super) static CONNECTION: ConnectionKind = ConnectionKind {
     doc: "NATS 2.9 or later, with JetStream: `nats://user:password@host:4222`. Commas join the servers of a cluster.",
     keys: &[
         Key::optional("token", Shape::Template, "A token to sign in with."),
+        Key::optional("creds", Shape::Template, "A credentials file to sign in with, which holds a JWT and a seed."),
+        Key::optional("nkey", Shape::Template, "A file with the seed of an nkey to sign in with."),
+        Key::optional("cert", Shape::Template, "A PEM file of the client certificate to show to the broker."),
+        Key::optional("key", Shape::Template, "A PEM file of that certificate's private key. Default: `cert`."),
+        Key::optional("tls_first", Shape::Flag, "Starts TLS at once, for a broker that has `handshake_first`."),
         Key::optional(
             "timeout",
             Shape::Duration,
@@ -34,9 +39,10 @@ pub(super) const NAME: Key = Key::required("connection", Shape::Text, "The broke
 pub(super) struct Broker {
     pub shown: String,
     servers: Vec<ServerAddr>,
-    login: Option<(String, Option<String>)>,
-    private_ca: Option<PathBuf>,
+    sign_in: SignIn,
     pub timeout: Duration,
+    /// The broker's last error and its time. A request that the user may not make gets no other answer.
+    refusal: Arc<Mutex<Option<(Instant, String)>>>,
     context: tokio::sync::OnceCell<Context>,
 }
 
@@ -51,12 +57,11 @@ fn make(name: &str, url: Resolved, node: &Node, environment: &Environment) -> Re
         let _ = address.set_username("").and(address.set_password(None));
         servers.push(ServerAddr::from_url(address).map_err(|why| mistake(format!("{shown}: {why}")))?);
     }
-    let token = node.get("token").map(|token| settings::secret(token, environment)).transpose()?;
     Ok(Arc::new(Broker {
         shown,
         servers,
-        login: token.map(|token| (token, None)).or(login),
-        private_ca: settings::private_ca(node, environment)?,
+        sign_in: SignIn::of(node, login, environment)?,
+        refusal: Arc::default(),
         timeout: node.duration("timeout").unwrap_or(Duration::from_secs(20)),
         context: Default::default(),
     }))
@@ -65,15 +70,15 @@ fn make(name: &str, url: Resolved, node: &Node, environment: &Environment) -> Re
 impl Broker {
     pub async fn context(&self) -> Result<&Context, Fault> {
         let connect = async || {
-            let options = match self.login.clone() {
-                Some((user, Some(password))) => ConnectOptions::with_user_and_password(user, password),
-                Some((token, None)) => ConnectOptions::with_token(token),
-                None => ConnectOptions::new(),
+            let refusal = self.refusal.clone();
+            let note_refusal = move |event| {
+                if let Event::ServerError(error) = event {
+                    *locked(&refusal) = Some((Instant::now(), error.to_string()));
+                }
+                std::future::ready(())
             };
-            let options = options.name("weir").no_echo().ping_interval(Duration::from_secs(5));
-            let options = options.tls_client_config(crate::tls::verifying(self.private_ca.as_deref())?);
-            // A `tls://` address always needs it.
-            let options = if self.private_ca.is_some() { options } else { options.tls_optional() };
+            let options = self.sign_in.options().await?.name("weir").event_callback(note_refusal);
+            let options = options.ping_interval(Duration::from_secs(5));
             let client =
                 options.connect(&self.servers[..]).await.or_fault(format_args!("cannot connect to {}", self.shown))?;
             Ok(jetstream::new(client))
@@ -98,6 +103,20 @@ impl Broker {
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        Err(Fault(format!("{}: {doing}: {last}", self.shown)))
+        Err(self.fault_after_timeout(doing, last))
+    }
+
+    pub fn fault(&self, doing: impl Display, why: impl Display) -> Fault {
+        Fault(format!("{}: {doing}: {why}", self.shown))
+    }
+
+    /// Adds what the broker has refused during the wait.
+    pub fn fault_after_timeout(&self, doing: impl Display, why: impl Display) -> Fault {
+        match &*locked(&self.refusal) {
+            Some((at, refusal)) if at.elapsed() <= self.timeout.saturating_mul(2) => {
+                self.fault(doing, format_args!("{why} ({refusal})"))
+            }
+            _ => self.fault(doing, why),
+        }
     }
 }

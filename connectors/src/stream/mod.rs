@@ -3,10 +3,21 @@
 
 mod broker;
 mod consumer;
+mod dry_run;
+mod gaps;
 mod outbox;
+mod pieces;
+mod position;
 mod publish;
+mod pulls;
+mod receiver;
+mod scan;
 mod sequences;
+mod sign_in;
 mod source;
+mod start;
+mod subscription;
+mod worker;
 
 use weir_runtime::Registry;
 

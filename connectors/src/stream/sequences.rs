@@ -13,6 +13,18 @@ impl Sequences {
         self.0.range(..=number).next_back().is_some_and(|(_, last)| number <= *last)
     }
 
+    pub fn highest(&self) -> Option<u64> {
+        self.0.last_key_value().map(|(_, last)| *last)
+    }
+
+    /// The last of the numbers that follow `number` with no break, or itself if the next is missing.
+    pub fn reach_from(&self, mut number: u64) -> u64 {
+        while let Some((_, &last)) = self.0.range(..=number + 1).next_back().filter(|(_, last)| **last > number) {
+            number = last;
+        }
+        number
+    }
+
     /// Returns whether the number is new.
     pub fn insert(&mut self, number: u64) -> bool {
         match self.0.range_mut(..=number).next_back() {
@@ -47,6 +59,7 @@ mod tests {
                 }
                 assert_eq!(ours.insert(number), plain.insert(number));
             }
+            assert_eq!(Some(ours.reach_from(9) + 1), (10..).find(|number| !plain.contains(number)));
             assert!((1..70).all(|number| ours.contains(number) == plain.contains(&number)));
         }
     }

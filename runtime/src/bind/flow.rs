@@ -154,6 +154,7 @@ impl Binder<'_> {
             self.errors_to(to, schema);
         }
         self.requirements(node);
+        self.check_workers(query);
         self.check_batches();
         self.schedule();
         let input = std::mem::take(&mut self.input);
@@ -195,6 +196,16 @@ impl Binder<'_> {
             self.push(Declared(declared));
         }
         schema
+    }
+
+    fn check_workers(&mut self, query: &Node) {
+        if !self.plan.nature.is_shared {
+            return;
+        }
+        if let Some(block) = self.plan.needs_all_records() {
+            let message = format!("`{block}` needs every record, and `workers: many` gives each worker only some");
+            self.note(Diagnostic::error(query.place_of("workers"), message).help("remove it, and run one worker"));
+        }
     }
 
     fn rules(&mut self, node: &Node) {

@@ -1,15 +1,52 @@
 //! JetStream as a source and a target, through crashes of workers and brokers.
 
-use crate::support::database::{Database, Postgres};
+mod brokers;
+mod consumers;
+mod sign_in;
+mod workers;
+
+use crate::support::database::Database;
 use crate::support::nats::Nats;
 use crate::support::sandbox::{Done, numbers};
-use crate::support::{Sandbox, Signal, eventually};
+use crate::support::{Process, Sandbox, Signal, eventually};
 
 fn app(nats: &Nats, blocks: &str) -> Sandbox {
     let flow = format!(
         "query: {{connection: bus, stream: EVENTS, types: {{n: int}}}}, commit: {{every: 30ms}}, tolerance: {{errors: 1, per: 1h}}, for_each: [{blocks}]"
     );
     Sandbox::with_flow(&format!("bus: '{}', db: '${{env.DB}}'", nats.url), &flow)
+}
+
+const TO_FILE: &str = "write: {file: out.csv, append: true}";
+
+fn edit(sandbox: &Sandbox, old: &str, new: &str) {
+    sandbox.write("app.yaml", sandbox.read("app.yaml").replace(old, new));
+}
+
+/// Gives the connection more keys than its URL.
+fn connect_with(sandbox: &Sandbox, nats: &Nats, keys: &str) {
+    edit(sandbox, &format!("'{}'", nats.url), &format!("{{url: '{}', {keys}}}", nats.url));
+}
+
+#[track_caller]
+fn wait_for_end(sandbox: &Sandbox, weir: &mut Process, end: &str) {
+    eventually("the last row arrives", || {
+        assert!(weir.0.try_wait().unwrap().is_none(), "{}", sandbox.read("said"));
+        sandbox.read("out.csv").ends_with(end)
+    });
+}
+
+/// Runs the app until `out.csv` ends with the number.
+#[track_caller]
+fn run_until(sandbox: &Sandbox, last: u64) {
+    let mut weir = sandbox.start("run app.yaml");
+    wait_for_end(sandbox, &mut weir, &format!("\n{last}\n"));
+    weir.signal(Signal::TERM);
+    assert_eq!(weir.code(), Some(0));
+}
+
+fn crash_at(sandbox: &Sandbox, step: &str) {
+    assert_eq!(Done::of(sandbox.command("run app.yaml").env("WEIR_CRASH_AT", step)).code, None);
 }
 
 #[test]
@@ -24,7 +61,7 @@ fn one_process_is_exactly_once_and_in_order_through_kill_9() {
             let _killed = sandbox.start("run app.yaml --chunk-bytes 300");
             std::thread::sleep(std::time::Duration::from_millis(random.u64(50..300)));
         } else {
-            assert_eq!(Done::of(sandbox.command("run app.yaml").env("WEIR_CRASH_AT", step)).code, None);
+            crash_at(&sandbox, step);
         }
     }
     let mut weir = sandbox.start("run app.yaml");
@@ -93,12 +130,7 @@ fn a_broker_that_dies_or_freezes_is_a_fault() {
     for signal in [Signal::KILL, Signal::STOP] {
         let nats = Nats::start(1);
         let sandbox = app(&nats, "write: {file: out.csv, append: true}");
-        sandbox.write(
-            "app.yaml",
-            sandbox
-                .read("app.yaml")
-                .replace(&format!("'{}'", nats.url), &format!("{{url: '{}', timeout: 1s}}", nats.url)),
-        );
+        connect_with(&sandbox, &nats, "timeout: 1s");
         nats.publish_numbers(1..=3);
         let mut weir = sandbox.start("run app.yaml");
         eventually("the rows arrive", || sandbox.read("out.csv") == numbers(3));
@@ -106,29 +138,6 @@ fn a_broker_that_dies_or_freezes_is_a_fault() {
         assert_eq!(weir.code(), Some(1));
         assert!(sandbox.read("said").contains("cannot read the stream EVENTS"));
     }
-}
-
-#[test]
-fn three_workers_lose_nothing_when_a_worker_and_then_a_broker_die() {
-    let (mut nats, postgres) = (Nats::start(3), Postgres::start());
-    let mut sandbox = app(&nats, "upsert: {connection: db, table: t, key: [n]}");
-    let database = Database::for_sandbox(&mut sandbox, Some(&postgres));
-    database.rows("create table t (n int primary key)");
-    let mut workers: Vec<_> = (0..3)
-        .map(|at| sandbox.start(&format!("serve . --listen 127.0.0.1:0 --state worker{at} --chunk-bytes 500")))
-        .collect();
-    eventually("every worker asks for messages", || {
-        nats.consumer().is_some_and(|info| info.num_waiting >= 3) || {
-            nats.publish_numbers(1..=1);
-            false
-        }
-    });
-    nats.publish_numbers(2..=3000);
-    workers.remove(0);
-    nats.publish_numbers(3001..=6000);
-    nats.servers.remove(0);
-    nats.publish_numbers(6001..=9000);
-    eventually("every message is in the table", || database.rows("select count(*) from t") == ["9000"]);
 }
 
 #[test]

@@ -1,0 +1,162 @@
+//! Joins the consumer, and works out from its state and the saved position where reading goes on.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::{DeliverPolicy, Info, PullConsumer};
+use async_nats::jetstream::stream::State;
+use tokio::time::Instant;
+use weir_runtime::Fault;
+use weir_runtime::source::Request;
+
+use super::consumer;
+use super::gaps::{Gaps, Warn};
+use super::position::{Position, is_made_anew};
+use super::pulls::{EXPIRY, Pulls};
+use super::receiver::Receiver;
+use super::scan::Scan;
+use super::subscription::Subscription;
+use super::worker::{Holding, Session, Worker};
+
+/// A consumer has no other worker if it is found idle this many times in a row, at this interval.
+const IDLE_LOOKS: u32 = 3;
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) async fn join(subscription: &Subscription, request: &Request) -> Result<Receiver, Fault> {
+    let warn: Warn = request.warn.clone().unwrap_or_else(|| Arc::new(drop));
+    let stream = subscription.find_stream().await?;
+    let consumer = consumer::find_or_make(subscription).await?;
+    let mut info = consumer.cached_info().clone();
+    if !subscription.is_shared {
+        info = wait_until_alone(subscription, &consumer).await?;
+    }
+    let filters = consumer::filters(&info.config);
+    let mut published = position(request, &info, &stream.cached_info().state, &warn)?;
+    let mut passed = consumer::passed(&info);
+    // Numbers up to here have been read, by this worker or by others.
+    let mut read = passed;
+    if subscription.is_shared {
+        // A broker may move its count of deliveries over a gap while no worker runs.
+        if info.ack_floor.consumer_sequence > 0 {
+            read = info.ack_floor.stream_sequence;
+        }
+    } else {
+        match published.finished.highest() {
+            Some(highest) => {
+                refuse_lost_share(subscription, request, &info, highest + 1..=passed).await?;
+                passed = published.finished.reach_from(passed);
+                read = highest.min(passed);
+            }
+            None => {
+                passed = before_first_pending(subscription, &info).await?;
+                read = passed;
+            }
+        }
+    }
+
+    let first_kept = stream.cached_info().state.first_sequence;
+    let gaps = Gaps::new(stream, !filters.is_empty(), warn.clone());
+    gaps.note_removed(read + 1..first_kept);
+    passed = passed.max(first_kept.saturating_sub(1));
+
+    let delivered = info.delivered.stream_sequence;
+    let mut missed = None;
+    let mut last_message = passed.max(delivered);
+    if !subscription.is_shared {
+        missed = Some(Scan::new(subscription, filters, passed + 1..=delivered).await?);
+        last_message = passed;
+    }
+    published.created = info.created.unix_timestamp_nanos();
+    let holding =
+        Holding { messages: Default::default(), since: None, received: published.finished.clone(), published };
+    let session = Arc::new(Session {
+        subscription: subscription.clone(),
+        consumer,
+        client: subscription.broker.context().await?.client(),
+        holding: Mutex::new(holding),
+        gaps,
+    });
+    Ok(Receiver {
+        pulls: Pulls::new(session.clone(), &info),
+        worker: Arc::new(Worker::start(session, request.lag.clone())),
+        warn,
+        missed,
+        postponed: None,
+        last_delivery: info.delivered.consumer_sequence,
+        caught_up_to: 0,
+        last_message: Some(last_message),
+    })
+}
+
+fn position(request: &Request, info: &Info, stream: &State, warn: &Warn) -> Result<Position, Fault> {
+    match Position::saved(request)? {
+        Some(saved) if is_made_anew(info, saved.created) || saved.is_of_earlier_stream(stream) => {
+            warn(format!("the consumer {} was made anew, so the stream is read from where it starts", info.name));
+            Ok(Position::default())
+        }
+        saved => Ok(saved.unwrap_or_default()),
+    }
+}
+
+/// The consumer's state once no request for messages is open. That of a worker whose machine has died runs out.
+async fn wait_until_alone(subscription: &Subscription, consumer: &PullConsumer) -> Result<Info, Fault> {
+    let mut info = consumer.cached_info().clone();
+    if info.num_waiting == 0 && info.num_ack_pending == 0 {
+        return Ok(info);
+    }
+    let deadline = Instant::now() + EXPIRY + Duration::from_secs(1);
+    let mut idle_looks = 0;
+    while idle_looks < IDLE_LOOKS {
+        tokio::time::sleep(LOOK_INTERVAL).await;
+        let deliveries = info.delivered.consumer_sequence;
+        let is_late = Instant::now() > deadline;
+        info = subscription.broker.patiently(subscription.using(), async || consumer.get_info().await).await?;
+        if info.num_waiting == 0 && info.delivered.consumer_sequence == deliveries {
+            idle_looks += 1;
+        } else if is_late {
+            return Err(subscription.second_worker());
+        } else {
+            idle_looks = 0;
+        }
+    }
+    Ok(info)
+}
+
+/// A flow that needs every record cannot go on if another worker has acknowledged one of the `unread` messages.
+async fn refuse_lost_share(
+    subscription: &Subscription,
+    request: &Request,
+    info: &Info,
+    unread: RangeInclusive<u64>,
+) -> Result<(), Fault> {
+    let Some(block) = &request.needs_all_records else { return Ok(()) };
+    match Scan::new(subscription, consumer::filters(&info.config), unread).await?.next().await? {
+        None => Ok(()),
+        Some(message) => Err(Fault(format!(
+            "`{block}` needs every record, and a worker with another state folder has taken message {} of the stream \
+             {}; use that folder, or delete the consumer {} and run with --restart to read the stream again",
+            message.number, subscription.stream, info.name
+        ))),
+    }
+}
+
+/// For a worker with no position: the number after which the unacknowledged messages begin.
+async fn before_first_pending(subscription: &Subscription, info: &Info) -> Result<u64, Fault> {
+    let floor = consumer::passed(info);
+    if floor > 0 || info.config.deliver_policy == DeliverPolicy::All {
+        return Ok(floor);
+    }
+    // Until the first acknowledgement the floor may be 0, wherever the consumer starts. It awaits its last deliveries.
+    let mut before = info.delivered.stream_sequence;
+    let mut lacking = info.num_ack_pending as u64;
+    while lacking > 0 && before > 0 {
+        let last = before;
+        before = before.saturating_sub(lacking);
+        let mut scan = Scan::new(subscription, consumer::filters(&info.config), before + 1..=last).await?;
+        while scan.next().await?.is_some() {
+            lacking -= 1;
+        }
+    }
+    Ok(before)
+}
