@@ -44,7 +44,8 @@ impl History {
             return self.check_renamed(app, &own);
         };
         let theirs = self.base().join(&saved.path);
-        let has_moved = !theirs.exists() && saved.checksum == own.checksum;
+        let has_moved =
+            !theirs.exists() && (saved.checksum == own.checksum || saved.path.parent() == own.path.parent());
         if has_moved || is_same_file(&theirs, &self.base().join(&own.path)) {
             return Ok(());
         }
