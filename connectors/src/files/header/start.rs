@@ -163,6 +163,17 @@ fn under_titles(rows: &Rows, at: usize) -> Start {
     let (titles, header, body) = (&rows[..at], &rows[at], &rows[at + 1..]);
     let is_like_header = |row: &[String]| fits(row, header) && 2 * filled(row) > filled(header);
     let others: Vec<&Vec<String>> = titles.iter().filter(|row| !is_title(row, header)).collect();
+    // One row of several names, as wide as the table, may be the header, over a first record of words such as `absent`.
+    if let [only] = titles
+        && only.len() == header.len()
+        && filled(only) > 1
+        && !only.iter().any(|cell| is_value(cell))
+    {
+        let repeats_a_word = header.windows(2).any(|pair| !is_blank(&pair[0]) && pair[0] == pair[1]);
+        if repeats_a_word || (is_labelled(only) && filled(only) == filled(header)) {
+            return Start::Unsure(at, Doubt::HeaderOrTitle);
+        }
+    }
     let is_sure = match named_values(rows, at) {
         // A header with an unnamed column, over records of text.
         0 if !is_title(&rows[0], header) && is_like_header(&rows[0]) && filled(&rows[0]) + 1 >= filled(header) => {
@@ -330,6 +341,8 @@ mod tests {
             "tags / red / red,blue / green,blue / red,green / blue,pink",
             "name / Smith, Ann / Jones, Bo",
             "price / 1,5 / 2,5",
+            "Name:,Age / Ann,unknown / Bob,30 / Cy,40",
+            "Name,Scores,, / Ann,abs,abs,abs / Bob,4,5,6 / Cy,6,7,8",
             "Report,2024-01-01,x / name,qty,price / Ann,1,2 / Bo,3,4",
             "name, / Ann,left / Bo,right",
             "id,name / A1,Ann,Oslo,vip / A2,Bob,Rome,7 / A3,Cy,Bern,8",
