@@ -23,7 +23,8 @@ const NEXT_PAGE: &[&str] = &[
     "odatanextlink",
     "continuationtoken",
 ];
-const TRUE_IF_MORE: &[&str] = &["more", "hasmore", "hasnext", "hasnextpage", "moreresults", "morerecords"];
+const TRUE_IF_MORE: &[&str] =
+    &["more", "hasmore", "hasnext", "hasnextpage", "moreresults", "morerecords", "exceededtransferlimit"];
 const FALSE_IF_MORE: &[&str] = &["done", "islast", "islastpage", "lastpage"];
 const RECORD_COUNTS: &[&str] = &["totalcount", "totalsize", "totalresults", "totalitems", "totalrecords", "odatacount"];
 const PAGE_COUNTS: &[&str] = &["totalpages", "pagecount"];
@@ -89,6 +90,8 @@ impl FirstReply<'_> {
             || (TRUE_IF_MORE.contains(&name) && value == "true")
             || (FALSE_IF_MORE.contains(&name) && value == "false")
             || (RECORD_COUNTS.contains(&name) && exceeds(self.count))
+            // An offset that is no number is a cursor, which is given only if more follows.
+ || (name == "offset" && value.starts_with('"') && value.contains(char::is_alphabetic))
             || (PAGE_COUNTS.contains(&name) && exceeds(1))
             || (CURSORS.contains(&name) && self.lacks_path && value.starts_with('"') && names_something(value))
     }
@@ -120,11 +123,18 @@ mod tests {
             (r#"{"@odata.nextLink": "https://x/y"}"#, "@odata.nextLink"),
             (r#"{"has_more": true}"#, "has_more"),
             (r#"{"done": false}"#, "done"),
+            (r#"{"exceededTransferLimit": true}"#, "exceededTransferLimit"),
             (r#"{"meta": {"total_count": 3}}"#, "meta.total_count"),
             (r#"{"meta": {"cursor": "abc"}}"#, "meta.cursor"),
         ] {
             assert_eq!(sign(text, true), Some(format!("`{path}`")));
         }
+    }
+
+    #[test]
+    fn an_offset_that_is_a_cursor_is_seen_with_no_page() {
+        assert_eq!(sign(r#"{"offset": "itr1/rec1"}"#, false), Some("`offset`".into()));
+        assert_eq!(sign(r#"{"offset": "0"}"#, false), None);
     }
 
     #[test]
