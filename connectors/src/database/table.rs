@@ -141,6 +141,9 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     let (table, is_new) = binder.reach(session.table(&named, makes_table.then_some(&planned)), node.get("table")?)?;
     if is_new && makes_table {
         crate::files::ask_for_late_keys(node, binder, layout);
+    } else if action != Action::Delete {
+        let columns = table.columns.iter().filter(|column| !column.is_computed && !column.is_identity);
+        crate::files::ask_for_these_keys(node, binder, layout, columns.map(|column| column.name.as_str()));
     }
 
     let key: Vec<&str> = if node.get("key").is_some() {

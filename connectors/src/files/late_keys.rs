@@ -21,7 +21,15 @@ use super::source_file::SourceFile;
 struct Demand {
     /// The fields of the first record, if the flow's source is files that may have more.
     first_fields: Option<Vec<Field>>,
-    is_wanted: bool,
+    wanted: Option<Wanted>,
+}
+
+/// The keys that targets have asked for.
+#[derive(Clone, Default)]
+pub(super) struct Wanted {
+    is_any: bool,
+    /// Folded.
+    names: HashSet<String>,
 }
 
 fn demand(binder: &mut Binder) -> Arc<Mutex<Demand>> {
@@ -30,6 +38,24 @@ fn demand(binder: &mut Binder) -> Arc<Mutex<Demand>> {
 
 /// For a target that makes its own columns: asks for a field for every key, if it takes the source's whole records.
 pub(crate) fn ask_for_late_keys(node: &Node, binder: &mut Binder, layout: &Layout) {
+    ask(node, binder, layout, |wanted| wanted.is_any = true);
+}
+
+/// For a target that has its columns: asks for a field for those that the first record lacks, if others have them.
+pub(crate) fn ask_for_these_keys<'a>(
+    node: &Node,
+    binder: &mut Binder,
+    layout: &Layout,
+    columns: impl Iterator<Item = &'a str>,
+) {
+    let is_lacking = |name: &&str| !layout.columns.iter().any(|column| same_name(&column.name, name));
+    let lacking: Vec<String> = columns.filter(is_lacking).map(folded).collect();
+    if !lacking.is_empty() {
+        ask(node, binder, layout, |wanted| wanted.names.extend(lacking));
+    }
+}
+
+fn ask(node: &Node, binder: &mut Binder, layout: &Layout, add: impl FnOnce(&mut Wanted)) {
     if node.get("fields").is_some() || layout.block == "errors" || binder.environment.stage != Stage::Bind {
         return;
     }
@@ -37,27 +63,31 @@ pub(crate) fn ask_for_late_keys(node: &Node, binder: &mut Binder, layout: &Layou
     let demand = &mut *locked(&demand);
     // The groups of an `aggregate` have other fields.
     let is_written = |field: &Field| layout.columns.iter().any(|column| same_name(&column.name, &field.name));
-    if !demand.is_wanted && demand.first_fields.as_ref().is_some_and(|fields| fields.iter().all(is_written)) {
-        demand.is_wanted = true;
+    if demand.first_fields.as_ref().is_some_and(|fields| fields.iter().all(is_written)) {
+        add(demand.wanted.get_or_insert_default());
         binder.look_ahead();
     }
 }
 
-/// For a flow's source, whose schema is open and whose files can be read twice: whether a target has asked.
-pub(super) fn are_wanted(binder: &mut Binder, schema: &Schema) -> bool {
+/// For a flow's source, whose schema is open and whose files can be read twice: what targets have asked for.
+pub(super) fn wanted(binder: &mut Binder, schema: &Schema) -> Option<Wanted> {
     let demand = demand(binder);
     let demand = &mut *locked(&demand);
     demand.first_fields = Some(schema.fields.clone());
-    demand.is_wanted
+    demand.wanted.clone()
 }
 
 /// Adds the fields that only later records have, in the order in which they first come.
-pub(super) fn add(schema: &mut Schema, files: &[SourceFile], readings: &Readings) {
+pub(super) fn add(schema: &mut Schema, wanted: &Wanted, files: &[SourceFile], readings: &Readings) {
     let mut known: HashSet<String> = schema.fields.iter().map(|field| folded(&field.name)).collect();
     // A file that cannot be read fails the flow when its turn comes.
     for reader in files.iter().filter_map(|file| readings.open(file).ok()) {
         for field in reader.all_fields() {
-            if schema.fields.len() < MOST_COLUMNS && known.insert(folded(&field.name)) {
+            let name = folded(&field.name);
+            if (wanted.is_any || wanted.names.contains(&name))
+                && schema.fields.len() < MOST_COLUMNS
+                && known.insert(name)
+            {
                 schema.fields.push(field);
             }
         }

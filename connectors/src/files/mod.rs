@@ -34,7 +34,7 @@ mod xlsx;
 
 pub use csv::spreadsheet;
 pub use format::format_of;
-pub(crate) use late_keys::ask_for_late_keys;
+pub(crate) use late_keys::{ask_for_late_keys, ask_for_these_keys};
 pub use listing::matching;
 pub use publish::CLOSED_PIPE;
 pub(crate) use publish::{Spool, SpoolWriter};

@@ -156,8 +156,11 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
             schema.is_open |= source.readings.has_json(&source.files);
             let can_read_twice = source.files.iter().all(|file| file.listed.is_some());
             let may_have_late_keys = schema.is_open && binder.is_query() && can_read_twice && begun_with.is_none();
-            if may_have_late_keys && !peeked.has_late_keys && late_keys::are_wanted(binder, schema) {
-                late_keys::add(schema, &source.files, &source.readings);
+            if may_have_late_keys
+                && !peeked.has_late_keys
+                && let Some(wanted) = late_keys::wanted(binder, schema)
+            {
+                late_keys::add(schema, &wanted, &source.files, &source.readings);
                 peeked.has_late_keys = true;
             }
             if source.is_mixed {
