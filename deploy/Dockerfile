@@ -1,5 +1,5 @@
 # From the project's root: docker build -f deploy/Dockerfile -t weir:0.1.0 .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo install --path . --locked --root /built

@@ -23,22 +23,23 @@ impl Certificate {
     }
 
     fn body(&self) -> &TbsCertificate {
-        &self.0.tbs_certificate
+        self.0.tbs_certificate()
     }
 
     /// Whether it is of version 1, which has no extensions.
     pub fn is_bare(&self) -> bool {
-        self.body().version == Version::V1 && self.body().extensions.is_none()
+        self.body().version() == Version::V1 && self.body().extensions().is_none()
     }
 
     pub fn is_self_issued(&self) -> bool {
-        self.body().issuer == self.body().subject
+        self.body().issuer() == self.body().subject()
     }
 
     /// Whether it may sign others, once it is trusted.
     pub fn is_authority(&self) -> bool {
-        let may_sign = self.body().get::<KeyUsage>().is_ok_and(|usage| usage.is_none_or(|(_, it)| it.key_cert_sign()));
-        match self.body().get::<BasicConstraints>() {
+        let may_sign =
+            self.body().get_extension::<KeyUsage>().is_ok_and(|usage| usage.is_none_or(|(_, it)| it.key_cert_sign()));
+        match self.body().get_extension::<BasicConstraints>() {
             Ok(Some((_, constraints))) => may_sign && constraints.ca,
             Ok(None) => may_sign && self.is_self_issued(),
             Err(_) => false,
@@ -46,11 +47,11 @@ impl Certificate {
     }
 
     pub fn limits_names(&self) -> bool {
-        !matches!(self.body().get::<NameConstraints>(), Ok(None))
+        !matches!(self.body().get_extension::<NameConstraints>(), Ok(None))
     }
 
     pub fn check_dates(&self, now: UnixTime) -> Result<(), Error> {
-        let validity = &self.body().validity;
+        let validity = self.body().validity();
         if now.as_secs() < validity.not_before.to_unix_duration().as_secs() {
             return Err(CertificateError::NotValidYet.into());
         }
@@ -61,12 +62,12 @@ impl Certificate {
     }
 
     pub fn public_key(&self) -> Result<Vec<u8>, Error> {
-        self.body().subject_public_key_info.to_der().map_err(|_| CertificateError::BadEncoding.into())
+        self.body().subject_public_key_info().to_der().map_err(|_| CertificateError::BadEncoding.into())
     }
 
     /// Whether its key made `signature`, by one of `algorithms`.
     pub fn has_signed(&self, message: &[u8], signature: &[u8], algorithms: &Algorithms) -> bool {
-        let key = &self.body().subject_public_key_info;
+        let key = self.body().subject_public_key_info();
         let mut fitting = algorithms.iter().filter(|algorithm| is_same(&key.algorithm, &algorithm.public_key_alg_id()));
         fitting
             .any(|algorithm| algorithm.verify_signature(key.subject_public_key.raw_bytes(), message, signature).is_ok())
@@ -74,15 +75,15 @@ impl Certificate {
 
     pub fn has_issued(&self, other: &Certificate, algorithms: &Algorithms) -> bool {
         let mut named = algorithms.to_vec();
-        named.retain(|algorithm| is_same(&other.body().signature, &algorithm.signature_alg_id()));
-        self.body().subject == other.body().issuer
-            && other.body().to_der().is_ok_and(|body| self.has_signed(&body, other.0.signature.raw_bytes(), &named))
+        named.retain(|algorithm| is_same(other.body().signature(), &algorithm.signature_alg_id()));
+        self.body().subject() == other.body().issuer()
+            && other.body().to_der().is_ok_and(|body| self.has_signed(&body, other.0.signature().raw_bytes(), &named))
     }
 
     /// The names that libpq compares with `host`: the alternative ones, and the common name unless one of those is of
     /// the host's own kind.
     pub fn names_for(&self, host: &ServerName) -> Vec<String> {
-        let Ok(alternatives) = self.body().get::<SubjectAltName>() else { return Vec::new() };
+        let Ok(alternatives) = self.body().get_extension::<SubjectAltName>() else { return Vec::new() };
         let is_address = matches!(host, ServerName::IpAddress(_));
         let mut names = Vec::new();
         let mut has_own_kind = false;
@@ -100,7 +101,7 @@ impl Certificate {
             }
         }
         if !has_own_kind {
-            let mut parts = self.body().subject.0.iter().flat_map(|part| part.0.iter());
+            let mut parts = self.body().subject().iter();
             names.extend(
                 parts.find(|part| part.oid == CN).map(|part| String::from_utf8_lossy(part.value.value()).into()),
             );
