@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use weirflow::expr::{Column, Formula, Function, Param, Records, Returns, Type};
-use weirflow::runtime::config::{Key, Shape, Spec};
+use weirflow::runtime::config::{Count, Setting, Shape, Spec};
 use weirflow::runtime::publish::{CommitOrder, Participant, Staging};
-use weirflow::runtime::source::{Field, Opened, Piece, Reader, Request, Schema, Source, SourceKind, Table};
-use weirflow::runtime::target::{Delivery, Sink, Stager, Target, TargetKind};
-use weirflow::runtime::{Block, BlockKind, Cancel, Chunk, Fault, Payload, Role, locked};
+use weirflow::runtime::source::{
+    Field, Opened, Piece, ReadOptions, Reader, Schema, Source, SourceConfig, SourceKind, Table,
+};
+use weirflow::runtime::target::{Delivery, Sink, Stager, Target, TargetConfig, TargetKind, TargetSchema};
+use weirflow::runtime::{Block, BlockKind, Cancel, Chunk, Discovery, Fault, Payload, Role, locked};
 use weirflow::{App, Options};
 
 const APP: &str = "
@@ -22,12 +24,25 @@ flows:
       - keep: {in_memory: true, fields: [square]}
 ";
 
+weirflow::runtime::settings! {
+    struct CountTo {
+        /// The last.
+        count_to: Count<0>,
+    }
+}
+
 static COUNT_TO: SourceKind = SourceKind {
     selector: "count_to",
     doc: "The numbers from 1, as `n`.",
-    keys: &[&[Key::required("count_to", Shape::Count(0), "The last.")]],
-    bind: |node, _| Some(Arc::new(Numbers(1..node.count("count_to")? as i64 + 1))),
+    keys: CountTo::KEYS,
+    configure: |node, _| Some(Box::new(CountTo::read(node)?)),
 };
+
+impl SourceConfig for CountTo {
+    fn discover(&self, _: &mut Discovery) -> Option<Arc<dyn Source>> {
+        Some(Arc::new(Numbers(1..self.count_to.0 as i64 + 1)))
+    }
+}
 
 struct Numbers(Range<i64>);
 
@@ -36,7 +51,7 @@ impl Source for Numbers {
         Schema { fields: vec![Field::new("n", Type::Int)], is_open: false }
     }
 
-    fn open(&self, _: Request) -> Result<Opened, Fault> {
+    fn open(&self, _: ReadOptions) -> Result<Opened, Fault> {
         Ok(Opened { reader: Box::new(Numbers(self.0.clone())), cursor: None })
     }
 }
@@ -88,13 +103,25 @@ impl Block for Insist {
 
 static KEPT: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
+weirflow::runtime::settings! {
+    struct InMemory {
+        /// Chooses this target.
+        in_memory: bool,
+    }
+}
+
 static IN_MEMORY: TargetKind = TargetKind {
     selector: "in_memory",
     doc: "A list in this program.",
-    keys: &[&[Key::required("in_memory", Shape::Flag, "Chooses this target.")]],
-    shared_as: |_, _| None,
-    bind: |_, _, layout| Some(Arc::new(Memory(layout.columns.to_vec()))),
+    keys: InMemory::KEYS,
+    configure: |node, _, _| Some(Box::new(InMemory::read(node)?)),
 };
+
+impl TargetConfig for InMemory {
+    fn discover(&self, _: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+        self.in_memory.then(|| Arc::new(Memory(schema.columns.to_vec())) as _)
+    }
+}
 
 static KEEP: BlockKind = BlockKind {
     spec: Spec {

@@ -30,15 +30,17 @@ impl From<Fault> for Error {
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Error {
         Error::Fault(match error.kind() {
-            std::io::ErrorKind::BrokenPipe => Fault::new(weir_connectors::files::CLOSED_PIPE),
-            _ => Fault(format!("cannot write the output: {error}")),
+            std::io::ErrorKind::BrokenPipe => {
+                Fault::of(weir_runtime::Cause::OutputClosed, weir_connectors::files::CLOSED_PIPE)
+            }
+            _ => Fault::new(format!("cannot write the output: {error}")),
         })
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Error::Mistakes(text) | Error::Usage(text) | Error::Fault(Fault(text))) = self;
+        let (Error::Mistakes(text) | Error::Usage(text) | Error::Fault(Fault { message: text, .. })) = self;
         f.write_str(text)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use metrics::{Gauge, Key, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use weir_runtime::store::{Kind, LastSuccess};
-use weir_runtime::{Fault, Meters, OrFault, Plan};
+use weir_runtime::{Fault, FlowMetrics, OrFault, Plan};
 
 use crate::history::History;
 
@@ -18,7 +18,7 @@ const BUCKETS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0
 #[derive(Default)]
 pub(crate) struct AppMetrics {
     recorder: Option<Arc<PrometheusRecorder>>,
-    flows: HashMap<String, Meters>,
+    flows: HashMap<String, FlowMetrics>,
 }
 
 fn recorder() -> Result<PrometheusRecorder, Fault> {
@@ -32,15 +32,15 @@ impl AppMetrics {
             earlier.and_then(|earlier| earlier.recorder.clone()).map_or_else(|| recorder().map(Arc::new), Ok)?;
         let mut flows = HashMap::new();
         for (flow, plan) in plans {
-            let meters = Meters::register(&*recorder, &history.app, flow, &plan.blocks);
-            let last: Option<LastSuccess> = history.shelf(flow).get(Kind::Success, "")?;
+            let meters = FlowMetrics::register(&*recorder, &history.app, flow, &plan.blocks);
+            let last: Option<LastSuccess> = history.state_store(flow).get(Kind::Success, "")?;
             meters.last_success.set(last.map_or(0.0, |last| last.at.seconds as f64));
             flows.insert(flow.clone(), meters);
         }
         Ok(AppMetrics { recorder: Some(recorder), flows })
     }
 
-    pub fn of_flow(&self, flow: &str) -> Meters {
+    pub fn of_flow(&self, flow: &str) -> FlowMetrics {
         self.flows.get(flow).cloned().unwrap_or_default()
     }
 
@@ -88,7 +88,7 @@ pub(crate) fn render<'a>(apps: impl IntoIterator<Item = &'a AppMetrics>, more: V
     for (name, help, labels, value) in process_readings().into_iter().chain(more) {
         let key = Key::from_parts(
             name,
-            labels.into_iter().map(|(name, value)| Meters::label(name, &value)).collect::<Vec<_>>(),
+            labels.into_iter().map(|(name, value)| FlowMetrics::label(name, &value)).collect::<Vec<_>>(),
         );
         own.describe_gauge(name.into(), None, help.into());
         Gauge::set(&own.register_gauge(&key, &Metadata::new("weir", metrics::Level::INFO, None)), value);
@@ -100,7 +100,7 @@ pub(crate) fn render<'a>(apps: impl IntoIterator<Item = &'a AppMetrics>, more: V
         let (head, samples): (Vec<&str>, Vec<&str>) = family.lines().partition(|line| line.starts_with('#'));
         let lines = families.entry(head).or_default();
         for sample in samples {
-            let micros = sample.rsplit_once(' ').filter(|_| sample.starts_with(Meters::IN_MICROSECONDS));
+            let micros = sample.rsplit_once(' ').filter(|_| sample.starts_with(FlowMetrics::IN_MICROSECONDS));
             let _ = match micros.and_then(|(series, value)| Some((series, value.parse::<f64>().ok()?))) {
                 Some((series, micros)) => writeln!(lines, "{series} {}", micros / 1e6),
                 None => writeln!(lines, "{sample}"),

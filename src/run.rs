@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use weir_expr::{Level, Moment, Type, Value};
 use weir_runtime::config::{Diagnostic, Node};
-use weir_runtime::{Cancel, Environment, OrFault, Settings, Stage, Status, locked};
+use weir_runtime::{BindMode, Cancel, Environment, OrFault, Settings, Status, locked};
 
 use crate::history::History;
 use crate::metrics::AppMetrics;
@@ -49,7 +49,7 @@ impl App {
     }
 
     pub(crate) fn check_offline(&self, params: &[(String, String)]) -> Result<Checked, Error> {
-        let (environment, found) = self.environment(Stage::Offline, params, &Cancel::default())?;
+        let (environment, found) = self.environment(BindMode::Offline, params, &Cancel::default())?;
         let mut checked = check(self, &environment, None, found);
         for found in &mut checked.found {
             found.message = environment.secrets.scrub(&found.message);
@@ -76,7 +76,7 @@ impl Ready {
     pub fn check_with(app: &App, options: Options, adjust: impl FnOnce(&mut Environment)) -> Result<Ready, Error> {
         let only = options.flow.as_deref();
         only.map(|flow| app.flow(flow)).transpose()?;
-        let (mut environment, found) = app.environment(Stage::Check, &options.params, &options.cancel)?;
+        let (mut environment, found) = app.environment(BindMode::Check, &options.params, &options.cancel)?;
         (environment.dry_run, environment.shard) = (options.dry_run, options.shard);
         adjust(&mut environment);
         let checked = check(app, &environment, only, found);
@@ -166,7 +166,7 @@ impl Run {
         let saved =
             runner.save(|record| (record.status, record.error, record.ended) = (status, error, Some(Moment::now())));
         let mut record = runner.progress.snapshot();
-        record.error = record.error.or(saved.err().map(|fault| fault.0));
+        record.error = record.error.or(saved.err().map(|fault| fault.message));
         record
     }
 
@@ -190,9 +190,9 @@ impl Run {
         let interval = (keep / PRUNINGS).max(SHORTEST_PRUNING_INTERVAL);
         let mut last_fault = None;
         while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-            let mut fault = self.runner.log.trim(keep).err().map(|fault| fault.0);
+            let mut fault = self.runner.log.trim(keep).err().map(|fault| fault.message);
             if !self.runner.environment.dry_run {
-                fault = fault.or(self.history.prune(keep).err().map(|fault| fault.0));
+                fault = fault.or(self.history.prune(keep).err().map(|fault| fault.message));
             }
             if let Some(why) = &fault
                 && fault != last_fault

@@ -6,7 +6,6 @@ use weir_expr::key::{self, Keys};
 use weir_expr::{Column, Formula, TextsBuilder, Type};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
 use weir_runtime::store::frame::{self, Stored};
-use weir_runtime::target::Target;
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Role, Segments, Writer, locked};
 
 pub(crate) static KIND: BlockKind = BlockKind {
@@ -120,7 +119,7 @@ impl Block for Exception {
         Ok(())
     }
 
-    fn order(&self, _: &[Arc<dyn Target>]) -> Order {
+    fn order(&self) -> Order {
         if self.unique.is_empty() { Order::Any } else { Order::Chunks }
     }
 

@@ -38,7 +38,11 @@ impl Block for Fetch {
         })
     }
 
-    fn order(&self, targets: &[Arc<dyn Target>]) -> Order {
-        self.0.order(targets)
+    fn prepare(&self, targets: &[Arc<dyn Target>]) {
+        self.0.prepare(targets);
+    }
+
+    fn order(&self) -> Order {
+        self.0.order()
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use weir_expr::key::Keys;
 use weir_expr::{Column, Moment};
 use weir_runtime::store::frame::{self, Stored};
-use weir_runtime::{Fault, Fold, Position, Screened, Segments};
+use weir_runtime::{Fault, Fold, Position, RowCheck, Segments};
 
 use crate::summary::Summary;
 
@@ -133,14 +133,14 @@ impl Groups {
 }
 
 impl Fold for Groups {
-    fn screen(
+    fn check_rows(
         &self,
         columns: &[Column],
         positions: &[Position],
         from: usize,
         stands: &dyn Fn(u32) -> bool,
-    ) -> Screened {
-        let mut screened = Screened::default();
+    ) -> RowCheck {
+        let mut screened = RowCheck::default();
         let Some([starts, ends, horizons]) = columns.last_chunk().filter(|_| !self.table.edges.is_empty()) else {
             return screened;
         };

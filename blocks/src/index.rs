@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weir_expr::key::{self, Keys};
 use weir_expr::{Column, Selection, Type, convert, order};
-use weir_runtime::source::{Field, Matches, Request, Search, Source};
+use weir_runtime::source::{Field, Matches, ReadOptions, Search, Source};
 use weir_runtime::{Cancel, Fault};
 
 pub(crate) struct Index {
@@ -21,14 +21,14 @@ pub(crate) struct Index {
 pub(crate) fn converted(column: &Column, name: &str, ty: Type, place: impl Fn(u32) -> String) -> Result<Column, Fault> {
     let mut failures = Vec::new();
     let column = convert::convert(column, ty, &mut failures);
-    failures.first().map_or(Ok(column), |(row, why)| Err(Fault(format!("{}: {name}: {why}", place(*row)))))
+    failures.first().map_or(Ok(column), |(row, why)| Err(Fault::new(format!("{}: {name}: {why}", place(*row)))))
 }
 
 /// Every row of a source, in the types of `fields`. A bad row is a fault, because it is no record of the flow.
 pub(crate) fn load(source: &dyn Source, fields: &[Field], stop: &Cancel) -> Result<Vec<Column>, Fault> {
     let mut asked = source.schema().fields;
     asked.extend(fields[asked.len()..].iter().map(|field| Field::new(&field.name, Type::Json)));
-    let mut reader = source.open(Request::whole(asked, stop.clone()))?.reader;
+    let mut reader = source.open(ReadOptions::whole(asked, stop.clone()))?.reader;
     let (mut columns, mut first_line) = (fields.iter().map(|field| Column::nulls(field.ty, 0)).collect::<Vec<_>>(), 1);
     while let Some(piece) = reader.read(256 << 10)? {
         stop.check()?;
@@ -39,15 +39,18 @@ pub(crate) fn load(source: &dyn Source, fields: &[Field], stop: &Cancel) -> Resu
             let file = origin.map_or("the lookup's source", |origin| &origin.shown);
             line.map_or(file.to_owned(), |line| format!("{file} line {}", first_line + line))
         };
-        let broken = decoded.broken.into_iter().next().map(|(row, why)| (input.line(row), Fault(why)));
+        let broken = decoded.broken.into_iter().next().map(|(row, why)| (input.line(row), Fault::new(why)));
         if let Some((line, why)) = broken.or(decoded.fault) {
-            return Err(Fault(format!("{}: {why}", at_line(line))));
+            return Err(Fault::new(format!("{}: {why}", at_line(line))));
         }
         let rows = Selection::range(0..input.rows());
         for (at, (all, field)) in columns.iter_mut().zip(fields).enumerate().filter(|_| !rows.is_empty()) {
             all.append(&converted(&input.column(at, &rows), &field.name, field.ty, |row| at_line(input.line(row)))?);
             if all.texts().buffer.len() > 2 << 30 {
-                return Err(Fault(format!("{} is past the limit of 2 GiB for a column; use a table", at_line(None))));
+                return Err(Fault::new(format!(
+                    "{} is past the limit of 2 GiB for a column; use a table",
+                    at_line(None)
+                )));
             }
         }
         first_line += input.lines();
@@ -58,7 +61,7 @@ pub(crate) fn load(source: &dyn Source, fields: &[Field], stop: &Cancel) -> Resu
 impl Index {
     pub fn new(columns: Vec<Column>, fields: &[Field], search: &Search) -> Result<Index, Fault> {
         let key_column = |&(at, ty): &(usize, Type)| {
-            let advice = |Fault(why)| Fault(format!("{why}; to compare as text, match it with Text(…)"));
+            let advice = |why: Fault| Fault::new(format!("{why}; to compare as text, match it with Text(…)"));
             converted(&columns[at], &fields[at].name, ty, |row| format!("row {} of the lookup's source", row + 1))
                 .map_err(advice)
         };

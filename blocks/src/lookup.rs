@@ -63,7 +63,11 @@ impl Block for Lookup {
         Ok(())
     }
 
-    fn order(&self, targets: &[Arc<dyn Target>]) -> Order {
-        self.matcher.order(targets)
+    fn prepare(&self, targets: &[Arc<dyn Target>]) {
+        self.matcher.prepare(targets);
+    }
+
+    fn order(&self) -> Order {
+        self.matcher.order()
     }
 }

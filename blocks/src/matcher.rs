@@ -51,8 +51,10 @@ impl Matcher {
         let values: Vec<_> =
             node.map("match").map(|(name, key, value)| (name, key, value, binder.formula(value))).collect();
         binder.can_fail();
-        let source = binder.source(node).filter(|source| source.knows_fields() || source.nature().is_absent)?;
-        if source.nature().is_endless || source.nature().is_consumed || source.nature().is_absent {
+        let source = binder
+            .source(node, node.text("as"), !node.flag("required"))
+            .filter(|source| source.knows_fields() || source.properties().is_absent)?;
+        if source.properties().is_endless || source.properties().is_consumed || source.properties().is_absent {
             return binder.report(Diagnostic::error(&node.at, "a lookup's source must be there, end, and stay"));
         }
         let schema = source.schema();
@@ -100,12 +102,15 @@ impl Matcher {
         Some(Matcher { finder: source.finder(&search), source, fields, search, keys, refresh, memory })
     }
 
-    pub fn order(&self, targets: &[Arc<dyn Target>]) -> Order {
-        let sees_writes = self.finder.as_ref().is_some_and(|finder| finder.sees(targets));
-        if sees_writes {
-            locked(&self.memory).patches.get_or_insert_default();
+    pub fn prepare(&self, targets: &[Arc<dyn Target>]) {
+        if self.finder.as_ref().is_some_and(|finder| finder.watch(targets)) {
+            locked(&self.memory).patches = Some(Patches::default());
         }
-        if sees_writes { Order::Records } else { Order::Any }
+    }
+
+    /// A table that the flow writes must be looked at between one record's writes and the next's.
+    pub fn order(&self) -> Order {
+        if locked(&self.memory).patches.is_some() { Order::Records } else { Order::Any }
     }
 
     /// The matches of each live record, and the values that they were found by.

@@ -170,7 +170,7 @@ impl Summary {
                 },
                 kept => combine(kept, groups, values, |old, new| Some(if replaces(new.partial_cmp(&old)) { new } else { old }))),
         };
-        fits.ok_or_else(|| Fault(format!("the sum `{}` overflows {}", self.name, self.ty)))
+        fits.ok_or_else(|| Fault::new(format!("the sum `{}` overflows {}", self.name, self.ty)))
     }
 
     /// The results of some groups.

@@ -48,7 +48,7 @@ impl Window {
         }
         let zone = time::zone(node.text("zone").unwrap_or("UTC"));
         let zone = zone.map_err(|why| binder.note(Diagnostic::error(node.place_of("zone"), why))).ok()?;
-        binder.screens();
+        binder.fold_may_refuse();
         Some(Window {
             // Text may or may not say its offset, so it is converted as each record is placed.
             time: if time.ty().is_time() { time.converted(ty, None) } else { time.converted(Type::Text, None) },

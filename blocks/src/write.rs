@@ -16,7 +16,7 @@ pub(crate) static KIND: BlockKind = BlockKind {
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let settings = node.get("write")?;
-    let (kind, columns) = (binder.environment.registry.target_for(settings, Some("file"))?, binder.columns(settings));
+    let (kind, columns) = (binder.registry().target_for(settings, Some("file"))?, binder.columns(settings));
     let writer = binder.writer(kind, settings, columns, Role::Target)?;
     binder.push(writer)
 }

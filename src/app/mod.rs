@@ -15,8 +15,9 @@ pub(crate) use places::render;
 pub(crate) use schedule::Schedule;
 pub(crate) use values::{accepted_type, assign};
 use weir_expr::did_you_mean;
+use weir_runtime::bind::FlowDefinition;
 use weir_runtime::config::{Diagnostic, Node, Shape, parse};
-use weir_runtime::{Cancel, Connections, Environment, Fault, Registry, Secrets, Stage};
+use weir_runtime::{BindMode, Cancel, Connections, Environment, Fault, Registry, Secrets};
 
 use crate::Error;
 
@@ -106,8 +107,8 @@ impl App {
         let unreadable = root.as_ref().err().map(|mistake| [&traps[..], &[(**mistake).clone()]].concat());
         let root = root.unwrap_or(Node { content: weir_runtime::config::Content::Map(Vec::new()), at: 0..0 });
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let absolute =
-            std::path::absolute(path).map_err(|error| Fault(format!("cannot find {}: {error}", path.display())))?;
+        let absolute = std::path::absolute(path)
+            .map_err(|error| Fault::new(format!("cannot find {}: {error}", path.display())))?;
         let parts = Parts {
             name: root.text("name").unwrap_or(&stem).to_owned(),
             path: path.to_owned(),
@@ -148,12 +149,12 @@ impl App {
     /// What its flows are bound in, with the mistakes outside its flows and steps.
     pub(crate) fn environment(
         &self,
-        stage: Stage,
+        mode: BindMode,
         params: &[(String, String)],
         cancel: &Cancel,
     ) -> Result<(Environment, Vec<Diagnostic>), Error> {
         let mut found = self.traps.clone();
-        Shape::Map(APP_KEYS).validate(&self.root, &self.registry, &mut found);
+        Shape::Map(APP_KEYS).validate(&self.root, &*self.registry, &mut found);
         if self.root.is_map() && self.root.get("flows").is_none() && self.root.get("workflow").is_none() {
             found.push(
                 Diagnostic::error(&self.root.at, "an app needs `flows`").help("`weir init` writes one to start from"),
@@ -166,20 +167,27 @@ impl App {
         let environment = Environment {
             app: self.name.clone(),
             folder: self.folder.clone(),
-            stage,
-            registry: self.registry.clone(),
-            variables: values::declare(&self.root, params, stage, &secrets, &mut found)?,
-            connections: Arc::new(Connections::declare(self.root.get("connections"), &self.registry, &mut found)),
+            mode,
+            variables: values::declare(&self.root, params, mode, &secrets, &mut found)?,
+            connections: Arc::new(Connections::declare(
+                self.root.get("connections"),
+                &self.registry.connections,
+                &*self.registry,
+                &mut found,
+            )),
             secrets: Arc::new(secrets),
             cancel: cancel.clone(),
             dry_run: false,
-            rehearsal: None,
             recalled: Vec::new(),
             shard: None,
             changed_earlier: HashSet::new(),
-            unfinished: None,
             anything_changed_earlier: false,
         };
         Ok((environment, found))
+    }
+
+    /// One of its flows, as the runtime takes it.
+    pub(crate) fn definition<'a>(&'a self, name: &'a str, node: &'a Node) -> FlowDefinition<'a> {
+        FlowDefinition { name, node, registry: &self.registry, stubs: None }
     }
 }

@@ -2,14 +2,14 @@
 
 use weir_expr::{Decimal, Type, Value, did_you_mean};
 use weir_runtime::config::{Diagnostic, Escape, Node, Resolved, Unresolved};
-use weir_runtime::{Secrets, Stage, Variable, Variables};
+use weir_runtime::{BindMode, Secrets, Variable, Variables};
 
 use crate::Error;
 
 pub(super) fn declare(
     root: &Node,
     given: &[(String, String)],
-    stage: Stage,
+    mode: BindMode,
     secrets: &Secrets,
     found: &mut Vec<Diagnostic>,
 ) -> Result<Variables, Error> {
@@ -44,7 +44,7 @@ pub(super) fn declare(
                     found.push(Diagnostic::error(&node.at, message).maybe_help(help));
                     Value::Null
                 }
-                Err(Unresolved::Missing(_)) if stage == Stage::Offline => Value::Null,
+                Err(Unresolved::Missing(_)) if mode == BindMode::Offline => Value::Null,
                 Err(Unresolved::Missing(what)) if is_param => {
                     return Err(Error::usage(format!(
                         "the param `{name}` is required, since {what}; set that, or give --param {name}=VALUE"
@@ -54,7 +54,7 @@ pub(super) fn declare(
                     return Err(Error::usage(format!("the variable `{name}` has no first value, since {what}")));
                 }
             },
-            (None, None) if is_param && first.is_null() && stage != Stage::Offline => {
+            (None, None) if is_param && first.is_null() && mode != BindMode::Offline => {
                 return Err(Error::usage(format!("the param `{name}` is required; give it with --param {name}=VALUE")));
             }
             (None, None) => first,

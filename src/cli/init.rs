@@ -7,7 +7,7 @@ use weir_expr::{Decimal, Type, Value, json};
 use weir_runtime::{Cancel, OrFault, Secrets, Settings};
 
 use super::terminal::say;
-use crate::rehearsal::{Captured, Stage, cut_short};
+use crate::harness::{Captured, Harness, cut_short};
 use crate::{App, Error};
 
 const SAMPLED_RECORDS: u64 = 1000;
@@ -159,16 +159,15 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
 
 fn sample(path: &Path, probe: String) -> Result<Captured, Error> {
     let app = App::of_text(path, probe, crate::registry())?.0;
-    let (environment, _) = app.environment(weir_runtime::Stage::Check, &[], &Cancel::default())?;
-    let mut got = Stage::default().run(
+    let (environment, _) = app.environment(weir_runtime::BindMode::Check, &[], &Cancel::default())?;
+    let mut got = Harness::default().run(
         &environment,
-        "load",
-        &cut_short(app.flow("load")?, SAMPLED_RECORDS)?,
+        app.definition("load", &cut_short(app.flow("load")?, SAMPLED_RECORDS)?),
         &[],
         &Settings::default(),
     )?;
     let sample = got.targets.pop().filter(|_| got.report.error.is_none());
-    sample.ok_or_else(|| weir_runtime::Fault(got.report.error.unwrap_or_default()).into())
+    sample.ok_or_else(|| weir_runtime::Fault::new(got.report.error.unwrap_or_default()).into())
 }
 
 /// The type that every sampled value has, if taking it would lose nothing, such as a leading zero.

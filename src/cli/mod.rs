@@ -112,7 +112,7 @@ pub fn main() -> ExitCode {
     };
     let flushed = out.flush();
     ExitCode::from(done.and_then(|code| Ok(flushed.map(|()| code)?)).unwrap_or_else(|error| match error {
-        Error::Fault(fault) if fault.0 == weir_connectors::files::CLOSED_PIPE => 0,
+        Error::Fault(fault) if fault.cause == weir_runtime::Cause::OutputClosed => 0,
         Error::Mistakes(text) => terminal::complain(&text, 2),
         Error::Usage(text) => terminal::complain(&format!("error: {text}"), 2),
         Error::Fault(fault) => terminal::complain(&format!("error: {fault}"), 1),

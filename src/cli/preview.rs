@@ -10,8 +10,8 @@ use weir_runtime::{BlockInfo, Reason, Status, io_runtime};
 
 use super::terminal::{complain, counted, one_line, table};
 use super::{Subject, name_and_value};
+use crate::harness::{Harness, HarnessRun, cut_short};
 use crate::history::History;
-use crate::rehearsal::{Rehearsed, Stage, cut_short};
 use crate::run::Ready;
 use crate::{Error, Options};
 
@@ -47,7 +47,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     for (name, plan) in ready.checked.plans.iter().take(if arguments.record.is_some() { 1 } else { usize::MAX }) {
         let mut saved = Vec::new();
         for (history, kind) in history.iter().flat_map(|history| [(history, Kind::Output), (history, Kind::Mark)]) {
-            saved.extend(history.shelf(name).frames(kind)?.into_iter().map(|(name, frame)| Change {
+            saved.extend(history.state_store(name).frames(kind)?.into_iter().map(|(name, frame)| Change {
                 kind,
                 name,
                 frame: Some(frame),
@@ -56,14 +56,19 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
         let (mut environment, flow) =
             (ready.environment.clone(), cut_short(app.flow(name)?, arguments.record.unwrap_or(arguments.limit))?);
         environment.cancel = environment.cancel.child();
-        if plan.nature.is_endless {
+        if plan.properties.is_endless {
             let cancel = environment.cancel.clone();
             io_runtime()?.spawn(async move {
                 tokio::time::sleep(LONGEST_WAIT).await;
                 cancel.cancel(Reason::Signal(0));
             });
         }
-        let got = Stage::watching(arguments.record).run(&environment, name, &flow, &saved, &ready.options.settings)?;
+        let got = Harness::watching(arguments.record).run(
+            &environment,
+            app.definition(name, &flow),
+            &saved,
+            &ready.options.settings,
+        )?;
         match arguments.record {
             Some(record) if got.report.counts.source_rows < record && got.report.status == Status::Succeeded => {
                 return Err(Error::usage(format!(
@@ -71,7 +76,12 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
                     counted(got.report.counts.source_rows, "record")
                 )));
             }
-            Some(record) => show_way(&got, &bind_flow(&environment, name, &flow, &[], None).plan.blocks, record, out)?,
+            Some(record) => show_way(
+                &got,
+                &bind_flow(&environment, &app.definition(name, &flow), &[], None, None).plan.blocks,
+                record,
+                out,
+            )?,
             None => show_targets(&got, name, arguments.limit, out)?,
         }
         let is_shown = |record: u64| arguments.record.map_or(record <= arguments.limit, |wanted| wanted == record);
@@ -89,7 +99,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     Ok(code)
 }
 
-fn show_targets(got: &Rehearsed, flow: &str, limit: u64, out: &mut dyn Write) -> std::io::Result<()> {
+fn show_targets(got: &HarnessRun, flow: &str, limit: u64, out: &mut dyn Write) -> std::io::Result<()> {
     writeln!(out, "{}: the first {}", one_line(flow), counted(got.report.counts.source_rows.min(limit), "record"))?;
     let cell = |value: &Value| match value.to_string() {
         text if text.chars().count() > WIDEST_CELL => text.chars().take(WIDEST_CELL - 1).chain(['…']).collect(),
@@ -110,7 +120,7 @@ fn show_targets(got: &Rehearsed, flow: &str, limit: u64, out: &mut dyn Write) ->
         .try_for_each(|(name, value)| writeln!(out, "output {} = {}", one_line(name), one_line(&value.to_json())))
 }
 
-fn show_way(got: &Rehearsed, blocks: &[BlockInfo], record: u64, out: &mut dyn Write) -> std::io::Result<()> {
+fn show_way(got: &HarnessRun, blocks: &[BlockInfo], record: u64, out: &mut dyn Write) -> std::io::Result<()> {
     let mut known: Vec<(String, String)> = Vec::new();
     writeln!(out, "record {record}")?;
     // The first two are of the block that cuts the flow short.

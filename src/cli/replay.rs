@@ -53,7 +53,8 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
 }
 
 fn plan(arguments: &Arguments, history: &History) -> Result<Vec<Replay>, Error> {
-    let mended = arguments.from.as_deref().map(Mended::read).transpose().map_err(|fault| Error::Usage(fault.0))?;
+    let mended =
+        arguments.from.as_deref().map(Mended::read).transpose().map_err(|fault| Error::Usage(fault.message))?;
     if arguments.run.is_some() || mended.is_some() {
         return Ok(Replay::plan(history, arguments.run, mended)?.into_iter().collect());
     }

@@ -131,8 +131,10 @@ impl How {
         bar.and_then(Result::ok).map(|bar| bar.join());
 
         let written = self.metrics_file.as_ref().map(|path| write_metrics(path, &metrics)).transpose();
-        if record.error.as_deref() == Some(CLOSED_PIPE) {
-            return Err(Fault::new(CLOSED_PIPE).into());
+        if record.status == weir_runtime::Status::Failed
+            && record.flows.last().is_some_and(|flow| flow.cause == Some(weir_runtime::Cause::OutputClosed))
+        {
+            return Err(Fault::of(weir_runtime::Cause::OutputClosed, CLOSED_PIPE).into());
         }
         terminal::say(&progress::summary(&record, &app.path.display().to_string()));
         // The run's own ending decides the exit code, so that a job which has published is not run again.
@@ -165,7 +167,7 @@ fn serve_metrics(listener: TcpListener, metrics: Arc<AppMetrics>) -> Result<(), 
         (tokio::net::TcpListener::from_std(listener).or_fault("cannot serve metrics")?, metrics.clone());
     let page = async move || match metrics::render([&*metrics], Vec::new()) {
         Ok(text) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
-        Err(fault) => Err((StatusCode::INTERNAL_SERVER_ERROR, fault.0)),
+        Err(fault) => Err((StatusCode::INTERNAL_SERVER_ERROR, fault.message)),
     };
     io.spawn(axum::serve(listener, axum::Router::new().route("/metrics", axum::routing::get(page))).into_future());
     io.spawn(async move {

@@ -5,10 +5,10 @@ use std::io::Write;
 use serde_json::json;
 use weir_connectors::database::{describe_mark, mark_at};
 use weir_expr::Value;
-use weir_runtime::saved::{adopt, adopt_flow, forget_groups, targets_ahead};
 use weir_runtime::source::Positioning;
-use weir_runtime::store::{Change, Kind, Shelf};
-use weir_runtime::{Cancel, Checkpoint, Fault, Plan, Stage, calls};
+use weir_runtime::state::{adopt, adopt_flow, forget_groups, targets_ahead};
+use weir_runtime::store::{Change, Kind, StateStore};
+use weir_runtime::{BindMode, Cancel, Checkpoint, Fault, Plan, calls};
 
 use super::terminal::{json_line, say, table};
 use super::{Subject, name_and_value};
@@ -72,48 +72,48 @@ impl Saved {
     }
 }
 
-fn saved(shelf: &Shelf) -> Result<Vec<Saved>, Fault> {
+fn saved(state_store: &StateStore) -> Result<Vec<Saved>, Fault> {
     let mut saved = Vec::new();
-    for (name, value) in shelf.all::<Value>(Kind::Output)? {
+    for (name, value) in state_store.all::<Value>(Kind::Output)? {
         saved.push(Saved::new(&name, exact(&value), Kind::Output, std::slice::from_ref(&name)));
     }
-    for (key, frame) in shelf.frames(Kind::Mark)? {
+    for (key, frame) in state_store.frames(Kind::Mark)? {
         let (name, value) =
             describe_mark(&key, &frame)?.map_or(("position", key.clone().into()), |value| (MARK, exact(&value)));
         let mut forgetting = vec![Change::forget(Kind::Mark, &key), Change::forget(Kind::MarkParams, &key)];
-        forgetting.extend(forget_all(shelf, Kind::Position)?);
+        forgetting.extend(forget_all(state_store, Kind::Position)?);
         saved.push(Saved { name: name.into(), value, about: Some(key), forgetting });
     }
-    if let Some(checkpoint) = shelf.get::<Checkpoint>(Kind::Checkpoint, "")? {
+    if let Some(checkpoint) = state_store.get::<Checkpoint>(Kind::Checkpoint, "")? {
         let mut forgetting = vec![Change::forget(Kind::Checkpoint, "")];
-        forgetting.extend(forget_all(shelf, Kind::Segment)?);
+        forgetting.extend(forget_all(state_store, Kind::Segment)?);
         saved.push(Saved { name: "checkpoint".into(), value: checkpoint.records.into(), about: None, forgetting });
     }
-    let forgetting = forget_groups(shelf)?;
+    let forgetting = forget_groups(state_store)?;
     if !forgetting.is_empty() {
         saved.push(Saved { name: "groups".into(), value: "partly published".into(), about: None, forgetting });
     }
-    for (target, rows) in targets_ahead(shelf)? {
+    for (target, rows) in targets_ahead(state_store)? {
         let ahead = Saved::new("rows_ahead", rows, Kind::Position, std::slice::from_ref(&target));
         saved.push(Saved { about: Some(target), ..ahead });
     }
-    for (name, calls) in ["calls", "unanswered_calls"].into_iter().zip(calls::listed(shelf)?) {
+    for (name, calls) in ["calls", "unanswered_calls"].into_iter().zip(calls::listed(state_store)?) {
         if !calls.is_empty() {
             saved.push(Saved::new(name, calls.len(), Kind::Call, &calls));
         }
     }
-    if shelf.has_any(&[Kind::Intent])? {
+    if state_store.has_any(&[Kind::Intent])? {
         saved.push(Saved::new(WRITE_PHASE, "cut short", Kind::Intent, &[String::new()]));
     }
     Ok(saved)
 }
 
-fn forget_all(shelf: &Shelf, kind: Kind) -> Result<Vec<Change>, Fault> {
-    Ok(shelf.names(kind)?.iter().map(|name| Change::forget(kind, name)).collect())
+fn forget_all(state_store: &StateStore, kind: Kind) -> Result<Vec<Change>, Fault> {
+    Ok(state_store.names(kind)?.iter().map(|name| Change::forget(kind, name)).collect())
 }
 
 /// The flows that the command is about: the app's own, and any other that still has state under its name.
-fn chosen_shelves(app: &App, history: &History, only: Option<&str>) -> Result<Vec<Shelf>, Error> {
+fn chosen_shelves(app: &App, history: &History, only: Option<&str>) -> Result<Vec<StateStore>, Error> {
     let mut flows: Vec<String> = app.flows().map(|(name, _)| name.to_owned()).collect();
     for flow in history.store.flows(&history.app)? {
         if !flows.contains(&flow) {
@@ -126,7 +126,7 @@ fn chosen_shelves(app: &App, history: &History, only: Option<&str>) -> Result<Ve
             app.flow(only)?;
         }
     }
-    Ok(flows.iter().map(|flow| history.shelf(flow)).collect())
+    Ok(flows.iter().map(|flow| history.state_store(flow)).collect())
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
@@ -156,13 +156,13 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
         set(&app, &shelves, &arguments.params, name, text)?;
     }
     let mut rows = vec![["flow", "name", "value", "source"].map(String::from).to_vec()];
-    for shelf in &shelves {
-        for Saved { name, value, about: source, .. } in saved(shelf)? {
+    for state_store in &shelves {
+        for Saved { name, value, about: source, .. } in saved(state_store)? {
             if arguments.json {
-                json_line(&json!({"flow": shelf.flow, "name": name, "value": value, "source": source}), out)?;
+                json_line(&json!({"flow": state_store.flow, "name": name, "value": value, "source": source}), out)?;
             }
             rows.push(vec![
-                shelf.flow.clone(),
+                state_store.flow.clone(),
                 name,
                 value.as_str().map_or(value.to_string(), String::from),
                 source.unwrap_or_default(),
@@ -177,8 +177,8 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     Ok(0)
 }
 
-fn take_over(app: &App, history: &History, shelves: &[Shelf], arguments: &Arguments) -> Result<(), Error> {
-    let own: Vec<&Shelf> = shelves.iter().filter(|shelf| app.flow(&shelf.flow).is_ok()).collect();
+fn take_over(app: &App, history: &History, shelves: &[StateStore], arguments: &Arguments) -> Result<(), Error> {
+    let own: Vec<&StateStore> = shelves.iter().filter(|state_store| app.flow(&state_store.flow).is_ok()).collect();
     let old_flow = arguments.adopt.as_deref().filter(|name| !name.is_empty());
     if let Some(old) = old_flow {
         if own.len() != 1 {
@@ -189,24 +189,24 @@ fn take_over(app: &App, history: &History, shelves: &[Shelf], arguments: &Argume
         }
     }
     let mut is_found = old_flow.is_none() && arguments.adopt_app.is_none();
-    for shelf in own {
-        let _idle = shelf.lock()?;
-        let old = Shelf {
-            app: arguments.adopt_app.clone().unwrap_or(shelf.app.clone()),
-            flow: old_flow.unwrap_or(&shelf.flow).to_owned(),
-            store: shelf.store.clone(),
+    for state_store in own {
+        let _idle = state_store.lock()?;
+        let old = StateStore {
+            app: arguments.adopt_app.clone().unwrap_or(state_store.app.clone()),
+            flow: old_flow.unwrap_or(&state_store.flow).to_owned(),
+            store: state_store.store.clone(),
         };
-        if (&old.app, &old.flow) == (&shelf.app, &shelf.flow) {
-            shelf.change(&[adopt()?], true)?;
+        if (&old.app, &old.flow) == (&state_store.app, &state_store.flow) {
+            state_store.change(&[adopt()?], true)?;
         } else if old.has_any(&Kind::OF_A_FLOW)? {
-            if shelf.has_any(&Kind::GONE_ON_FROM)? {
+            if state_store.has_any(&Kind::GONE_ON_FROM)? {
                 return Err(Error::usage(format!(
                     "`{}` has saved state of its own; forget that first, with --reset",
-                    shelf.flow
+                    state_store.flow
                 )));
             }
             let _old_idle = old.lock()?;
-            adopt_flow(&old, shelf)?;
+            adopt_flow(&old, state_store)?;
             is_found = true;
         }
     }
@@ -217,54 +217,61 @@ fn take_over(app: &App, history: &History, shelves: &[Shelf], arguments: &Argume
 }
 
 /// Makes changes while the flow is not running and has no Write phase to finish, which would undo them.
-fn change(shelf: &Shelf, changes: &[Change], forgets_write_phase: bool) -> Result<(), Error> {
-    let _idle = shelf.lock()?;
-    if shelf.has_any(&[Kind::Intent])? && !forgets_write_phase {
+fn change(state_store: &StateStore, changes: &[Change], forgets_write_phase: bool) -> Result<(), Error> {
+    let _idle = state_store.lock()?;
+    if state_store.has_any(&[Kind::Intent])? && !forgets_write_phase {
         return Err(Error::usage(format!(
             "the last Write phase of `{}` was cut short; run the flow first, to finish it",
-            shelf.flow
+            state_store.flow
         )));
     }
-    Ok(shelf.change(changes, true)?)
+    Ok(state_store.change(changes, true)?)
 }
 
-fn reset(shelves: &[Shelf], name: &str) -> Result<(), Error> {
+fn reset(shelves: &[StateStore], name: &str) -> Result<(), Error> {
     let mut is_found = name.is_empty();
-    for shelf in shelves {
-        let chosen = saved(shelf)?.into_iter().filter(|saved| name.is_empty() || saved.name == name);
+    for state_store in shelves {
+        let chosen = saved(state_store)?.into_iter().filter(|saved| name.is_empty() || saved.name == name);
         let changes: Vec<Change> = chosen.flat_map(|saved| saved.forgetting).collect();
         is_found |= !changes.is_empty();
-        change(shelf, &changes, name == WRITE_PHASE)?;
+        change(state_store, &changes, name == WRITE_PHASE)?;
     }
     if is_found { Ok(()) } else { Err(Error::usage(format!("nothing is saved as `{name}`"))) }
 }
 
-fn set(app: &App, shelves: &[Shelf], params: &[(String, String)], name: &str, text: &str) -> Result<(), Error> {
-    let (environment, _) = app.environment(Stage::Check, params, &Cancel::default())?;
+fn set(app: &App, shelves: &[StateStore], params: &[(String, String)], name: &str, text: &str) -> Result<(), Error> {
+    let (environment, _) = app.environment(BindMode::Check, params, &Cancel::default())?;
     let change_for = |plan: &Plan| match (
-        &plan.nature.positioning,
+        &plan.properties.positioning,
         plan.outputs.iter().find(|output| output.name == name && output.initial.is_some()),
     ) {
         (_, Some(output)) => Some(
             Value::Untyped(text.into())
                 .convert(output.ty)
-                .map_err(Fault)
+                .map_err(Fault::new)
                 .and_then(|value| Change::save(Kind::Output, name, &value)),
         ),
-        (Positioning::Lasting(source), _) if name == MARK && !plan.nature.is_endless => Some(mark_at(source, text)),
+        (Positioning::Lasting(source), _) if name == MARK && !plan.properties.is_endless => Some(mark_at(source, text)),
         _ => None,
     };
     let mut changes = Vec::new();
-    for shelf in shelves.iter().filter(|shelf| app.flow(&shelf.flow).is_ok()) {
-        let plan = weir_runtime::bind::bind_flow(&environment, &shelf.flow, app.flow(&shelf.flow)?, &[], None).plan;
+    for state_store in shelves.iter().filter(|state_store| app.flow(&state_store.flow).is_ok()) {
+        let plan = weir_runtime::bind::bind_flow(
+            &environment,
+            &app.definition(&state_store.flow, app.flow(&state_store.flow)?),
+            &[],
+            None,
+            None,
+        )
+        .plan;
         let change = change_for(&plan).transpose().map_err(|fault| Error::usage(format!("{name}: {fault}")))?;
-        changes.extend(change.map(|change| (shelf, change)));
+        changes.extend(change.map(|change| (state_store, change)));
     }
     match &changes[..] {
-        [(shelf, one)] => {
+        [(state_store, one)] => {
             // Whoever moves a mark wants every target to get the rows from there on.
-            let positions = if one.kind == Kind::Mark { forget_all(shelf, Kind::Position)? } else { Vec::new() };
-            change(shelf, &[positions, vec![one.clone()]].concat(), false)
+            let positions = if one.kind == Kind::Mark { forget_all(state_store, Kind::Position)? } else { Vec::new() };
+            change(state_store, &[positions, vec![one.clone()]].concat(), false)
         }
         [] => Err(Error::usage(format!(
             "no flow has a persisted output `{name}`, or a `{MARK}` source within reach by that name"

@@ -9,7 +9,7 @@ use weir_runtime::config::{Node, Shape, parse};
 
 use super::terminal::one_line;
 use crate::app::{is_test_file, read_text, render, yaml_files};
-use crate::rehearsal::{TEST_FILE_KEYS, run_case};
+use crate::harness::{TEST_FILE_KEYS, run_case};
 use crate::{App, Error};
 
 /// Run your tests of your flows, with no file or server

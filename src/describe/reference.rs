@@ -5,7 +5,7 @@ use weir_runtime::config::{Key, Shape, Spec};
 use weir_runtime::{ConnectionKind, Registry};
 
 use crate::app::APP_KEYS;
-use crate::rehearsal::TEST_FILE_KEYS;
+use crate::harness::TEST_FILE_KEYS;
 use crate::workflow::{STEP_KEYS, STEPS};
 
 fn cell(text: &str) -> String {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use weir_runtime::Fault;
 use weir_runtime::store::frame::Stored;
-use weir_runtime::store::{Change, Kind, Shelf};
+use weir_runtime::store::{Change, Kind, StateStore};
 
 use super::History;
 use crate::App;
@@ -40,7 +40,7 @@ impl History {
     /// Refuses an app file whose name in the store is another's, or whose state lies under another name.
     pub fn check_owner(&self, app: &App) -> Result<(), Fault> {
         let own = self.file_of(app);
-        let Some(saved) = self.shelf("").get::<AppFile>(Kind::AppFile, "")? else {
+        let Some(saved) = self.state_store("").get::<AppFile>(Kind::AppFile, "")? else {
             return self.check_renamed(app, &own);
         };
         let theirs = self.base().join(&saved.path);
@@ -49,7 +49,7 @@ impl History {
         if has_moved || is_same_file(&theirs, &self.base().join(&own.path)) {
             return Ok(());
         }
-        Err(Fault(format!(
+        Err(Fault::new(format!(
             "the history and saved state of `{}` in {} belong to {}; give this app a `name` of its own, or, if it is \
              the same app in a new place, run `weir state {} --adopt`",
             self.app,
@@ -63,14 +63,14 @@ impl History {
     fn check_renamed(&self, app: &App, own: &AppFile) -> Result<(), Fault> {
         for name in self.store.apps_with(Kind::AppFile)? {
             let other = History { app: name, ..self.clone() };
-            let Some(saved) = other.shelf("").get::<AppFile>(Kind::AppFile, "")? else { continue };
+            let Some(saved) = other.state_store("").get::<AppFile>(Kind::AppFile, "")? else { continue };
             let was_beside = saved.path.parent() == own.path.parent() && !self.base().join(&saved.path).exists();
             if saved.path != own.path && !was_beside {
                 continue;
             }
             for (flow, _) in app.flows() {
-                if other.shelf(flow).has_any(&Kind::GONE_ON_FROM)? {
-                    return Err(Fault(format!(
+                if other.state_store(flow).has_any(&Kind::GONE_ON_FROM)? {
+                    return Err(Fault::new(format!(
                         "`{}` has no saved state, and its flow `{flow}` has some under the app `{old}`. If the app was \
                          renamed, `weir state {file} --adopt-app {old}` takes that over; if it is a new one, run \
                          `weir state {file} --adopt`",
@@ -86,10 +86,10 @@ impl History {
 
     /// Records that the name is this file's.
     pub fn set_owner(&self, app: &App) -> Result<(), Fault> {
-        let (own, shelf): (_, Shelf) = (self.file_of(app), self.shelf(""));
-        if shelf.get::<AppFile>(Kind::AppFile, "")?.as_ref() == Some(&own) {
+        let (own, state_store): (_, StateStore) = (self.file_of(app), self.state_store(""));
+        if state_store.get::<AppFile>(Kind::AppFile, "")?.as_ref() == Some(&own) {
             return Ok(());
         }
-        shelf.change(&[Change::save(Kind::AppFile, "", &own)?], false)
+        state_store.change(&[Change::save(Kind::AppFile, "", &own)?], false)
     }
 }

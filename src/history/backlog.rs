@@ -55,7 +55,7 @@ pub(super) fn usual_turn(id: TaskId) -> u64 {
 impl Backlog {
     /// The flow's backlog as it is saved, and as it stands.
     pub fn load(history: &History, flow: &str) -> Result<(Option<Backlog>, Backlog), Fault> {
-        let saved: Option<Backlog> = history.shelf(flow).get(Kind::Repair, NAME)?;
+        let saved: Option<Backlog> = history.state_store(flow).get(Kind::Repair, NAME)?;
         let mut backlog = match &saved {
             Some(saved) => saved.clone(),
             None => match Backlog::gather(history, flow)? {
@@ -83,7 +83,7 @@ impl Backlog {
 
     /// Finds, once, the rows that were left waiting by version 0.1.0, which kept no backlog.
     fn gather(history: &History, flow: &str) -> Result<Option<Backlog>, Fault> {
-        let published = history.shelf(flow).frames(Kind::Published)?;
+        let published = history.state_store(flow).frames(Kind::Published)?;
         let ids: BTreeSet<TaskId> = published.iter().filter_map(|(name, _)| TaskId::parse(name)).collect();
         let mut backlog = Backlog::default();
         for &id in &ids {
@@ -187,7 +187,7 @@ impl History {
             return Ok(Some(why.clone()));
         }
         let first = Place { turn: task.place.turn, record: first_record };
-        let keys = KeyLog::load(&self.shelf(flow))?;
+        let keys = KeyLog::load(&self.state_store(flow))?;
         if !keys.is_whole_after(first) {
             return Ok(Some("the flow has written more keys since than Weir keeps".into()));
         }

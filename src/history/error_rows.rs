@@ -124,12 +124,12 @@ impl Account {
 impl History {
     /// How far a task with error rows has published.
     pub fn published(&self, flow: &str, id: TaskId) -> Result<PublishedRows, Fault> {
-        Ok(self.shelf(flow).get(Kind::Published, &id.to_string())?.unwrap_or_default())
+        Ok(self.state_store(flow).get(Kind::Published, &id.to_string())?.unwrap_or_default())
     }
 
     fn account(&self, flow: &str, id: TaskId) -> Result<Account, Fault> {
         let last_published = self.published(flow, id)?.last_record;
-        Ok(Account { last_published, outcomes: Outcomes::load(&self.shelf(flow), id)? })
+        Ok(Account { last_published, outcomes: Outcomes::load(&self.state_store(flow), id)? })
     }
 
     fn rows_as_kept(&self, run: i64) -> impl Iterator<Item = Result<ErrorRow, Fault>> + Send + use<> {
@@ -190,15 +190,15 @@ impl History {
         }
         let mut discarded = 0;
         for ((id, flow), records) in tasks {
-            let shelf = self.shelf(&flow);
-            let _idle = shelf.lock()?;
+            let state_store = self.state_store(&flow);
+            let _idle = state_store.lock()?;
             // Finishing it would save what was known before the rows were discarded.
-            if shelf.frame(Kind::Intent, "")?.is_some() {
-                return Err(Fault(format!(
+            if state_store.frame(Kind::Intent, "")?.is_some() {
+                return Err(Fault::new(format!(
                     "the last Write phase of `{flow}` was cut short; its next run or replay finishes it, and then its rows can be discarded"
                 )));
             }
-            let ((_, mut backlog), mut outcomes) = (Backlog::load(self, &flow)?, Outcomes::load(&shelf, id)?);
+            let ((_, mut backlog), mut outcomes) = (Backlog::load(self, &flow)?, Outcomes::load(&state_store, id)?);
             let mut ids = Vec::new();
             for row in self.waiting_rows(&flow, id)?.flatten().filter(|row| records.contains(row.record)) {
                 outcomes.by_record.insert(row.record, Outcome::Discarded);
@@ -207,9 +207,9 @@ impl History {
             backlog.subtract(id, ids.len() as u64);
             let mut changes = outcomes.rewrite()?;
             changes.push(backlog.save()?);
-            changes.extend(KeyLog::load(&shelf)?.changes(0, backlog.oldest())?);
-            changes.extend(calls::forget(&shelf, &ids)?);
-            shelf.change(&changes, true)?;
+            changes.extend(KeyLog::load(&state_store)?.changes(0, backlog.oldest())?);
+            changes.extend(calls::forget(&state_store, &ids)?);
+            state_store.change(&changes, true)?;
             discarded += ids.len();
         }
         Ok(discarded)

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use weir_runtime::store::frame::Stored;
-use weir_runtime::store::{Change, Kind, Shelf};
+use weir_runtime::store::{Change, Kind, StateStore};
 use weir_runtime::{Fault, RecordId};
 
 const INDEX: &str = "keys";
@@ -77,8 +77,8 @@ pub(super) struct KeyLog {
 }
 
 impl KeyLog {
-    pub fn load(shelf: &Shelf) -> Result<KeyLog, Fault> {
-        let index = shelf.get(Kind::Repair, INDEX)?.unwrap_or_default();
+    pub fn load(state_store: &StateStore) -> Result<KeyLog, Fault> {
+        let index = state_store.get(Kind::Repair, INDEX)?.unwrap_or_default();
         Ok(KeyLog { index, most_keys: MOST_KEYS, unsaved: VecDeque::new(), overflowed: None })
     }
 
@@ -157,11 +157,11 @@ impl KeyLog {
     }
 
     /// The saved keys that can be newer than a row of `turn`.
-    pub fn since(&self, shelf: &Shelf, turn: u64) -> Result<NewerKeys, Fault> {
+    pub fn since(&self, state_store: &StateStore, turn: u64) -> Result<NewerKeys, Fault> {
         let mut keys = Vec::new();
         let pages = self.index.pages.iter().filter(|page| page.newest.turn >= turn);
         for number in pages.flat_map(|page| page.segments.clone()) {
-            let segment: Segment = shelf
+            let segment: Segment = state_store
                 .get(Kind::Repair, &segment_name(number))?
                 .ok_or_else(|| Fault::new("a part of the log of keys is missing from the store"))?;
             if segment.turn == turn {
@@ -199,32 +199,33 @@ mod tests {
     }
 
     /// Runs a turn whose records each write the key of their number, with a cap of 100 keys.
-    fn write(shelf: &Shelf, turn: u64, records: Range<u64>, oldest_waiting: Option<Place>) -> KeyLog {
-        let mut log = KeyLog { most_keys: 100, ..KeyLog::load(shelf).unwrap() };
+    fn write(state_store: &StateStore, turn: u64, records: Range<u64>, oldest_waiting: Option<Place>) -> KeyLog {
+        let mut log = KeyLog { most_keys: 100, ..KeyLog::load(state_store).unwrap() };
         records.for_each(|record| log.add(record, key(record), true));
-        shelf.change(&log.changes(turn, oldest_waiting).unwrap(), false).unwrap();
-        KeyLog::load(shelf).unwrap()
+        state_store.change(&log.changes(turn, oldest_waiting).unwrap(), false).unwrap();
+        KeyLog::load(state_store).unwrap()
     }
 
     #[test]
     fn it_knows_what_it_has_forgotten_and_leaves_nothing_when_nothing_waits() {
         let folder = tempfile::tempdir().unwrap();
-        let shelf = Shelf { store: Arc::new(Store::open(folder.path()).unwrap()), app: "a".into(), flow: "f".into() };
+        let state_store =
+            StateStore { store: Arc::new(Store::open(folder.path()).unwrap()), app: "a".into(), flow: "f".into() };
         let waiting = Place { turn: 1, record: 5 };
-        let log = write(&shelf, 1, 1..40, Some(waiting));
-        let newer = log.since(&shelf, 1).unwrap();
+        let log = write(&state_store, 1, 1..40, Some(waiting));
+        let newer = log.since(&state_store, 1).unwrap();
         assert!(log.is_whole_after(waiting) && newer.was_written_after(5, key(6)));
         assert!(!newer.was_written_after(6, key(6)) && !newer.was_written_after(5, key(40)));
 
-        let log = write(&shelf, 2, 1..80, Some(waiting));
+        let log = write(&state_store, 2, 1..80, Some(waiting));
         assert!(!log.is_whole_after(waiting) && log.is_whole_after(Place { turn: 2, record: 1 }));
-        assert!(log.since(&shelf, 1).unwrap().was_written_after(5, key(1)));
+        assert!(log.since(&state_store, 1).unwrap().was_written_after(5, key(1)));
 
-        let log = write(&shelf, 3, 1..151, Some(waiting));
+        let log = write(&state_store, 3, 1..151, Some(waiting));
         assert!(!log.is_whole_after(Place { turn: 3, record: 49 }));
         assert!(log.is_whole_after(Place { turn: 3, record: 50 }));
 
-        assert!(write(&shelf, 4, 1..10, None).is_empty());
-        assert!(shelf.frames(Kind::Repair).unwrap().is_empty());
+        assert!(write(&state_store, 4, 1..10, None).is_empty());
+        assert!(state_store.frames(Kind::Repair).unwrap().is_empty());
     }
 }

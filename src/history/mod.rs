@@ -27,8 +27,8 @@ pub(crate) use record::{exact, names_a_secret, time_json};
 pub(crate) use replay_observer::{ReplayObserver, ReplayOrder};
 pub(crate) use run_observer::RunObserver;
 use weir_expr::Moment;
-use weir_runtime::saved::PublishedCounts;
-use weir_runtime::store::{Kind, Shelf, Store, StoredRun};
+use weir_runtime::state::PublishedCounts;
+use weir_runtime::store::{Kind, StateStore, Store, StoredRun};
 use weir_runtime::{Fault, Status};
 
 use crate::{App, Error};
@@ -51,8 +51,8 @@ impl History {
         Ok(History { store: Arc::new(Store::open(&app.state_folder(state))?), app: app.name.clone() })
     }
 
-    pub fn shelf(&self, flow: &str) -> Shelf {
-        Shelf { store: self.store.clone(), app: self.app.clone(), flow: flow.to_owned() }
+    pub fn state_store(&self, flow: &str) -> StateStore {
+        StateStore { store: self.store.clone(), app: self.app.clone(), flow: flow.to_owned() }
     }
 
     /// Up to `limit` runs, from number `newest` downwards.
@@ -80,7 +80,7 @@ impl History {
         for (task, flow) in record.flows.iter_mut().enumerate() {
             if !Status::ENDINGS.contains(&flow.status)
                 && let Some(PublishedCounts(counts)) =
-                    self.shelf(&flow.name).get(Kind::Counts, &format!("{}.{task}", record.run))?
+                    self.state_store(&flow.name).get(Kind::Counts, &format!("{}.{task}", record.run))?
             {
                 flow.counts = counts;
             }

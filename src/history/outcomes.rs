@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use weir_runtime::store::frame::Stored;
-use weir_runtime::store::{Change, Kind, ReplayedRows, Shelf};
+use weir_runtime::store::{Change, Kind, ReplayedRows, StateStore};
 use weir_runtime::{ErrorRow, Fault};
 
 /// One run of one flow.
@@ -96,10 +96,10 @@ pub(super) struct Outcomes {
 }
 
 impl Outcomes {
-    pub fn load(shelf: &Shelf, task: TaskId) -> Result<Outcomes, Fault> {
-        let ReplayedRows(replayed) = shelf.get(Kind::Replayed, &task.to_string())?.unwrap_or_default();
+    pub fn load(state_store: &StateStore, task: TaskId) -> Result<Outcomes, Fault> {
+        let ReplayedRows(replayed) = state_store.get(Kind::Replayed, &task.to_string())?.unwrap_or_default();
         let mut outcomes = Outcomes { task, replayed, by_record: BTreeMap::new(), batches: 0 };
-        while let Some(Batch(batch)) = shelf.get(Kind::Repair, &batch_name(task, outcomes.batches))? {
+        while let Some(Batch(batch)) = state_store.get(Kind::Repair, &batch_name(task, outcomes.batches))? {
             outcomes.by_record.extend(batch);
             outcomes.batches += 1;
         }

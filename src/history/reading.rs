@@ -28,7 +28,7 @@ impl Reading {
         // A record's id tells one file from another, but not one table or server from another.
         if let Some(query) = flow.get("query").filter(|query| query.get("file").is_none()) {
             conditions += &query.to_json();
-            choice.extend(plan.touches.iter().filter(|touch| touch.block == 0).map(|touch| touch.place.as_str()));
+            choice.extend(plan.accesses.iter().filter(|access| access.block == 0).map(|access| access.place.as_str()));
         }
         flow.list("for_each").iter().for_each(|block| gather_conditions(block, &mut conditions));
         let conditions = conditions.to_lowercase();
@@ -40,7 +40,7 @@ impl Reading {
             choice += &Moment::now().to_nanos().to_string();
         }
         Reading {
-            is_repeatable: !plan.nature.is_consumed && !plan.nature.is_endless,
+            is_repeatable: !plan.properties.is_consumed && !plan.properties.is_endless,
             targets: plan.targets_of_records().map(|target| target.name()).collect(),
             choice: RecordId::of(choice.as_bytes()),
         }

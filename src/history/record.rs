@@ -105,7 +105,7 @@ impl RunRecord {
                 Ok(RunRecord { run: stored.run, ..serde_json::from_str(record.get()).or_fault(&doing)? })
             }
             (format, _) => {
-                Err(Fault(format!("{doing}: a newer Weir wrote it (format {format}; this one reads {FORMAT})")))
+                Err(Fault::new(format!("{doing}: a newer Weir wrote it (format {format}; this one reads {FORMAT})")))
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use weir_runtime::source::Input;
-use weir_runtime::store::{Change, Shelf};
+use weir_runtime::store::{Change, StateStore};
 use weir_runtime::{ErrorRow, Fault, KeyGuard, Observer, Plan, RecordId, Veto, calls};
 
 use super::History;
@@ -30,7 +30,7 @@ pub(crate) struct ReplayOrder {
 }
 
 pub(crate) struct ReplayObserver {
-    shelf: Shelf,
+    state_store: StateStore,
     /// The replay's own number.
     run: i64,
     /// That of the task whose rows it replays.
@@ -61,9 +61,9 @@ impl ReplayObserver {
         ReplayOrder { run, is_mended, is_forced }: ReplayOrder,
         superseded_count: Arc<AtomicU64>,
     ) -> Result<Self, Fault> {
-        let (shelf, (_, mut backlog)) = (history.shelf(flow), Backlog::load(history, flow)?);
+        let (state_store, (_, mut backlog)) = (history.state_store(flow), Backlog::load(history, flow)?);
         let turn = backlog.task(id).map_or(usual_turn(id), |task| task.place.turn);
-        let keys = KeyLog::load(&shelf)?;
+        let keys = KeyLog::load(&state_store)?;
         let names: BTreeSet<String> = plan.targets_of_records().map(|target| target.name()).collect();
         // In "upsert the customer, insert the order", a newer customer says nothing of the order.
         let veto = match (names.len(), is_forced) {
@@ -77,15 +77,15 @@ impl ReplayObserver {
             turn,
             is_mended,
             backlog,
-            outcomes: Outcomes::load(&shelf, id)?,
-            newer: Arc::new(keys.since(&shelf, turn)?),
+            outcomes: Outcomes::load(&state_store, id)?,
+            newer: Arc::new(keys.since(&state_store, turn)?),
             keys,
             can_exit: plan.can_exit(),
             finished: 0,
             failed: BTreeMap::new(),
             superseded: BTreeMap::new(),
             superseded_count,
-            shelf,
+            state_store,
         })
     }
 }
@@ -138,7 +138,7 @@ impl Observer for ReplayObserver {
         let mut changes = self.outcomes.rewrite()?;
         changes.push(self.backlog.save()?);
         changes.extend(self.keys.changes(self.turn, self.backlog.oldest())?);
-        changes.extend(calls::forget(&self.shelf, &self.superseded.values().copied().collect::<Vec<_>>())?);
+        changes.extend(calls::forget(&self.state_store, &self.superseded.values().copied().collect::<Vec<_>>())?);
         Ok(changes)
     }
 }

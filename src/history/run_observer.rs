@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use weir_runtime::config::Node;
 use weir_runtime::source::{Input, Positioning};
-use weir_runtime::store::{Change, Kind, Shelf};
+use weir_runtime::store::{Change, Kind, StateStore};
 use weir_runtime::{ErrorRow, Fault, Observer, Plan, RecordId, Variables, calls};
 
 use super::History;
@@ -18,7 +18,7 @@ use super::record_set::RecordSet;
 use super::rereads::{Found, Rereads};
 
 pub(crate) struct RunObserver {
-    shelf: Shelf,
+    state_store: StateStore,
     id: TaskId,
     turn: u64,
     reading: Reading,
@@ -52,13 +52,13 @@ impl RunObserver {
         plan: &Plan,
         variables: &Variables,
     ) -> Result<Option<Box<dyn Observer>>, Fault> {
-        let shelf = history.shelf(flow);
-        let ((saved, backlog), keys) = (Backlog::load(history, flow)?, KeyLog::load(&shelf)?);
+        let state_store = history.state_store(flow);
+        let ((saved, backlog), keys) = (Backlog::load(history, flow)?, KeyLog::load(&state_store)?);
         let is_idle = backlog.tasks.is_empty() && keys.is_empty() && saved.as_ref() == Some(&backlog);
         if is_idle && !plan.tolerates_errors() {
             return Ok(None);
         }
-        let mut values = shelf.all(Kind::Output)?;
+        let mut values = state_store.all(Kind::Output)?;
         values.extend(variables.0.iter().map(|variable| (variable.name.clone(), variable.value.clone())));
         let reading = Reading::of(plan, node, &values);
         let mut rereads = Rereads::default();
@@ -75,8 +75,8 @@ impl RunObserver {
             replaced: replaced.map(|target| target.name()).collect(),
             has_keys: plan.targets_of_records().any(|target| !target.key().is_empty()),
             writes_only_by_key: writes_only_by_key(plan),
-            reads_changes: matches!(plan.nature.positioning, Positioning::Lasting(_)),
-            goes_on: shelf.frame(Kind::Checkpoint, "")?.is_some(),
+            reads_changes: matches!(plan.properties.positioning, Positioning::Lasting(_)),
+            goes_on: state_store.frame(Kind::Checkpoint, "")?.is_some(),
             first_record: None,
             saved,
             backlog,
@@ -85,7 +85,7 @@ impl RunObserver {
             outcomes: BTreeMap::new(),
             errors: RecordSet::default(),
             own_batches: 0,
-            shelf,
+            state_store,
         })))
     }
 
@@ -157,7 +157,7 @@ impl RunObserver {
         for (id, rows) in self.take_superseded(last_record) {
             let outcomes = match self.outcomes.entry(id) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(Outcomes::load(&self.shelf, id)?),
+                Entry::Vacant(new) => new.insert(Outcomes::load(&self.state_store, id)?),
             };
             for found in &rows {
                 let edited = outcomes.failure(found.record).filter(|failure| failure.edit.is_some());
@@ -179,7 +179,7 @@ impl RunObserver {
             changes.push(inherited.save(self.id, self.own_batches)?);
             self.own_batches += 1;
         }
-        changes.extend(calls::forget(&self.shelf, &gone)?);
+        changes.extend(calls::forget(&self.state_store, &gone)?);
         Ok(changes)
     }
 

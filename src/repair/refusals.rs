@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use weir_runtime::{Fault, Plan, Touch};
+use weir_runtime::{DataAccess, Fault, Plan};
 
 use crate::App;
 use crate::history::{History, TaskId, block_node, is_keyed_block, writes_only_by_key};
@@ -68,12 +68,13 @@ impl Chosen {
         plan: &Plan,
         plans: &[(String, Plan)],
     ) -> Result<Option<String>, Fault> {
-        let is_keyed = |touch: &&Touch| {
-            touch.writes && plan.blocks.get(touch.block as usize).is_some_and(|block| is_keyed_block(block.name))
+        let is_keyed = |access: &&DataAccess| {
+            access.writes && plan.blocks.get(access.block as usize).is_some_and(|block| is_keyed_block(block.name))
         };
-        let tables: BTreeSet<&str> = plan.touches.iter().filter(is_keyed).map(|touch| touch.place.as_str()).collect();
+        let tables: BTreeSet<&str> =
+            plan.accesses.iter().filter(is_keyed).map(|access| access.place.as_str()).collect();
         for (name, other) in plans.iter().filter(|(name, _)| *name != self.flow) {
-            if !other.touches.iter().any(|touch| touch.writes && tables.contains(touch.place.as_str())) {
+            if !other.accesses.iter().any(|access| access.writes && tables.contains(access.place.as_str())) {
                 continue;
             }
             let latest =

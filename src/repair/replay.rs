@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use weir_expr::{Level, Value, same_name};
 use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Schema, Source};
-use weir_runtime::{Fault, Observer, Plan, Spelling, Status, locked};
+use weir_runtime::{Fault, Observer, Plan, Status, locked};
 
 use super::refusals::Chosen;
 use super::source::ErrorRows;
@@ -111,6 +111,8 @@ impl Replay {
     fn replay_task(&self, run: &Run, id: TaskId, chosen: &Chosen) -> Result<(), Ending> {
         let (runner, flow) = (&run.runner, &chosen.flow);
         let query = runner.app.flow(flow).ok().and_then(|flow| flow.get("query"));
+        let config = query.and_then(|query| (runner.app.registry.source_for(query)?.configure)(query, &mut Vec::new()));
+        let outline = config.map(|config| config.outline(&runner.now().variables)).unwrap_or_default();
         let kept = self.history.published(flow, id)?.schema;
         let source = |today: Option<Schema>| -> Arc<dyn Source> {
             Arc::new(ErrorRows {
@@ -119,7 +121,7 @@ impl Replay {
                 task: id,
                 mended: self.mended.clone(),
                 schema: retyped(&kept, &today.unwrap_or_default()),
-                spelling: query.map(Spelling::of).unwrap_or_default(),
+                value_format: outline.value_format.clone(),
             })
         };
         let superseded = Arc::new(AtomicU64::new(0));
@@ -129,7 +131,7 @@ impl Replay {
                 && let Some(refusal) = chosen.refusal_for_later_runs(&self.history, id, Some(plan))?
             {
                 self.was_refused.store(true, Ordering::Relaxed);
-                return Err(Fault(refusal));
+                return Err(Fault::new(refusal));
             }
             let order =
                 ReplayOrder { run: runner.log.run, is_mended: self.mended.is_some(), is_forced: runner.settings.force };

@@ -4,9 +4,9 @@ use std::iter::Peekable;
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_runtime::source::{Cursor, Field, Input, Mark, Opened, Origin, Piece, Reader, Request, Schema, Source};
+use weir_runtime::source::{Cursor, Field, Input, Mark, Opened, Origin, Piece, ReadOptions, Reader, Schema, Source};
 use weir_runtime::store::{Change, Kind, ReplayedRows};
-use weir_runtime::{ErrorRow, Fault, KeptRows, Spelling};
+use weir_runtime::{ErrorRow, ErrorRowInput, Fault, ValueFormat};
 
 use super::Mended;
 use crate::history::{History, TaskId};
@@ -19,7 +19,7 @@ pub(super) struct ErrorRows {
     pub task: TaskId,
     pub mended: Option<Arc<Mended>>,
     pub schema: Schema,
-    pub spelling: Spelling,
+    pub value_format: ValueFormat,
 }
 
 impl Source for ErrorRows {
@@ -28,7 +28,7 @@ impl Source for ErrorRows {
     }
 
     /// The flow's lock is held by now, so which rows wait cannot change.
-    fn open(&self, request: Request) -> Result<Opened, Fault> {
+    fn open(&self, request: ReadOptions) -> Result<Opened, Fault> {
         let waiting = self.history.waiting_rows(&self.flow, self.task)?;
         let rows: Rows = match self.mended.clone() {
             Some(mended) => Box::new(waiting.filter_map(move |row| row.map(|row| mended.apply(row)).transpose())),
@@ -38,10 +38,10 @@ impl Source for ErrorRows {
             rows: rows.peekable(),
             fields: request.fields,
             known: self.schema.fields.len(),
-            spelling: self.spelling.clone(),
+            value_format: self.value_format.clone(),
         };
         let name = self.task.to_string();
-        let done = self.history.shelf(&self.flow).get(Kind::Replayed, &name)?.unwrap_or_default();
+        let done = self.history.state_store(&self.flow).get(Kind::Replayed, &name)?.unwrap_or_default();
         Ok(Opened { reader: Box::new(reader), cursor: Some(Box::new(Tally { name, done })) })
     }
 }
@@ -50,7 +50,7 @@ struct RowReader {
     rows: Peekable<Rows>,
     fields: Vec<Field>,
     known: usize,
-    spelling: Spelling,
+    value_format: ValueFormat,
 }
 
 impl Reader for RowReader {
@@ -67,11 +67,11 @@ impl Reader for RowReader {
             let name = file.rsplit('/').next().unwrap_or_default().into();
             Origin { shown: file.into(), name, first_line: Some(0), ..Origin::default() }
         });
-        Ok(Some(Box::new(KeptRows {
+        Ok(Some(Box::new(ErrorRowInput {
             fields: self.fields.clone(),
             known: self.known,
             rows,
-            spelling: self.spelling.clone(),
+            value_format: self.value_format.clone(),
             origin,
         })))
     }

@@ -36,7 +36,7 @@ impl IntoResponse for Refusal {
 impl<E: Into<Error>> From<E> for Refusal {
     fn from(error: E) -> Refusal {
         match error.into() {
-            Error::Fault(fault) => Refusal(StatusCode::INTERNAL_SERVER_ERROR, fault.0),
+            Error::Fault(fault) => Refusal(StatusCode::INTERNAL_SERVER_ERROR, fault.message),
             mistake => Refusal(StatusCode::BAD_REQUEST, mistake.to_string()),
         }
     }

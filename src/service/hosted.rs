@@ -233,7 +233,7 @@ impl Hosted {
         }
         // If it cannot be launched it stays queued.
         if let Err(fault) = self.launch(state, loaded, Options::default(), None) {
-            state.refusal = Some(fault.0);
+            state.refusal = Some(fault.message);
         }
     }
 

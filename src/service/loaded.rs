@@ -47,7 +47,7 @@ impl Loaded {
             endless_flows: checked
                 .plans
                 .iter()
-                .filter(|(_, plan)| plan.nature.is_endless)
+                .filter(|(_, plan)| plan.properties.is_endless)
                 .map(|(name, _)| name.clone())
                 .collect(),
             history,

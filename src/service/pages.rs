@@ -44,7 +44,7 @@ pub(super) fn log(history: &History, run: i64, paging: &Paging, filter: &LogFilt
     let (next, more) = 'page: loop {
         match frames.next() {
             None => break (frames.offset.to_string(), false),
-            Some(Err(fault)) => damage.push(fault.0),
+            Some(Err(fault)) => damage.push(fault.message),
             Some(Ok(frame)) => {
                 let (time, start) = (time_json(frame.time), frames.last_offset);
                 // The frame that the cursor names may have been removed since.
@@ -71,7 +71,7 @@ pub(super) fn errors(
     let is = |wanted: &Option<String>, name: &str| wanted.as_deref().is_none_or(|wanted| wanted == name);
     for (at, kept) in history.error_rows(record)?.enumerate().skip(paging.cursor()?.unwrap_or_default().0 as usize) {
         match kept {
-            Err(fault) => damage.push(fault.0),
+            Err(fault) => damage.push(fault.message),
             Ok(kept) if !is(&filter.flow, &kept.row.flow) || !is(&filter.block, &kept.row.block) => {}
             Ok(_) if rows.len() == paging.limit() || bytes > MOST_BYTES => {
                 return Ok(json!({"rows": rows, "damage": damage, "next": at.to_string(), "more": true}));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use weir_connectors::files::matching;
 use weir_runtime::bind::bind_flow;
 use weir_runtime::config::{Escape, Node, Resolved};
-use weir_runtime::{Cancel, Environment, Stage};
+use weir_runtime::{BindMode, Cancel, Environment};
 
 use crate::App;
 
@@ -44,10 +44,10 @@ fn targets_of(app: &App, environment: &Environment) -> HashSet<PathBuf> {
     let environment = Environment { anything_changed_earlier: true, ..environment.clone() };
     let mut targets = HashSet::new();
     for (name, flow) in app.flows() {
-        let touches = bind_flow(&environment, name, flow, &[], None).plan.touches;
-        let is_read = |place: &str| touches.iter().any(|touch| !touch.writes && touch.place == place);
-        let written = touches.iter().filter(|touch| touch.writes && !is_read(&touch.place));
-        targets.extend(written.filter_map(|touch| touch.file.as_ref().map(PathBuf::from)));
+        let accesses = bind_flow(&environment, &app.definition(name, flow), &[], None, None).plan.accesses;
+        let is_read = |place: &str| accesses.iter().any(|access| !access.writes && access.place == place);
+        let written = accesses.iter().filter(|access| access.writes && !is_read(&access.place));
+        targets.extend(written.filter_map(|access| access.file.as_ref().map(PathBuf::from)));
     }
     targets
 }
@@ -59,7 +59,7 @@ impl Watch {
             Some(is_on) => queries.clone().filter_map(|query| query.get("file").filter(|_| is_on)).collect(),
             None => watch.items().iter().collect(),
         };
-        let (environment, _) = app.environment(Stage::Offline, &[], &Cancel::default()).ok()?;
+        let (environment, _) = app.environment(BindMode::Offline, &[], &Cancel::default()).ok()?;
         let filled = |place: &Node| {
             Some(
                 Resolved::fill(place.as_text()?, Escape::None, &environment.variables, &environment.secrets)

@@ -55,7 +55,7 @@ impl Checker<'_> {
 
     fn steps(&mut self, steps: &[Node]) {
         for step in steps.iter().filter(|step| !step.flag("disabled")) {
-            Spec::choose("step", (&STEPS, |spec| spec), STEP_KEYS, step, &self.app.registry, &mut self.checked.found);
+            Spec::choose("step", (&STEPS, |spec| spec), STEP_KEYS, step, &*self.app.registry, &mut self.checked.found);
             match kind_of(step) {
                 Some(("run", name)) => self.run(step, name),
                 Some(("set", values)) => values.entries().for_each(|(_, key, formula)| {
@@ -101,10 +101,10 @@ impl Checker<'_> {
     }
 
     fn flow(&mut self, name: &str, node: &Node) -> &Plan {
-        let bound = bind_flow(&self.environment, name, node, &[], None);
+        let bound = bind_flow(&self.environment, &self.app.definition(name, node), &[], None, None);
         self.checked.found.extend(bound.found);
-        let written = bound.plan.touches.iter().filter(|touch| touch.writes);
-        self.environment.changed_earlier.extend(written.map(|touch| touch.place.clone()));
+        let written = bound.plan.accesses.iter().filter(|access| access.writes);
+        self.environment.changed_earlier.extend(written.map(|access| access.place.clone()));
         self.environment.anything_changed_earlier |= bound.plan.may_change_anything;
         self.checked.plans.retain(|(bound, _)| bound != name);
         &self.checked.plans.push_mut((name.to_owned(), bound.plan)).1

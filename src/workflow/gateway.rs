@@ -3,7 +3,7 @@
 use weir_expr::{Level, Type, Value};
 use weir_runtime::bind::bind_flow;
 use weir_runtime::config::Node;
-use weir_runtime::{Branch, Stage, fork_and_join, locked};
+use weir_runtime::{BindMode, Branch, fork_and_join, locked};
 
 use super::runner::{Ending, Runner};
 use super::steps::{Fork, branches_of, flattened};
@@ -63,15 +63,15 @@ impl Runner {
     /// The files that steps use, each with whether they write it. A flow counts as one, since it cannot run twice at once.
     fn files_used(&self, steps: &[Node]) -> Vec<(String, bool)> {
         let mut environment = self.now();
-        (environment.stage, environment.anything_changed_earlier) = (Stage::Check, true);
+        (environment.mode, environment.anything_changed_earlier) = (BindMode::Check, true);
         environment.variables.0.iter_mut().for_each(|variable| variable.is_constant = true);
         let mut files = Vec::new();
         for step in flattened(steps) {
             let database = step.get("sql").and_then(|sql| weir_connectors::database::file_of(sql, &environment));
             files.extend(database.map(|file| (file, true)));
             if let Some((name, node)) = step.text("run").and_then(|name| Some((name, self.app.flow(name).ok()?))) {
-                let touches = bind_flow(&environment, name, node, &[], None).plan.touches;
-                files.extend(touches.into_iter().filter_map(|touch| Some((touch.file?, touch.writes))));
+                let accesses = bind_flow(&environment, &self.app.definition(name, node), &[], None, None).plan.accesses;
+                files.extend(accesses.into_iter().filter_map(|access| Some((access.file?, access.writes))));
                 files.push((format!("flow {name}"), true));
             }
         }

@@ -6,7 +6,7 @@ use weir_expr::{Level, Type, Value};
 use weir_runtime::bind::compile;
 use weir_runtime::config::{Diagnostic, Escape, Node, Resolved, Unresolved};
 use weir_runtime::store::{RunLog, Store};
-use weir_runtime::{Environment, Fault, Live, Settings, Status, Variables, locked};
+use weir_runtime::{Environment, Fault, FlowProgress, Settings, Status, Variables, locked};
 
 use super::steps::kind_of;
 use crate::App;
@@ -30,7 +30,7 @@ impl Ending {
 
 impl From<Fault> for Ending {
     fn from(fault: Fault) -> Ending {
-        Ending::failed(fault.0)
+        Ending::failed(fault.message)
     }
 }
 
@@ -38,7 +38,7 @@ impl From<Fault> for Ending {
 pub(crate) struct Progress {
     pub record: Mutex<RunRecord>,
     /// The flows that are running, by their places in the record.
-    pub live: Mutex<Vec<(usize, Arc<Live>)>>,
+    pub live: Mutex<Vec<(usize, Arc<FlowProgress>)>>,
     pub changed: Mutex<weir_runtime::Changed>,
 }
 
@@ -135,7 +135,7 @@ impl Runner {
 
     pub(super) fn template(&self, node: &Node, escape: Escape) -> Result<Resolved, Fault> {
         Resolved::fill(node.as_text().unwrap_or_default(), escape, &locked(&self.variables), &self.environment.secrets)
-            .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault(why))
+            .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault::new(why))
     }
 
     pub(super) fn assign(&self, name: &str, value: &Value) -> Result<(), Ending> {

@@ -7,8 +7,8 @@ use weir_expr::{Level, Moment, Value, find_name};
 use weir_runtime::bind::Replacement;
 use weir_runtime::config::{Escape, Node};
 use weir_runtime::{
-    Cancel, Environment, Fault, FlowJob, FlowReport, Hooks, Live, MakeObserver, Plan, Reason, Status, io_runtime,
-    locked, run_flow,
+    Cancel, Environment, Fault, FlowJob, FlowProgress, FlowReport, Hooks, MakeObserver, Plan, Reason, Status,
+    io_runtime, locked, run_flow,
 };
 
 use super::command;
@@ -95,7 +95,7 @@ impl Runner {
         path: Option<&str>,
         replay: Option<(Replacement, MakeObserver)>,
     ) -> Result<FlowReport, Fault> {
-        let node = self.app.flow(name).map_err(|error| Fault(error.to_string()))?;
+        let node = self.app.flow(name).map_err(|error| Fault::new(error.to_string()))?;
         let running = FlowReport {
             name: name.to_owned(),
             status: Status::Running,
@@ -107,7 +107,7 @@ impl Runner {
             record.flow_variables.push(record.variables.clone());
             (record.flows.len() - 1, path.map(|path| format!("{}:{path}", record.first_started.to_nanos())))
         })?;
-        let live = Arc::<Live>::default();
+        let live = Arc::<FlowProgress>::default();
         locked(&self.progress.live).push((task, live.clone()));
         let (store, log, meters) = (self.store.clone(), self.log.clone(), self.metrics.of_flow(name));
         let history = History { store: store.clone(), app: self.app.name.clone() };
@@ -127,8 +127,7 @@ impl Runner {
         let report = run_flow(FlowJob {
             hooks,
             environment,
-            name,
-            node,
+            flow: self.app.definition(name, node),
             settings: &self.settings,
             store,
             log,
@@ -163,14 +162,24 @@ impl Runner {
             "sql" => weir_connectors::database::run_statement(value, environment).map(|row| outputs = row),
             _ => self.notify(value, &environment.cancel),
         };
+        let cause = done.as_ref().err().map(|fault| fault.cause);
         let (status, error) = match (done, environment.cancel.reason()) {
             (Ok(()), _) => (Status::Succeeded, None),
-            (Err(fault), None) => (Status::Failed, Some(environment.secrets.scrub(&fault.0))),
+            (Err(fault), None) => (Status::Failed, Some(environment.secrets.scrub(&fault.message))),
             (Err(_), reason) => {
                 Some(Status::of_cancel(reason)).map(|(status, error)| (status, Some(error))).unwrap_or_default()
             }
         };
-        FlowReport { status, error, outputs, started, ended: Moment::now(), can_retry: true, ..FlowReport::default() }
+        FlowReport {
+            status,
+            error,
+            outputs,
+            started,
+            ended: Moment::now(),
+            can_retry: true,
+            cause,
+            ..FlowReport::default()
+        }
     }
 
     fn command(
@@ -191,13 +200,17 @@ impl Runner {
             self.say(Level::Info, &format!("{program}: {}", said.tail()));
         }
         if keeps_stdout && ended.stdout.is_cut {
-            return Err(Fault(format!("the standard output of {program} is longer than the limit of 1 MiB")));
+            return Err(Fault::new(format!("the standard output of {program} is longer than the limit of 1 MiB")));
         }
         outputs.extend(ended.status.code().map(|code| ("exit_code".into(), Value::Int(code.into()))));
         outputs.push(("stdout".into(), Value::Untyped(ended.stdout.text)));
         let said =
             Some(ended.stderr.tail()).filter(|said| !said.is_empty()).map_or(String::new(), |said| format!(": {said}"));
-        if ended.status.success() { Ok(()) } else { Err(Fault(format!("{program} ended with {}{said}", ended.status))) }
+        if ended.status.success() {
+            Ok(())
+        } else {
+            Err(Fault::new(format!("{program} ended with {}{said}", ended.status)))
+        }
     }
 
     fn notify(&self, settings: &Node, cancel: &Cancel) -> Result<(), Fault> {

@@ -9,6 +9,7 @@ mod access;
 mod authoring;
 mod calls;
 mod cases;
+mod conformance;
 mod console;
 mod crashes;
 mod deploy;

@@ -85,7 +85,7 @@ pub(super) static DELETE: BlockKind = BlockKind {
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let settings = node.get(binder.info().name)?;
-    if binder.has_no_records() && settings.get("fields").is_none() && !settings.flag("allow_empty") {
+    if binder.discovery().has_no_records() && settings.get("fields").is_none() && !settings.flag("allow_empty") {
         // No row will come, and a table made now would lack its columns.
         settings.text("as").map(|name| binder.define_row(name, None));
         return Some(());

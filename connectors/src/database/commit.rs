@@ -62,8 +62,8 @@ fn recover(saved: &[u8], environment: &Environment) -> Result<Box<dyn Participan
     let connection: Arc<dyn Any + Send + Sync> = environment
         .connections
         .get(name, environment)
-        .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault(why))?;
-    let database = connection.downcast().map_err(|_| Fault(format!("`{name}` is no longer a database")))?;
+        .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault::new(why))?;
+    let database = connection.downcast().map_err(|_| Fault::new(format!("`{name}` is no longer a database")))?;
     Ok(Box::new(Commit { database, receipt, session: None, is_surely_undone: false, is_kept: false }))
 }
 
@@ -105,8 +105,10 @@ impl Participant for Commit {
             return Err(Fault::new("the commit got no answer"));
         }
         let link = self.database.engine.connect(cancel, true);
-        let was_committed =
-            link.and_then(|mut link| link.was_committed(&self.receipt.proof)).or_fault(&self.database)?;
+        let was_committed = link
+            .and_then(|mut link| link.was_committed(&self.receipt.proof))
+            .or_fault(&self.database)
+            .map_err(crate::database::engine::classified)?;
         Ok(if was_committed { Fate::Committed } else { lost })
     }
 

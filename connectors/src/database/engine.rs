@@ -25,7 +25,7 @@ pub(super) type Outcome<T> = Result<T, Failure>;
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Failure {
-        Failure::Fault(fault.0)
+        Failure::Fault(fault.message)
     }
 }
 
@@ -457,4 +457,14 @@ pub(super) fn decoded_whole(batch: Box<dyn Batch>) -> Outcome<Vec<Column>> {
     let mut failures = Vec::new();
     let columns = batch.decode(&mut failures);
     failures.into_iter().next().map_or(Ok(columns), |misread| Err(Failure::Fault(misread.why)))
+}
+
+pub(super) const CONFLICT: &str = "a conflict with another transaction: ";
+
+pub(super) fn classified(fault: weir_runtime::Fault) -> weir_runtime::Fault {
+    if fault.message.contains(CONFLICT) {
+        weir_runtime::Fault::of(weir_runtime::Cause::Conflict, fault.message)
+    } else {
+        fault
+    }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use weir_expr::{Formula, Value};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
-use weir_runtime::target::{Layout, Target, TargetKind};
-use weir_runtime::{Binder, BlockKind, Role};
+use weir_runtime::target::{Target, TargetConfig, TargetKind, TargetOutline, TargetSchema};
+use weir_runtime::{Binder, BlockKind, Discovery, Role};
 
 use super::engine::{Action, DbColumn, Form, Write};
 use super::session::Session;
@@ -28,7 +28,8 @@ pub(super) static BLOCK: BlockKind = BlockKind {
     bind,
 };
 
-static KIND: TargetKind = TargetKind { selector: "sql", doc: "", keys: &[], shared_as: |_, _| None, bind: bind_target };
+static KIND: TargetKind =
+    TargetKind { selector: "sql", doc: "", keys: &[], configure: |node, _, _| Some(Box::new(Config(node.clone()))) };
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let settings = node.get("execute")?;
@@ -56,16 +57,28 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     }
     // Rows are counted by their first column.
     columns.extend(columns.is_empty().then(|| (String::new(), Formula::constant(&Value::Bool(true)))));
-    binder.changes_anything();
+    binder.discovery().changes_anything();
     let writer = binder.writer(&KIND, settings, columns, Role::Target)?;
     binder.push(writer)
 }
 
-fn bind_target(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
-    let session = Session::bind(node, binder)?;
-    session.touch(None, true, binder);
+struct Config(Node);
+
+impl TargetConfig for Config {
+    fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+        bind_target(&self.0, discovery, schema)
+    }
+
+    fn outline(&self, _variables: &weir_runtime::Variables) -> TargetOutline {
+        TargetOutline { takes_any_key: true, ..TargetOutline::default() }
+    }
+}
+
+fn bind_target(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+    let session = Session::bind(node, discovery)?;
+    session.note_access(None, true, discovery);
     let statement = Statement::parse(node.text("sql")?, session.database.engine.placeholder());
-    let columns = layout.columns.iter().map(|field| DbColumn::new(&field.name, field.ty, "", Form::Any)).collect();
+    let columns = schema.columns.iter().map(|field| DbColumn::new(&field.name, field.ty, "", Form::Any)).collect();
     let (action, used) = (Action::Execute(statement.text), (0..statement.names.len()).collect());
     Some(Arc::new(TableTarget {
         shown: format!("the statement on {}", session.database.name),
@@ -79,7 +92,7 @@ fn bind_target(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<
             key: Vec::new(),
             discards: Arc::default(),
         }),
-        fields: layout.columns.to_vec(),
+        fields: schema.columns.to_vec(),
         left_out: Vec::new(),
         row_key: Vec::new(),
         is_new: false,

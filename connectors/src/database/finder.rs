@@ -119,7 +119,7 @@ impl Finder for Asker {
         Ok(rows.filter(|columns| columns.first().is_none_or(|column| column.len() < most_rows)))
     }
 
-    fn sees(&self, targets: &[Arc<dyn Target>]) -> bool {
+    fn watch(&self, targets: &[Arc<dyn Target>]) -> bool {
         let ours = targets
             .iter()
             .filter_map(|target| table_target(&**target))

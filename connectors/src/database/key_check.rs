@@ -21,8 +21,11 @@ impl KeyCheck {
         }
         let given: Vec<u32> = (0..keys.len() as u32).filter(|&row| !keys.is_null(row as usize)).collect();
         let mut own = locked(&self.0);
-        let link = session.link(&mut own, false).or_fault(&session.database)?;
-        let invalid = invalid(link, engine, column, keys, &given).or_fault(&session.database)?;
+        let link =
+            session.link(&mut own, false).or_fault(&session.database).map_err(crate::database::engine::classified)?;
+        let invalid = invalid(link, engine, column, keys, &given)
+            .or_fault(&session.database)
+            .map_err(crate::database::engine::classified)?;
         if !invalid.is_empty() {
             keys.scatter(&invalid, &Column::nulls(keys.ty, invalid.len()));
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use weir_expr::{Column, Failures, Texts, Type};
 use weir_runtime::Payload;
-use weir_runtime::target::Rows;
+use weir_runtime::target::RowsToEncode;
 
 use super::engine::{Action, Part, Write};
 
@@ -19,7 +19,7 @@ const HAS_MASK: u8 = 0xff;
 const MOST_REMEMBERED: usize = 256;
 
 /// Each row's mask, or null if it lacks nothing that matters.
-pub(super) fn masks(write: &Write, rows: &Rows, values: &[Cow<Column>], failures: &mut Failures) -> Texts {
+pub(super) fn masks(write: &Write, rows: &RowsToEncode, values: &[Cow<Column>], failures: &mut Failures) -> Texts {
     let matters = |at: &usize| write.action != Action::Insert || write.columns[*at].may_have_default;
     let doubtful: Vec<usize> =
         (0..values.len()).filter(matters).filter(|at| !write.key.contains(at) && values[*at].has_null()).collect();

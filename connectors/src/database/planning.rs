@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use weir_runtime::Binder;
-use weir_runtime::target::Layout;
+use weir_runtime::Discovery;
+use weir_runtime::target::TargetSchema;
 
 use super::engine::{DbColumn, TableInfo};
 use super::session::Session;
@@ -13,8 +13,8 @@ use super::session::Session;
 pub(super) struct QueryColumns(OnceLock<(String, Vec<DbColumn>)>);
 
 impl QueryColumns {
-    pub fn of(binder: &mut Binder) -> Arc<QueryColumns> {
-        binder.resource("the columns of the query", QueryColumns::default)
+    pub fn of(discovery: &mut Discovery) -> Arc<QueryColumns> {
+        discovery.resource("the columns of the query", QueryColumns::default)
     }
 
     pub fn note(&self, session: &Session, columns: &[DbColumn]) {
@@ -25,18 +25,18 @@ impl QueryColumns {
 /// A column for each field of a block. `earlier` is the table as the blocks before it would make it.
 pub(super) fn new_columns(
     session: &Session,
-    layout: &Layout,
+    schema: &TargetSchema,
     query: &QueryColumns,
     earlier: Option<&TableInfo>,
 ) -> Vec<DbColumn> {
     let engine = &session.database.engine;
     let like_its_source = |at: usize| {
         let (identity, columns) = query.0.get()?;
-        let source = columns.get((*layout.origins.get(at)?)?)?;
+        let source = columns.get((*schema.origins.get(at)?)?)?;
         engine.column_like(source, *identity == engine.identity())
     };
     let mut columns = Vec::new();
-    for (at, field) in layout.columns.iter().enumerate() {
+    for (at, field) in schema.columns.iter().enumerate() {
         let column = like_its_source(at).unwrap_or_else(|| engine.new_column(field));
         columns.push(DbColumn { name: field.name.clone(), may_have_default: false, is_unchecked: true, ..column });
     }

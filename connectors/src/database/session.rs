@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use weir_runtime::config::{Escape, Node};
-use weir_runtime::{Binder, Cancel, Fault, OrFault, Stage, locked};
+use weir_runtime::config::{Escape, Node, Placed, Setting};
+use weir_runtime::{BindMode, Cancel, Discovery, Fault, OrFault, locked};
 
 use super::connection::Database;
 use super::engine::{Link, Outcome, TableInfo};
@@ -40,10 +40,13 @@ pub(super) struct Named {
 
 impl Session {
     /// The flow's session on the database that `node` names.
-    pub fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<Session>> {
-        let (database, environment) = (binder.connection::<Database>(node, "a database")?, binder.environment);
-        let has_peers = environment.shard.is_some() || binder.is_endless();
-        Some(binder.resource(&database.engine.identity(), || Session {
+    pub fn bind(node: &Node, discovery: &mut Discovery) -> Option<Arc<Session>> {
+        let (database, environment) = (
+            discovery.connection::<Database>(&Placed::of_key(node, "connection")?, "a database")?,
+            discovery.environment,
+        );
+        let has_peers = environment.shard.is_some() || discovery.is_endless();
+        Some(discovery.resource(&database.engine.identity(), || Session {
             database: database.clone(),
             has_peers,
             is_dry_run: environment.dry_run,
@@ -55,21 +58,21 @@ impl Session {
     }
 
     /// Says that the block uses a table, or with `None` the database at large. Returns whether that is within reach.
-    pub fn touch(&self, table: Option<&str>, writes: bool, binder: &mut Binder) -> bool {
-        let (engine, environment) = (&self.database.engine, binder.environment);
+    pub fn note_access(&self, table: Option<&str>, writes: bool, discovery: &mut Discovery) -> bool {
+        let (engine, environment) = (&self.database.engine, discovery.environment);
         let (whole, last_part) = (engine.identity(), table.and_then(|name| name_parts(name).pop()));
         let place = last_part.map_or(whole.clone(), |name| format!("{whole} {}", name.to_lowercase()));
         let is_changed =
             table.is_none() && environment.changed_earlier.iter().any(|changed| changed.starts_with(&whole));
-        let is_settled = environment.is_settled(&place) && (environment.stage == Stage::Bind || !is_changed);
-        binder.touch(place, engine.file().map(|file| file.display().to_string()), writes);
-        is_settled && (environment.stage != Stage::Offline || engine.file().is_some())
+        let is_settled = environment.is_settled(&place) && (environment.mode == BindMode::Run || !is_changed);
+        discovery.note_access(place, engine.file().map(|file| file.display().to_string()), writes);
+        is_settled && (environment.mode != BindMode::Offline || engine.file().is_some())
     }
 
     /// The `table` of a block.
-    pub fn named(&self, node: &Node, writes: bool, binder: &mut Binder) -> Option<Named> {
-        let name = binder.template(node.get("table")?, Escape::None)?;
-        let is_within_reach = self.touch(Some(&name.value), writes, binder);
+    pub fn named(&self, node: &Node, writes: bool, discovery: &mut Discovery) -> Option<Named> {
+        let name = discovery.template(node.get("table")?, Escape::None)?;
+        let is_within_reach = self.note_access(Some(&name.value), writes, discovery);
         Some(Named {
             name: name.value,
             shown: format!("the table {} of {}", name.shown, self.database.name),
@@ -86,7 +89,10 @@ impl Session {
 
     /// Asks the database something.
     pub fn ask<T>(&self, ask: impl FnOnce(&mut dyn Link) -> Outcome<T>) -> Result<T, Fault> {
-        self.link(&mut locked(&self.state).link, false).and_then(ask).or_fault(&self.database)
+        self.link(&mut locked(&self.state).link, false)
+            .and_then(ask)
+            .or_fault(&self.database)
+            .map_err(crate::database::engine::classified)
     }
 
     /// Whether an earlier block has found or planned the table.
@@ -104,7 +110,7 @@ impl Session {
         let table = match (found, plan) {
             (Some(table), _) => (Arc::new(table), false),
             (None, Some(plan)) => (Arc::new(plan()), true),
-            (None, None) => return Err(Fault(format!("{} does not exist", named.shown))),
+            (None, None) => return Err(Fault::new(format!("{} does not exist", named.shown))),
         };
         locked(&self.tables).insert(named.name.clone(), table.clone());
         Ok(table)

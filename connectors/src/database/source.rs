@@ -5,9 +5,10 @@ use std::sync::Arc;
 use weir_expr::{Failures, Type, Value};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 use weir_runtime::source::{
-    Decoded, Finder, Nature, Opened, Piece, Positioning, Reader, Request, Schema, Search, Source, SourceKind, Table,
+    Decoded, Finder, Opened, Piece, Positioning, ReadOptions, Reader, Schema, Search, Source, SourceConfig, SourceKind,
+    SourceOutline, SourceProperties, SourceValues, Table,
 };
-use weir_runtime::{Binder, Fault, OrFault, Stage};
+use weir_runtime::{BindMode, Discovery, Fault, OrFault};
 
 use super::connection::Database;
 use super::engine::{Batch, Batches, DbColumn, Form, Query, TableInfo};
@@ -22,19 +23,19 @@ use super::table::{self, CONNECTION, table_target};
 pub(super) static TABLE: SourceKind = SourceKind {
     selector: "table",
     doc: "A table or view, streamed from one snapshot.",
-    keys: &[&[CONNECTION, table::TABLE, net_change::KEY]],
-    bind,
+    keys: &[CONNECTION, table::TABLE, net_change::KEY],
+    configure: |node, _| Some(Box::new(Config(node.clone()))),
 };
 
 pub(super) static SQL: SourceKind = SourceKind {
     selector: "sql",
     doc: "A query, streamed from one snapshot.",
-    keys: &[&[
+    keys: &[
         CONNECTION,
         Key::required("sql", Shape::Text, "One query. Its `$name`s are bound, never spliced."),
         net_change::KEY,
-    ]],
-    bind,
+    ],
+    configure: |node, _| Some(Box::new(Config(node.clone()))),
 };
 
 /// Rows of a database.
@@ -77,55 +78,68 @@ impl Naming {
     }
 }
 
-fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
-    if node.get("net_change").is_some() {
-        binder.reads_changes(node.place_of("net_change"));
+struct Config(Node);
+
+impl SourceConfig for Config {
+    fn discover(&self, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
+        bind(&self.0, discovery)
     }
-    let check = |binder: &mut Binder, placeholder| {
+
+    fn outline(&self, _: &weir_runtime::Variables) -> SourceOutline {
+        SourceOutline { values: SourceValues::Typed, ..SourceOutline::default() }
+    }
+}
+
+fn bind(node: &Node, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
+    if node.get("net_change").is_some() {
+        discovery.reads_changes(node.place_of("net_change"));
+    }
+    let check = |discovery: &mut Discovery, placeholder| {
         let (statement, at) = (Statement::parse(node.text("sql")?, placeholder), node.place_of("sql"));
         if statement.is_several
             || ["INSERT", "UPDATE", "DELETE", "REPLACE", "DROP", "CREATE", "ALTER"].contains(&&*statement.verb())
         {
-            return binder.report(
+            return discovery.report(
                 Diagnostic::error(at, "a source is one query that changes nothing")
                     .help("use `execute` or a `sql` step for changes"),
             );
         }
-        let query = statement.bound(binder.variables()).map_err(|why| binder.note(Diagnostic::error(at, why))).ok()?;
+        let query =
+            statement.bound(discovery.variables()).map_err(|why| discovery.note(Diagnostic::error(at, why))).ok()?;
         Some((statement, query))
     };
     // Its names can be checked with no connection.
-    check(binder, '$');
-    let session = Session::bind(node, binder)?;
+    check(discovery, '$');
+    let session = Session::bind(node, discovery)?;
     let (mut relation, name) = if node.get("sql").is_some() {
-        let (statement, query) = check(binder, session.database.engine.placeholder())?;
+        let (statement, query) = check(discovery, session.database.engine.placeholder())?;
         let constants = statement
             .names
             .iter()
-            .filter_map(|name| binder.variables().get(name).filter(|variable| variable.is_constant));
+            .filter_map(|name| discovery.variables().get(name).filter(|variable| variable.is_constant));
         let name = constants.fold(query.text.split_whitespace().collect::<Vec<_>>().join(" "), |name, param| {
             format!("{name} {}", param.value)
         });
-        session.touch(None, false, binder).then_some(())?;
-        let columns = binder.reach(session.ask(|link| link.columns(&query)), node.get("sql")?)?;
+        session.note_access(None, false, discovery).then_some(())?;
+        let columns = discovery.reach(session.ask(|link| link.columns(&query)), &node.get("sql")?.at)?;
         if let Some(twin) =
             columns.iter().enumerate().find(|(at, column)| columns[..*at].iter().any(|other| other.name == column.name))
         {
-            return binder.report(
+            return discovery.report(
                 Diagnostic::error(node.place_of("sql"), format!("the query has two columns named `{}`", twin.1.name))
                     .help("rename one with `as`"),
             );
         }
         (Relation { session, table: None, query, columns }, name)
     } else {
-        let named = session.named(node, false, binder).filter(|named| named.is_within_reach)?;
+        let named = session.named(node, false, discovery).filter(|named| named.is_within_reach)?;
         // A block further on may make a lookup's table.
         let found = session.table(&named, None);
-        if found.is_err() && !binder.is_query() {
-            binder.look_ahead();
+        if found.is_err() && !discovery.is_query() {
+            discovery.look_ahead();
         }
-        let (table, _) = if binder.environment.stage == Stage::Bind || binder.is_query() {
-            binder.reach(found, node.get("table")?)?
+        let (table, _) = if discovery.environment.mode == BindMode::Run || discovery.is_query() {
+            discovery.reach(found, &node.get("table")?.at)?
         } else {
             found.ok()?
         };
@@ -143,13 +157,13 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
         }
     }
     let net_change = match node.get("net_change") {
-        Some(_) => Some(NetChange::bind(node, &relation, &name, binder)?),
+        Some(_) => Some(NetChange::bind(node, &relation, &name, discovery)?),
         None => None,
     };
     let naming = Arc::new(Naming::new(name, &relation, net_change.as_ref()));
     let mut as_text = Vec::new();
-    if binder.is_query() {
-        QueryColumns::of(binder).note(&relation.session, &relation.columns);
+    if discovery.is_query() {
+        QueryColumns::of(discovery).note(&relation.session, &relation.columns);
         as_text = declared_as_text(node, &relation);
         // The mark needs these as they are.
         as_text
@@ -174,15 +188,20 @@ impl Source for DatabaseSource {
         Schema { fields, is_open: false }
     }
 
-    fn nature(&self) -> Nature {
+    fn properties(&self) -> SourceProperties {
         let positioning =
             self.net_change.as_ref().map_or(Positioning::None, |changes| Positioning::Lasting(changes.name.clone()));
-        Nature { positioning, ..Nature::default() }
+        SourceProperties { positioning, ..SourceProperties::default() }
     }
 
-    fn open(&self, request: Request) -> Result<Opened, Fault> {
+    fn open(&self, request: ReadOptions) -> Result<Opened, Fault> {
         let Relation { session, query, columns, .. } = &self.relation;
-        let mut link = session.database.engine.connect(&request.stop, false).or_fault(&session.database)?;
+        let mut link = session
+            .database
+            .engine
+            .connect(&request.stop, false)
+            .or_fault(&session.database)
+            .map_err(crate::database::engine::classified)?;
         let (query, columns, sieve, cursor) = match &self.net_change {
             None => (query.clone(), columns.clone(), None, None),
             Some(changes) => {
@@ -195,7 +214,10 @@ impl Source for DatabaseSource {
             .iter()
             .filter_map(|target| table_target(&**target))
             .any(|target| Arc::ptr_eq(&target.session, session));
-        let batches = link.stream(query, columns, is_written).or_fault(&session.database)?;
+        let batches = link
+            .stream(query, columns, is_written)
+            .or_fault(&session.database)
+            .map_err(crate::database::engine::classified)?;
         let names = self.relation.columns.iter().map(|column| column.name.clone()).collect();
         let reader = RowReader {
             batches,
@@ -224,7 +246,7 @@ struct RowReader {
 
 impl Reader for RowReader {
     fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
-        let batch = (self.batches)(bytes).or_fault(&self.database)?;
+        let batch = (self.batches)(bytes).or_fault(&self.database).map_err(crate::database::engine::classified)?;
         let Some(batch) = batch else { return Ok(None) };
         Ok(Some(Box::new(Rows {
             batch,

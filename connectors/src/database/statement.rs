@@ -41,10 +41,10 @@ pub fn file_of(node: &Node, environment: &Environment) -> Option<String> {
 
 /// Runs the statement, and gives its first row. Several statements run in one transaction, and give none.
 pub fn run_statement(node: &Node, environment: &Environment) -> Result<Vec<(String, Value)>, Fault> {
-    let database =
-        database(node, environment).map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault(why))?;
+    let database = database(node, environment)
+        .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault::new(why))?;
     let statement = Statement::parse(node.text("sql").unwrap_or_default(), database.engine.placeholder());
-    let query = statement.bound(&environment.variables).map_err(Fault)?;
+    let query = statement.bound(&environment.variables).map_err(Fault::new)?;
     let first_row = || {
         let mut link = database.engine.connect(&environment.cancel, true)?;
         if statement.is_several {
@@ -62,5 +62,5 @@ pub fn run_statement(node: &Node, environment: &Environment) -> Result<Vec<(Stri
             .map(|(column, values)| (column.name, values.value(0)))
             .collect())
     };
-    first_row().or_fault(&database)
+    first_row().or_fault(&database).map_err(crate::database::engine::classified)
 }

@@ -90,7 +90,10 @@ impl Sweeps {
         {
             let place = |&at: &usize| other.columns.iter().position(|column| column.name == write.columns[at].name);
             let used = write.key.iter().map(place).collect::<Option<_>>().ok_or_else(|| {
-                Fault(format!("another block writes {} without the key that `delete_missing` goes by", target.shown))
+                Fault::new(format!(
+                    "another block writes {} without the key that `delete_missing` goes by",
+                    target.shown
+                ))
             })?;
             let note = Write {
                 action: Action::Insert,

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use weir_expr::{Failures, Type, did_you_mean, find_name};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 use weir_runtime::source::Field;
-use weir_runtime::target::{Delivery, Layout, Rows, Target, TargetKind, Transaction};
-use weir_runtime::{Binder, Payload, locked};
+use weir_runtime::target::{
+    Delivery, RowsToEncode, Target, TargetConfig, TargetKind, TargetOutline, TargetSchema, Transaction,
+};
+use weir_runtime::{Discovery, Payload, locked};
 
 use super::engine::{Action, DbColumn, Form, TableInfo, Write};
 use super::lacking;
@@ -21,13 +23,12 @@ pub(super) const TABLE: Key = Key::required("table", Shape::Template, "The table
 pub(super) static KIND: TargetKind = TargetKind {
     selector: "table",
     doc: "A table, which is written in the flow's transaction.",
-    keys: &[&[
+    keys: &[
         CONNECTION,
         TABLE,
         Key::optional("key", Shape::List(&Shape::Text), "The columns that name a row. Default: the primary key."),
-    ]],
-    shared_as: |_, _| None,
-    bind,
+    ],
+    configure: |node, block, _| Some(Box::new(Config(node.clone(), block.to_owned()))),
 };
 
 /// What becomes of the rows that the flow does not write.
@@ -73,14 +74,14 @@ pub(super) fn one_for_each_table<'a>(
     chosen.iter().copied().filter(|target| std::ptr::eq(on_table(&chosen, &target.write.table)[0], *target)).collect()
 }
 
-fn allowed_percent(node: &Node, binder: &mut Binder) -> Option<f64> {
+fn allowed_percent(node: &Node, discovery: &mut Discovery) -> Option<f64> {
     let (text, at) = (node.text("allow_deleted")?, node.place_of("allow_deleted"));
     if !node.flag("delete_missing") {
-        return binder.report(Diagnostic::error(at, "`allow_deleted` has no use without `delete_missing: true`"));
+        return discovery.report(Diagnostic::error(at, "`allow_deleted` has no use without `delete_missing: true`"));
     }
     match text.strip_suffix('%').and_then(|number| number.trim().parse().ok()) {
         Some(percent) if (0.0..=100.0).contains(&percent) => Some(percent),
-        _ => binder.report(
+        _ => discovery.report(
             Diagnostic::error(at, format!("`{text}` is not a share of the table")).help("give one from `0%` to `100%`"),
         ),
     }
@@ -96,34 +97,51 @@ fn action(node: &Node, block: &str) -> Action {
     }
 }
 
-fn sweep(node: &Node, binder: &mut Binder) -> Sweep {
+fn sweep(node: &Node, discovery: &mut Discovery) -> Sweep {
     let chosen = [("replace", Sweep::Replace), ("delete_missing", Sweep::DeleteMissing)]
         .into_iter()
         .find(|(key, _)| node.flag(key));
-    let Some((key, sweep)) = chosen.filter(|_| !binder.is_replay()) else { return Sweep::None };
-    if binder.is_incremental() {
+    let Some((key, sweep)) = chosen.filter(|_| !discovery.is_replay()) else { return Sweep::None };
+    if discovery.is_incremental() {
         let message = format!(
             "`{key}` needs the whole source in one Write phase, which `commit`, `net_change` and streams do not give"
         );
-        binder.note(Diagnostic::error(node.place_of(key), message));
+        discovery.note(Diagnostic::error(node.place_of(key), message));
     }
     sweep
 }
 
-fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
-    let (action, sweep) = (action(node, layout.block), sweep(node, binder));
-    let allowed_percent = allowed_percent(node, binder);
-    let session = Session::bind(node, binder)?;
-    let knows_columns = binder.knows_fields() || node.get("fields").is_some();
-    let named = session.named(node, true, binder).filter(|named| named.is_within_reach && knows_columns)?;
+struct Config(Node, String);
+
+impl TargetConfig for Config {
+    fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+        bind(&self.0, &self.1, discovery, schema)
+    }
+
+    fn outline(&self, _variables: &weir_runtime::Variables) -> TargetOutline {
+        TargetOutline {
+            name: self.0.text("table").map(str::to_owned),
+            replaces: self.0.flag("replace"),
+            ignores_other_fields: self.1 == "delete",
+            ..TargetOutline::default()
+        }
+    }
+}
+
+fn bind(node: &Node, block: &str, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+    let (action, sweep) = (action(node, block), sweep(node, discovery));
+    let allowed_percent = allowed_percent(node, discovery);
+    let session = Session::bind(node, discovery)?;
+    let knows_columns = discovery.knows_fields() || node.get("fields").is_some();
+    let named = session.named(node, true, discovery).filter(|named| named.is_within_reach && knows_columns)?;
     let (engine, key_names) = (&session.database.engine, || node.list("key").iter().filter_map(Node::as_text));
     let place_of =
         |columns: &[DbColumn], name: &str| find_name(columns.iter().map(|column| column.name.as_str()), name);
     let gives_key = node.get("key").is_some() && !session.knows(&named);
-    let query_columns = QueryColumns::of(binder);
+    let query_columns = QueryColumns::of(discovery);
     let earlier = if session.knows(&named) { session.table(&named, None).ok() } else { None };
     let planned = || {
-        let columns = new_columns(&session, layout, &query_columns, earlier.as_ref().map(|(table, _)| &**table));
+        let columns = new_columns(&session, schema, &query_columns, earlier.as_ref().map(|(table, _)| &**table));
         let primary_key: Vec<String> =
             key_names().filter_map(|name| Some(columns[place_of(&columns, name)?].name.clone())).collect();
         // Peers may upsert one key at the same time, which only `ON CONFLICT` bears.
@@ -138,12 +156,13 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         }
     };
     let makes_table = matches!(action, Action::Insert | Action::Upsert);
-    let (table, is_new) = binder.reach(session.table(&named, makes_table.then_some(&planned)), node.get("table")?)?;
+    let (table, is_new) =
+        discovery.reach(session.table(&named, makes_table.then_some(&planned)), &node.get("table")?.at)?;
     if is_new && makes_table {
-        crate::files::ask_for_late_keys(node, binder, layout);
+        crate::files::ask_for_late_keys(node, discovery, schema);
     } else if action != Action::Delete {
         let columns = table.columns.iter().filter(|column| !column.is_computed && !column.is_identity);
-        crate::files::ask_for_these_keys(node, binder, layout, columns.map(|column| column.name.as_str()));
+        crate::files::ask_for_these_keys(node, discovery, schema, columns.map(|column| column.name.as_str()));
     }
 
     let key: Vec<&str> = if node.get("key").is_some() {
@@ -154,7 +173,7 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     let is_key = |field: &Field| key.iter().any(|name| weir_expr::same_name(name, &field.name));
     let is_needed = |field: &&Field| action != Action::Delete || is_key(field);
     let (mut columns, mut fields, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-    for field in layout.columns.iter().filter(is_needed) {
+    for field in schema.columns.iter().filter(is_needed) {
         let names = || table.columns.iter().map(|column| column.name.as_str());
         let mistake = match place_of(&table.columns, &field.name).map(|at| &table.columns[at]) {
             Some(column) if !column.is_computed => {
@@ -181,13 +200,13 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
                 }),
             ),
         };
-        binder.note(mistake);
+        discovery.note(mistake);
     }
-    if columns.len() + left_out.len() < layout.columns.iter().filter(is_needed).count() {
+    if columns.len() + left_out.len() < schema.columns.iter().filter(is_needed).count() {
         return None;
     }
     if let Some(long) = columns.iter().find(|column| is_new && engine.file().is_none() && column.name.len() > 63) {
-        return binder.report(
+        return discovery.report(
             Diagnostic::error(
                 &node.at,
                 format!("the name `{}` is longer than the 63 bytes that PostgreSQL keeps", long.name),
@@ -196,7 +215,7 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         );
     }
     if columns.is_empty() && makes_table {
-        return binder.report(
+        return discovery.report(
             Diagnostic::error(&node.at, "the record has no field to write").help("list the columns under `fields`"),
         );
     }
@@ -206,13 +225,13 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
         _ if action == Action::Insert && (!is_new || key.is_empty()) => Vec::new(),
         Ok(key) if !key.is_empty() => key,
         Ok(_) => {
-            return binder.report(
+            return discovery.report(
                 Diagnostic::error(&node.at, format!("{} has no primary key", named.shown))
                     .help("name the columns that find a row under `key`"),
             );
         }
         Err(name) => {
-            return binder.report(
+            return discovery.report(
                 Diagnostic::error(
                     node.place_of("key"),
                     format!("the key `{name}` is not among the fields that are written"),
@@ -272,7 +291,7 @@ impl Target for TableTarget {
         &self.row_key
     }
 
-    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+    fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let (write, values) =
             (&self.write, self.fields.iter().enumerate().map(|(at, field)| rows.column(at, field.ty)));
         let values: Vec<_> = values.collect();

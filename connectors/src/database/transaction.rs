@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weir_expr::Column;
-use weir_runtime::target::{Closed, Closing, Refusal, Run, Target, Transaction};
+use weir_runtime::target::{Closed, Closing, Refusal, RowRange, Target, Transaction};
 use weir_runtime::{Cancel, Fault, OrFault, locked};
 
 use super::commit::Commit;
@@ -49,7 +49,7 @@ fn are_related(a: &Write, b: &Write) -> bool {
 }
 
 /// The runs as parts, each with the place of its rows among all. Rows of unrelated tables need not take turns.
-fn gathered<'a>(runs: &[Run<'a>]) -> (Vec<Part<'a>>, Vec<Vec<std::ops::Range<usize>>>) {
+fn gathered<'a>(runs: &[RowRange<'a>]) -> (Vec<Part<'a>>, Vec<Vec<std::ops::Range<usize>>>) {
     let (mut parts, mut places, mut count) = (Vec::<Part>::new(), Vec::<Vec<_>>::new(), 0);
     for run in runs {
         let Some(TableTarget { write, .. }) = table_target(run.target) else { continue };
@@ -73,7 +73,10 @@ fn gathered<'a>(runs: &[Run<'a>]) -> (Vec<Part<'a>>, Vec<Vec<std::ops::Range<usi
 impl Session {
     pub(super) fn within<T>(&self, work: impl FnOnce(&mut dyn Link, &mut Work) -> Outcome<T>) -> Result<T, Fault> {
         let State { link, work: done } = &mut *locked(&self.state);
-        self.link(link, true).and_then(|link| work(link, done)).or_fault(&self.database)
+        self.link(link, true)
+            .and_then(|link| work(link, done))
+            .or_fault(&self.database)
+            .map_err(crate::database::engine::classified)
     }
 
     /// Runs `write`. A refusal is undone at once, since lookups may come before the savepoint's release.
@@ -128,11 +131,11 @@ impl Transaction for Session {
         })
     }
 
-    fn apply(&self, runs: &[Run]) -> Result<Option<Refusal>, Fault> {
-        let is_left_out = |run: &Run| {
+    fn apply(&self, runs: &[RowRange]) -> Result<Option<Refusal>, Fault> {
+        let is_left_out = |run: &RowRange| {
             table_target(run.target).is_some_and(|target| matches!(target.write.action, Action::Execute(_)))
         };
-        let kept: Vec<Run> = runs.iter().filter(|run| !(self.is_dry_run && is_left_out(run))).cloned().collect();
+        let kept: Vec<RowRange> = runs.iter().filter(|run| !(self.is_dry_run && is_left_out(run))).cloned().collect();
         let (parts, places) = gathered(&kept);
         let written = self.refusable(|link, work| {
             let stretches = work.narrow_writes.cut(&parts);
@@ -153,7 +156,7 @@ impl Transaction for Session {
         }))
     }
 
-    fn apply_returning(&self, run: &Run) -> Result<Result<Vec<Column>, Refusal>, Fault> {
+    fn apply_returning(&self, run: &RowRange) -> Result<Result<Vec<Column>, Refusal>, Fault> {
         let parts = gathered(std::slice::from_ref(run)).0;
         let Some(part) = parts.first() else { return Ok(Ok(Vec::new())) };
         let stored = self.refusable(|link, work| {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use weir_expr::{Column, Selection, Type, convert, find_name, json, same_name};
-use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema};
+use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, ReadOptions, Schema};
 use weir_runtime::{Fault, RecordId};
 
 use super::format::FileReader;
@@ -46,7 +46,7 @@ impl Layout {
         let mut failures = Vec::new();
         let value = convert::widen(&text, field.ty, &mut failures);
         match failures.pop() {
-            Some((_, why)) => Err(Fault(format!("cannot take `{}` from a folder's name: {why}", field.name))),
+            Some((_, why)) => Err(Fault::new(format!("cannot take `{}` from a folder's name: {why}", field.name))),
             None => Ok(Some(value)),
         }
     }
@@ -65,7 +65,7 @@ impl FileReader for Adapter {
         fields
     }
 
-    fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault> {
+    fn want(&mut self, request: &ReadOptions, known: usize) -> Result<(), Fault> {
         let layout = Arc::make_mut(&mut self.layout);
         let fields = request.fields.iter().map(|field| Ok((field.ty, layout.folder_value(field)?)));
         layout.fields = fields.collect::<Result<_, Fault>>()?;

@@ -77,7 +77,7 @@ impl FileCursor {
         for (name, (read, is_whole)) in &progress {
             let file = files.iter().find(|file| file.shown == *name);
             if !file.map_or(Ok(*is_whole), |file| read.is_start_of(file, opener))? {
-                return Err(Fault(format!(
+                return Err(Fault::new(format!(
                     "an earlier run published {} records of {name} and did not finish, and that file has changed or is gone; put it back, or run with --restart",
                     read.records
                 )));

@@ -90,7 +90,7 @@ impl Folder {
     }
 
     fn refusal(&self, why: &str) -> Fault {
-        Fault(format!(
+        Fault::new(format!(
             "{}: {why}; put the files back, or run with --restart to read only the present one",
             self.doing()
         ))

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use weir_expr::Failures;
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
-use weir_runtime::source::{Field, Piece, Request, Schema};
-use weir_runtime::target::{Rows, Sink};
-use weir_runtime::{Binder, Fault, Payload};
+use weir_runtime::source::{Field, Piece, ReadOptions, Schema};
+use weir_runtime::target::{RowsToEncode, Sink};
+use weir_runtime::{Discovery, Fault, Payload};
 
 use super::extension;
 use super::output::Output;
@@ -26,12 +26,12 @@ pub(super) struct Format {
     pub extensions: &'static [&'static str],
     pub can_append: bool,
     /// Checks the source's options.
-    pub reading: fn(&Node, &mut Binder) -> Option<Arc<dyn Reading>>,
+    pub reading: fn(&Node, &mut Discovery) -> Option<Arc<dyn Reading>>,
     /// Checks the target's options. The file is given if rows will follow what it holds.
     pub writing: BindWriting,
 }
 
-type BindWriting = fn(&Node, &mut Binder, &[Field], Option<&SourceFile>) -> Option<Box<dyn Writing>>;
+type BindWriting = fn(&Node, &mut Discovery, &[Field], Option<&SourceFile>) -> Option<Box<dyn Writing>>;
 
 impl Format {
     pub const DEFAULT: &Format = &super::csv::FORMATS[0];
@@ -47,10 +47,10 @@ impl Format {
     }
 
     /// The format that `node` names, or else the one that the path's extension does.
-    pub fn choose(node: &Node, path: &str, binder: &mut Binder) -> Option<&'static Format> {
+    pub fn choose(node: &Node, path: &str, discovery: &mut Discovery) -> Option<&'static Format> {
         match Format::stated(node).map_or_else(|| Format::of_path(path), Ok) {
             Ok(format) => Some(format),
-            Err(why) => binder.report(Diagnostic::error(node.place_of("file"), why)),
+            Err(why) => discovery.report(Diagnostic::error(node.place_of("file"), why)),
         }
     }
 
@@ -72,11 +72,11 @@ impl Format {
 }
 
 /// Reports a `file` that is a URL, which would be taken for a path in the app's folder.
-pub(super) fn refuse_url(node: &Node, name: &str, binder: &mut Binder) -> Option<()> {
+pub(super) fn refuse_url(node: &Node, name: &str, discovery: &mut Discovery) -> Option<()> {
     let Some(scheme) = extension::url_scheme(name) else { return Some(()) };
     let mistake =
         Diagnostic::error(node.place_of("file"), format!("`file` is a local path; `{scheme}://` is not supported"));
-    binder.report(mistake.help("copy the file with a `command` step, or mount its folder"))
+    discovery.report(mistake.help("copy the file with a `command` step, or mount its folder"))
 }
 
 /// A format with a source's options.
@@ -96,7 +96,7 @@ pub(super) trait FileReader: Send {
 
     /// Matches the flow's fields to this file's by name. Called once, before the first read.
     /// The first `known` of them are the source's schema.
-    fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault>;
+    fn want(&mut self, request: &ReadOptions, known: usize) -> Result<(), Fault>;
 
     /// As [`weir_runtime::source::Reader::read`].
     fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault>;
@@ -110,7 +110,7 @@ pub(super) trait Writing: Send + Sync {
         false
     }
 
-    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload;
+    fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload;
 
     fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault>;
 }
@@ -118,4 +118,12 @@ pub(super) trait Writing: Send + Sync {
 /// The name of the format that a path's extension says.
 pub fn format_of(path: &str) -> &'static str {
     Format::of_path(path).unwrap_or(Format::DEFAULT).name
+}
+
+/// The name of a file's format, as far as the app tells it.
+pub(super) fn stated_or_by_name<'a>(node: &'a Node, variables: &weir_runtime::Variables) -> &'a str {
+    use weir_runtime::config::{Escape, Resolved};
+    let file = node.text("file").unwrap_or_default();
+    let filled = Resolved::fill(file, Escape::None, variables, &weir_runtime::Secrets::default());
+    node.text("format").unwrap_or(super::format_of(filled.as_ref().map_or(file, |filled| &filled.value)))
 }

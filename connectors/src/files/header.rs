@@ -6,7 +6,7 @@ mod start;
 use std::collections::{HashMap, HashSet};
 
 use weir_expr::RepeatedNames;
-use weir_runtime::Binder;
+use weir_runtime::Discovery;
 use weir_runtime::config::Node;
 
 pub(super) use cells::{fits, is_blank};
@@ -81,9 +81,9 @@ impl Heading {
         Heading { skipped_lines, is_stated, names, repeated: RepeatedNames::default() }
     }
 
-    /// As [`Heading::of`] for a source, whose repeated names the binder then knows.
-    pub fn bind(node: &Node, binder: &mut Binder) -> Heading {
-        Heading { repeated: binder.expect_header(node), ..Heading::of(node) }
+    /// As [`Heading::of`] for a source, whose repeated names the discovery then knows.
+    pub fn bind(node: &Node, discovery: &mut Discovery) -> Heading {
+        Heading { repeated: discovery.expect_header(&node.at), ..Heading::of(node) }
     }
 
     /// How many of `rows` come before the records, and the columns' names.

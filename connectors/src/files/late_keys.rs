@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use weir_expr::same_name;
 use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Schema};
-use weir_runtime::target::Layout;
-use weir_runtime::{Binder, Stage, locked};
+use weir_runtime::target::TargetSchema;
+use weir_runtime::{BindMode, Discovery, locked};
 
 use super::header::MOST_COLUMNS;
 use super::json::folded;
@@ -32,46 +32,46 @@ pub(super) struct Wanted {
     names: HashSet<String>,
 }
 
-fn demand(binder: &mut Binder) -> Arc<Mutex<Demand>> {
-    binder.resource("the keys of later records", Mutex::default)
+fn demand(discovery: &mut Discovery) -> Arc<Mutex<Demand>> {
+    discovery.resource("the keys of later records", Mutex::default)
 }
 
 /// For a target that makes its own columns: asks for a field for every key, if it takes the source's whole records.
-pub(crate) fn ask_for_late_keys(node: &Node, binder: &mut Binder, layout: &Layout) {
-    ask(node, binder, layout, |wanted| wanted.is_any = true);
+pub(crate) fn ask_for_late_keys(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) {
+    ask(node, discovery, schema, |wanted| wanted.is_any = true);
 }
 
 /// For a target that has its columns: asks for a field for those that the first record lacks, if others have them.
 pub(crate) fn ask_for_these_keys<'a>(
     node: &Node,
-    binder: &mut Binder,
-    layout: &Layout,
+    discovery: &mut Discovery,
+    schema: &TargetSchema,
     columns: impl Iterator<Item = &'a str>,
 ) {
-    let is_lacking = |name: &&str| !layout.columns.iter().any(|column| same_name(&column.name, name));
+    let is_lacking = |name: &&str| !schema.columns.iter().any(|column| same_name(&column.name, name));
     let lacking: Vec<String> = columns.filter(is_lacking).map(folded).collect();
     if !lacking.is_empty() {
-        ask(node, binder, layout, |wanted| wanted.names.extend(lacking));
+        ask(node, discovery, schema, |wanted| wanted.names.extend(lacking));
     }
 }
 
-fn ask(node: &Node, binder: &mut Binder, layout: &Layout, add: impl FnOnce(&mut Wanted)) {
-    if node.get("fields").is_some() || layout.block == "errors" || binder.environment.stage != Stage::Bind {
+fn ask(node: &Node, discovery: &mut Discovery, schema: &TargetSchema, add: impl FnOnce(&mut Wanted)) {
+    if node.get("fields").is_some() || schema.is_error_rows || discovery.environment.mode != BindMode::Run {
         return;
     }
-    let demand = demand(binder);
+    let demand = demand(discovery);
     let demand = &mut *locked(&demand);
     // The groups of an `aggregate` have other fields.
-    let is_written = |field: &Field| layout.columns.iter().any(|column| same_name(&column.name, &field.name));
+    let is_written = |field: &Field| schema.columns.iter().any(|column| same_name(&column.name, &field.name));
     if demand.first_fields.as_ref().is_some_and(|fields| fields.iter().all(is_written)) {
         add(demand.wanted.get_or_insert_default());
-        binder.look_ahead();
+        discovery.look_ahead();
     }
 }
 
 /// For a flow's source, whose schema is open and whose files can be read twice: what targets have asked for.
-pub(super) fn wanted(binder: &mut Binder, schema: &Schema) -> Option<Wanted> {
-    let demand = demand(binder);
+pub(super) fn wanted(discovery: &mut Discovery, schema: &Schema) -> Option<Wanted> {
+    let demand = demand(discovery);
     let demand = &mut *locked(&demand);
     demand.first_fields = Some(schema.fields.clone());
     demand.wanted.clone()

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use weir_runtime::config::Resolved;
-use weir_runtime::{Binder, Fault, OrFault};
+use weir_runtime::{Discovery, Fault, OrFault};
 
 use super::file_id::FileId;
 use super::source_file::SourceFile;
@@ -37,7 +37,7 @@ pub fn matching(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Fault> {
 /// to unfinished work.
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>, Fault> {
     if let Some((log, kind)) = TABLE_LOGS.iter().find(|(log, _)| folder.join(log).is_dir()) {
-        return Err(Fault(format!(
+        return Err(Fault::new(format!(
             "the folder has {log}, so it is a {kind} table, which is not supported; export it first"
         )));
     }
@@ -101,15 +101,15 @@ impl Listed {
 
 impl Listing {
     /// `is_shared` is whether other shards take a part of the files.
-    pub fn files(&self, name: &Resolved, binder: &mut Binder, is_shared: bool) -> Result<Listed, Fault> {
-        let environment = binder.environment;
+    pub fn files(&self, name: &Resolved, discovery: &mut Discovery, is_shared: bool) -> Result<Listed, Fault> {
+        let environment = discovery.environment;
         let folder = &environment.folder;
         let is_glob = is_glob(folder, &name.value);
         let mut paths =
             if is_glob || self.may_be_empty { matching(folder, &name.value)? } else { vec![folder.join(&name.value)] };
         paths.retain(|path| !self.is_moved(path));
-        if is_glob && binder.is_query() {
-            binder.leave_out_targets(&mut paths);
+        if is_glob && discovery.is_query() {
+            leave_out_targets(&mut paths, discovery);
         }
         let matched = paths.len();
         let fixed = fixed_part(folder, &name.value);
@@ -136,7 +136,7 @@ impl Listing {
             } else {
                 "no file matches it"
             };
-            return Err(Fault(format!("cannot read {}: {cause}; `if_none: skip` allows that", name.shown)));
+            return Err(Fault::new(format!("cannot read {}: {cause}; `if_none: skip` allows that", name.shown)));
         }
         let is_partial = files.len() < matched || (is_glob && self.has_passed_over(&files));
         if is_shared && let Some((part, parts)) = environment.shard {
@@ -166,4 +166,19 @@ impl Listing {
         done.read_dir().is_ok_and(|mut moved| moved.next().is_some())
             && files.iter().filter_map(|file| file.path.as_ref()?.metadata().ok()).any(was_there)
     }
+}
+
+/// Takes the flow's own targets out of the files that its query's glob matches.
+fn leave_out_targets(paths: &mut Vec<PathBuf>, discovery: &mut Discovery) {
+    let mut folders = std::collections::HashMap::new();
+    // Most files share a folder, whose links are followed only once.
+    let mut resolved = |path: &Path| {
+        if path.is_symlink() {
+            return path.canonicalize().ok();
+        }
+        let folder = path.parent()?;
+        let folder = folders.entry(folder.to_owned()).or_insert_with(|| folder.canonicalize().ok());
+        Some(folder.as_ref()?.join(path.file_name()?))
+    };
+    paths.retain(|path| !resolved(path).is_some_and(|path| discovery.is_own_target(path.display().to_string())));
 }

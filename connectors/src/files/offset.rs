@@ -35,7 +35,7 @@ mod tests {
     use std::sync::Arc;
 
     use weir_runtime::Cancel;
-    use weir_runtime::source::Request;
+    use weir_runtime::source::ReadOptions;
 
     use super::*;
     use crate::files::format::Reading;
@@ -47,7 +47,7 @@ mod tests {
         std::fs::write(&file, text).unwrap();
         let source = SourceFile::new(Some(file.path().to_owned()), "log", &Cancel::default());
         let mut reader = reading.open(&SourceFile { offset: Some(Offset::start_of(number)), ..source }).unwrap();
-        reader.want(&Request::whole(reader.schema().fields, Cancel::default()), 1).unwrap();
+        reader.want(&ReadOptions::whole(reader.schema().fields, Cancel::default()), 1).unwrap();
         let mut ids = Vec::new();
         while let Some(piece) = reader.read(piece_bytes).unwrap() {
             let input = piece.decode().input;

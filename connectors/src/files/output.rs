@@ -47,7 +47,7 @@ impl Output {
 
     /// Names the file in an error.
     pub fn fault(&self, error: impl std::fmt::Display) -> Fault {
-        Fault(format!("cannot write {}: {error}", self.shown))
+        Fault::new(format!("cannot write {}: {error}", self.shown))
     }
 
     /// Call it before anything else is written.

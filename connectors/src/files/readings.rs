@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weir_runtime::config::Node;
-use weir_runtime::{Binder, Fault, OrFault};
+use weir_runtime::{Discovery, Fault, OrFault};
 
 use super::adapter::Adapter;
 use super::format::{FileReader, Format, Reading};
@@ -17,10 +17,10 @@ pub(super) struct Readings {
 }
 
 impl Readings {
-    pub fn bind(node: &Node, binder: &mut Binder, stated: Option<&'static Format>) -> Option<Readings> {
+    pub fn bind(node: &Node, discovery: &mut Discovery, stated: Option<&'static Format>) -> Option<Readings> {
         let mut by_name = Vec::new();
         for format in Format::all() {
-            by_name.push((format.name, (format.reading)(node, binder)?));
+            by_name.push((format.name, (format.reading)(node, discovery)?));
         }
         Some(Readings { stated, by_name })
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use weir_runtime::source::Request;
+use weir_runtime::source::ReadOptions;
 use weir_runtime::{Cancel, Fault};
 
 use super::format::Format;
@@ -15,11 +15,11 @@ pub fn read_records(path: &Path, each: &mut dyn FnMut(String) -> Result<(), Faul
         "csv" => super::csv::plain(b','),
         "tsv" => super::csv::plain(b'\t'),
         name @ ("json" | "jsonl") => super::json::plain(name == "json"),
-        name => return Err(Fault(format!("cannot read {shown}: it must be CSV or JSON, not {name}"))),
+        name => return Err(Fault::new(format!("cannot read {shown}: it must be CSV or JSON, not {name}"))),
     };
     let mut reader = reading.open(&SourceFile::new((shown != "-").then(|| path.to_owned()), &shown, &stop))?;
     let fields = reader.schema().fields;
-    reader.want(&Request::whole(fields.clone(), stop), fields.len())?;
+    reader.want(&ReadOptions::whole(fields.clone(), stop), fields.len())?;
     let mut first_line = 1;
     while let Some(piece) = reader.read(256 << 10)? {
         let decoded = piece.decode();
@@ -27,8 +27,8 @@ pub fn read_records(path: &Path, each: &mut dyn FnMut(String) -> Result<(), Faul
         first_line = input.origin().and_then(|origin| origin.first_line).unwrap_or(first_line);
         let broken = decoded.broken.into_iter().next();
         (0..broken.as_ref().map_or(input.rows(), |(row, _)| *row)).try_for_each(|row| each(input.record(row)))?;
-        if let Some((line, why)) = broken.map(|(row, reason)| (input.line(row), Fault(reason))).or(decoded.fault) {
-            return Err(Fault(format!("{shown} line {}: {why}", first_line + line.unwrap_or(0))));
+        if let Some((line, why)) = broken.map(|(row, reason)| (input.line(row), Fault::new(reason))).or(decoded.fault) {
+            return Err(Fault::new(format!("{shown} line {}: {why}", first_line + line.unwrap_or(0))));
         }
         first_line += input.lines();
     }

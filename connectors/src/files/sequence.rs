@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use weir_expr::{Column, Selection, find_name};
-use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Reader, Request, Table};
+use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, ReadOptions, Reader, Table};
 use weir_runtime::{Fault, RecordId};
 
 use super::adapter::Adapter;
@@ -17,7 +17,7 @@ use super::unchanged::UnchangedReader;
 /// Opens a source's files for one flow.
 pub(super) struct Opener {
     pub readings: Arc<Readings>,
-    pub request: Request,
+    pub request: ReadOptions,
     /// How many of the request's fields the first file has.
     pub known: usize,
     /// Whether the files are of formats whose values have different types.
@@ -31,7 +31,7 @@ impl Opener {
 
     /// Matches a file's columns to the flow's fields. A difference that would change the result is a fault.
     fn fit(&self, mut reader: Box<dyn FileReader>, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        let (own, Request { fields, used, takes_every_field, .. }) = (reader.schema(), &self.request);
+        let (own, ReadOptions { fields, used, takes_every_field, .. }) = (reader.schema(), &self.request);
         if !own.is_open && own.fields != *fields {
             let has = |fields: &[Field], name: &str| {
                 find_name(fields.iter().map(|field| field.name.as_str()), name).is_some()
@@ -39,14 +39,14 @@ impl Opener {
             if let Some((field, _)) =
                 fields.iter().zip(used).find(|(field, used)| **used && !has(&own.fields, &field.name))
             {
-                return Err(Fault(format!(
+                return Err(Fault::new(format!(
                     "{} has no column `{}`, which the first file has and the flow uses",
                     file.shown, field.name
                 )));
             }
             if let Some(field) = own.fields.iter().find(|field| *takes_every_field && !has(fields, &field.name)) {
                 let name = &field.name;
-                return Err(Fault(format!(
+                return Err(Fault::new(format!(
                     "{} has a column `{name}` that the first file lacks; list the columns to write under `fields`",
                     file.shown
                 )));

@@ -102,7 +102,7 @@ impl SourceFile {
     }
 
     pub fn changed(&self) -> Fault {
-        Fault(format!("cannot read {}: {CHANGED}", self.shown))
+        Fault::new(format!("cannot read {}: {CHANGED}", self.shown))
     }
 
     /// Checks that the open file is the one that was listed.

@@ -9,8 +9,10 @@ use weir_expr::Failures;
 use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape};
 use weir_runtime::publish::Staging;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetKind};
-use weir_runtime::{Binder, Fault, OrFault, Payload};
+use weir_runtime::target::{
+    Delivery, RowsToEncode, Sink, Stager, Target, TargetConfig, TargetKind, TargetOutline, TargetSchema,
+};
+use weir_runtime::{Discovery, Fault, OrFault, Payload};
 
 use super::format::{FORMAT, Format, Writing, refuse_url};
 use super::late_keys::ask_for_late_keys;
@@ -18,20 +20,21 @@ use super::output::{Destination, Output};
 use super::publish::{FileStart, Header, Keeping, SpoolWriter, StagedFile, TargetFile};
 use super::source_file::SourceFile;
 
+const GROUPS: &[&[Key]] = &[
+    &[
+        Key::required("file", Shape::Template, "Its path; `-` is standard output."),
+        Key::optional("append", Shape::Flag, "Adds to the file, matching its columns by name."),
+        FORMAT,
+    ],
+    super::csv::KEYS,
+    super::xlsx::KEYS,
+];
+
 pub(super) static KIND: TargetKind = TargetKind {
     selector: "file",
     doc: "A file, which is replaced or added to in the Write phase.",
-    keys: &[
-        &[
-            Key::required("file", Shape::Template, "Its path; `-` is standard output."),
-            Key::optional("append", Shape::Flag, "Adds to the file, matching its columns by name."),
-            FORMAT,
-        ],
-        super::csv::KEYS,
-        super::xlsx::KEYS,
-    ],
-    shared_as: |node, binder| locate(node, binder).map(|(_, _, identity)| identity),
-    bind,
+    keys: &Key::concat::<{ Key::count(GROUPS) }>(GROUPS),
+    configure: |node, _, _| Some(Box::new(Config(node.clone()))),
 };
 
 struct FileTarget {
@@ -52,18 +55,44 @@ pub(super) fn path_of(target: &dyn Target) -> Option<PathBuf> {
 }
 
 /// The file, its name as given, and the name by which blocks share it.
-fn locate(node: &Node, binder: &mut Binder) -> Option<(SourceFile, String, String)> {
-    let name = binder.template(node.get("file")?, Escape::None)?;
-    let path = (name.value != "-").then(|| binder.path(&name.value));
+fn locate(node: &Node, discovery: &mut Discovery) -> Option<(SourceFile, String, String)> {
+    let name = discovery.template(node.get("file")?, Escape::None)?;
+    let path = (name.value != "-").then(|| discovery.path(&name.value));
     let identity = path.as_ref().map_or("standard output".into(), |path| path.display().to_string());
-    binder.touch(identity.clone(), Some(identity.clone()), true);
+    discovery.note_access(identity.clone(), Some(identity.clone()), true);
     let shown = if path.is_some() { name.shown } else { identity.clone() };
-    Some((SourceFile { shown, ..SourceFile::new(path, "", &binder.environment.cancel) }, name.value, identity))
+    let file = SourceFile { shown, ..SourceFile::new(path, "", &discovery.environment.cancel) };
+    if file.is_pipe() {
+        discovery.note_unrepeatable();
+    }
+    Some((file, name.value, identity))
 }
 
-fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
-    let (file, name, identity) = locate(node, binder)?;
-    refuse_url(node, &name, binder)?;
+struct Config(Node);
+
+impl TargetConfig for Config {
+    fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+        bind(&self.0, discovery, schema)
+    }
+
+    fn shared_as(&self, discovery: &mut Discovery) -> Option<String> {
+        locate(&self.0, discovery).map(|(_, _, identity)| identity)
+    }
+
+    fn outline(&self, variables: &weir_runtime::Variables) -> TargetOutline {
+        TargetOutline {
+            name: self.0.text("file").map(str::to_owned),
+            is_shared: true,
+            replaces: !self.0.flag("append"),
+            takes_any_key: super::format::stated_or_by_name(&self.0, variables).starts_with("json"),
+            ignores_other_fields: false,
+        }
+    }
+}
+
+fn bind(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+    let (file, name, identity) = locate(node, discovery)?;
+    refuse_url(node, &name, discovery)?;
     let mut start = [0; 16];
     if file.size().is_some()
         && file.open().is_ok_and(|old| old.read_exact_at(&mut start, 0).is_ok())
@@ -73,34 +102,34 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
             node.place_of("file"),
             format!("{} is a SQLite database, which writing a file would destroy", file.shown),
         );
-        return binder
+        return discovery
             .report(mistake.help("name it under `connections` as `sqlite:PATH`, and use `insert` or `upsert`"));
     }
-    let format = Format::choose(node, &name, binder)?;
+    let format = Format::choose(node, &name, discovery)?;
     if format.name == "xlsx" && super::extension::of(&name).as_deref() == Some("xlsm") {
         let mistake = Diagnostic::error(
             node.place_of("file"),
             "an .xlsm file is a workbook with macros, which Weir does not write",
         );
-        return binder.report(mistake.help("name it .xlsx"));
+        return discovery.report(mistake.help("name it .xlsx"));
     }
     // A replay has only some of the rows, so it adds to the file that their flow wrote.
-    let appends = node.flag("append") || binder.is_replay();
-    if !format.can_append && (appends || binder.has_checkpoints()) {
+    let appends = node.flag("append") || discovery.is_replay();
+    if !format.can_append && (appends || discovery.has_checkpoints()) {
         let cause = [(node.flag("append"), "`append`"), (appends, "a replay")]
             .into_iter()
             .find(|(is, _)| *is)
             .map_or("`commit`", |(_, cause)| cause);
         let mistake =
             Diagnostic::error(&node.at, format!("a {} file cannot be added to, as {cause} needs", format.name));
-        return binder.report(mistake.help("write CSV or JSON Lines, or a table"));
+        return discovery.report(mistake.help("write CSV or JSON Lines, or a table"));
     }
-    if binder.has_checkpoints() && binder.is_source(&identity) && !file.is_pipe() {
+    if discovery.has_checkpoints() && discovery.is_source(&identity) && !file.is_pipe() {
         let message =
             format!("{} is the flow's own source, which a checkpoint would change while it is read", file.shown);
-        return binder.report(Diagnostic::error(node.place_of("file"), message).help("write to another file"));
+        return discovery.report(Diagnostic::error(node.place_of("file"), message).help("write to another file"));
     }
-    let keeping = match (appends, binder.is_endless()) {
+    let keeping = match (appends, discovery.is_endless()) {
         (false, false) => Keeping::Unchanged,
         (false, true) => Keeping::UnchangedOrTaken,
         (true, false) => Keeping::AddedTo,
@@ -108,16 +137,16 @@ fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Tar
     };
     let regular = file.path.clone().map(|path| TargetFile::new(path, file.shown.clone(), keeping));
     // A file that is begun keeps its columns, whatever the source begins with by now.
-    let is_begun = binder.is_source_begun()
-        || binder.environment.unfinished.as_ref().is_some_and(|run| run.has_replaced(&file.shown));
-    let follows =
-        (appends || is_begun) && file.size().is_some_and(|size| size > 0) && binder.environment.is_settled(&identity);
+    let is_begun = discovery.is_source_begun() || discovery.unfinished.is_some_and(|run| run.has_replaced(&file.shown));
+    let follows = (appends || is_begun)
+        && file.size().is_some_and(|size| size > 0)
+        && discovery.environment.is_settled(&identity);
     let columns_from = if follows { regular.as_ref().and_then(FileStart::of) } else { None };
-    let writing = (format.writing)(node, binder, layout.columns, follows.then_some(&file))?;
+    let writing = (format.writing)(node, discovery, schema.columns, follows.then_some(&file))?;
     if !follows && !writing.takes_any_key() {
-        ask_for_late_keys(node, binder, layout);
+        ask_for_late_keys(node, discovery, schema);
     }
-    let is_one_whole = keeping == Keeping::Unchanged && !binder.environment.dry_run;
+    let is_one_whole = keeping == Keeping::Unchanged && !discovery.environment.dry_run;
     Some(Arc::new(FileTarget { file, regular, columns_from, appends, is_one_whole, writing }))
 }
 
@@ -142,7 +171,7 @@ impl Target for FileTarget {
         self.regular.as_ref().map_or(Ok(()), |file| file.verify(stamp))
     }
 
-    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+    fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         self.writing.encode(rows, failures)
     }
 
@@ -169,7 +198,7 @@ impl FileTarget {
             }
         };
         if continues && self.is_one_whole && self.file.size().is_none() {
-            return Err(Fault(format!(
+            return Err(Fault::new(format!(
                 "{shown} is gone, and with it the rows of earlier checkpoints; put it back, or run with --restart"
             )));
         }

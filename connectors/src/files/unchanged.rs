@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use weir_runtime::Fault;
-use weir_runtime::source::{Decoded, Piece, Request, Schema, Table};
+use weir_runtime::source::{Decoded, Piece, ReadOptions, Schema, Table};
 
 use super::format::FileReader;
 use super::source_file::SourceFile;
@@ -37,7 +37,7 @@ impl FileReader for UnchangedReader {
         self.reader.schema()
     }
 
-    fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault> {
+    fn want(&mut self, request: &ReadOptions, known: usize) -> Result<(), Fault> {
         self.reader.want(request, known)
     }
 

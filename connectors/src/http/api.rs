@@ -169,15 +169,15 @@ impl Api {
 
 /// Posts JSON to a URL, whose path may itself be a secret.
 pub fn post_webhook(url: &Resolved, body: String, cancel: &Cancel) -> Result<(), Fault> {
-    let mut api = Api::at(url).map_err(Fault)?;
+    let mut api = Api::at(url).map_err(Fault::new)?;
     (api.retries, api.shown) =
         (2, if url.shown.starts_with("${") { url.shown.clone() } else { api.base.origin().ascii_serialization() });
     let call = Call { body: Some(body.into()), ..Call::new(Method::POST, api.base.clone()) };
     let why = match cancel.wait(api.call(&call))? {
         Ok(reply) => reply.refusal,
-        Err(fault) => Some(fault.0),
+        Err(fault) => Some(fault.message),
     };
     let Some(why) = why else { return Ok(()) };
     let whole = Url::parse(&url.value).unwrap_or(api.base);
-    Err(Fault(echoes::scrub(&why, &whole, &api.shown)))
+    Err(Fault::new(echoes::scrub(&why, &whole, &api.shown)))
 }

@@ -122,7 +122,7 @@ impl OAuth {
         }
         let member = |name| json::member(reply.json().ok()?, name).map(|value| json::unquote(value).into_owned());
         let Some(token) = member("access_token").filter(|_| reply.refusal.is_none()) else {
-            return Err(Fault(format!(
+            return Err(Fault::new(format!(
                 "cannot get a token: {}",
                 reply.refusal.unwrap_or("the reply has no `access_token`".into())
             )));
@@ -137,15 +137,15 @@ impl OAuth {
         let (id, secret) = &self.client;
         let mut form = form_urlencoded::Serializer::new(String::new());
         form.append_pair("grant_type", "client_credentials")
-            .extend_pairs(Some(("scope", &self.scope)).filter(|_| !self.scope.is_empty()));
+            .extend_pairs((!self.scope.is_empty()).then_some(("scope", &self.scope)));
         let mut call = Call { is_sign_in: true, ..Call::new(Method::POST, self.url.clone()) };
         if in_header {
             let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-            put(&mut call.headers, "authorization", &basic(&encoded(id), &encoded(secret))).map_err(Fault)?;
+            put(&mut call.headers, "authorization", &basic(&encoded(id), &encoded(secret))).map_err(Fault::new)?;
         } else {
             form.append_pair("client_id", id).append_pair("client_secret", secret);
         }
-        put(&mut call.headers, "content-type", "application/x-www-form-urlencoded").map_err(Fault)?;
+        put(&mut call.headers, "content-type", "application/x-www-form-urlencoded").map_err(Fault::new)?;
         Ok(Call { body: Some(form.finish().into()), ..call })
     }
 }

@@ -7,10 +7,12 @@ use sha2::{Digest, Sha256};
 use url::Url;
 use weir_expr::{Failures, Formula};
 use weir_runtime::calls::{CallFacts, Matching, OpenCall};
-use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::config::{Diagnostic, Node, Placed, Setting};
 use weir_runtime::source::Field;
-use weir_runtime::target::{Courier, Delivery, Layout, Rows, Target, TargetKind};
-use weir_runtime::{Binder, Block, Cancel, Chunk, Fault, Payload, Writer};
+use weir_runtime::target::{
+    BatchSender, Delivery, RowsToEncode, Target, TargetConfig, TargetKind, TargetOutline, TargetSchema,
+};
+use weir_runtime::{Block, Cancel, Chunk, Discovery, Fault, Payload, Writer};
 
 use super::api::Api;
 use super::auth::put;
@@ -28,7 +30,7 @@ const METHODS: [(&str, Method); 5] = [
 ];
 
 pub(super) static BODIES: TargetKind =
-    TargetKind { selector: "", doc: "", keys: &[], shared_as: |_, _| None, bind: bind_endpoint };
+    TargetKind { selector: "", doc: "", keys: &[], configure: |node, _, _| Some(Box::new(Config(node.clone()))) };
 
 pub(super) fn method_of(settings: &Node) -> Option<(Method, &Node)> {
     let mut given = METHODS.into_iter().filter_map(|(key, method)| Some((method, settings.get(key)?)));
@@ -58,16 +60,33 @@ struct Endpoint {
     is_keyed: bool,
 }
 
-fn bind_endpoint(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
-    let (api, (method, place)) = (binder.connection::<Api>(node, "an HTTP API")?, method_of(node)?);
+struct Config(Node);
+
+impl TargetConfig for Config {
+    fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+        bind_endpoint(&self.0, discovery, schema)
+    }
+
+    fn outline(&self, _variables: &weir_runtime::Variables) -> TargetOutline {
+        TargetOutline {
+            name: method_of(&self.0).and_then(|(_, path)| path.as_text()).map(str::to_owned),
+            takes_any_key: true,
+            ..TargetOutline::default()
+        }
+    }
+}
+
+fn bind_endpoint(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+    let (api, (method, place)) =
+        (discovery.connection::<Api>(&Placed::of_key(node, "connection")?, "an HTTP API")?, method_of(node)?);
     let mut batch_call = None;
-    if node.get("batch").is_some() && !binder.environment.dry_run {
-        let url = Path::bind(place, binder)?.url(&api.base, [].into_iter());
-        batch_call = Some((method, url.map_err(|why| binder.note(Diagnostic::error(&place.at, why))).ok()?));
+    if node.get("batch").is_some() && !discovery.environment.dry_run {
+        let url = Path::bind(place, discovery)?.url(&api.base, [].into_iter());
+        batch_call = Some((method, url.map_err(|why| discovery.note(Diagnostic::error(&place.at, why))).ok()?));
     }
     Some(Arc::new(Endpoint {
         api,
-        encoder: Encoder::new(layout.columns),
+        encoder: Encoder::new(schema.columns),
         batch_call,
         is_keyed: node.get("idempotency_key").is_some(),
     }))
@@ -86,7 +105,7 @@ impl Target for Endpoint {
         true
     }
 
-    fn encode(&self, rows: &Rows, _: &mut Failures) -> Payload {
+    fn encode(&self, rows: &RowsToEncode, _: &mut Failures) -> Payload {
         self.encoder.encode(rows)
     }
 
@@ -110,7 +129,7 @@ impl Endpoint {
     }
 }
 
-impl Courier for Endpoint {
+impl BatchSender for Endpoint {
     fn facts(&self, rows: &Payload, at: usize) -> CallFacts {
         let call = self.call(&Payload::default());
         let facts = facts_of(&call, call.url.as_str(), rows.bytes(at..at + 1), Matching::InBatch);

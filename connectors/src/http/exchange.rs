@@ -69,7 +69,8 @@ impl Reply {
         let text = str::from_utf8(&self.body).map_err(|_| "it is not UTF-8");
         let checked =
             text.and_then(|text| json::validate(text.trim_start_matches('\u{feff}')).map_err(|broken| broken.reason));
-        checked.map_err(|why| Fault(format!("{}, but the reply is not JSON ({why}){}", self.shown, self.excerpt())))
+        checked
+            .map_err(|why| Fault::new(format!("{}, but the reply is not JSON ({why}){}", self.shown, self.excerpt())))
     }
 
     pub fn header(&self, name: reqwest::header::HeaderName) -> Option<&str> {
@@ -155,7 +156,9 @@ impl Api {
                 Err(Lost::AfterSending(why)) if call.journal.is_some() && !call.can_repeat() => {
                     return Ok(Reply::missing(call.url, format!("{doing} got no answer: {why}; {UNANSWERED}")));
                 }
-                Err(Lost::Unsendable(why) | Lost::Unreadable(why)) => return Err(Fault(format!("{doing}: {why}"))),
+                Err(Lost::Unsendable(why) | Lost::Unreadable(why)) => {
+                    return Err(Fault::new(format!("{doing}: {why}")));
+                }
                 Err(Lost::BeforeSending(why)) => (format!("{doing}: cannot connect: {why}"), false, None),
                 Err(Lost::AfterSending(why)) => (format!("{doing}: {why}"), true, None),
                 Ok(reply) => {
@@ -181,23 +184,23 @@ impl Api {
                         404 | 410 if may_be_done && call.method == Method::DELETE => {
                             return Ok(Reply { body: Vec::new(), ..reply });
                         }
-                        401 | 403 | 405 | 407 if !call.is_sign_in => return Err(Fault(why())),
+                        401 | 403 | 405 | 407 if !call.is_sign_in => return Err(Fault::new(why())),
                         // What was sent has been taken, even if the page that it led to is not there.
                         400..500 => return Ok(accepted.unwrap_or(Reply { refusal: Some(why()), ..reply })),
-                        _ => return Err(Fault(why())),
+                        _ => return Err(Fault::new(why())),
                     }
                 }
             };
             may_be_done |= may_have_arrived;
             if may_have_arrived && !call.can_repeat() {
-                return Err(Fault(format!(
+                return Err(Fault::new(format!(
                     "{why}; it may have arrived, so it is not sent again without an `idempotency_key`"
                 )));
             }
             // A server that says when to come back is throttling, not failing, so it gets more tries.
             tries += if asked_wait.is_some() { 1 } else { 4 };
             if tries > self.retries.saturating_mul(4) || asked_wait > Some(LONGEST_WAIT) {
-                return Err(Fault(format!("{why}{}", if tries > 4 { "; every retry failed too" } else { "" })));
+                return Err(Fault::new(format!("{why}{}", if tries > 4 { "; every retry failed too" } else { "" })));
             }
             let backoff = self.first_wait.saturating_mul(1 << ((tries - 1) / 4).min(8)).min(Duration::from_secs(60));
             asked_wait.inspect(|wait| self.hold_back(*wait));
@@ -209,12 +212,12 @@ impl Api {
 
     fn redirected(&self, call: Call, reply: &Reply) -> Result<Call, Fault> {
         let url = reply.header(LOCATION).and_then(|location| call.url.join(location).ok());
-        let url = url.ok_or_else(|| Fault(format!("{}, with no `Location` to go to", reply.shown)))?;
+        let url = url.ok_or_else(|| Fault::new(format!("{}, with no `Location` to go to", reply.shown)))?;
         let keeps_method = matches!(reply.status.as_u16(), 307 | 308) && url.origin() == call.url.origin();
         match () {
             _ if keeps_method || call.method == Method::GET => Ok(Call { url, ..call }),
             _ if reply.status == StatusCode::SEE_OTHER && !call.is_sign_in => Ok(Call::new(Method::GET, url)),
-            _ => Err(Fault(format!(
+            _ => Err(Fault::new(format!(
                 "{}, to {}; Weir sends data only where the app says, so change its URL",
                 reply.shown,
                 self.show(&url)
@@ -231,7 +234,7 @@ impl Api {
             headers.extend(self.credentials.clone());
         }
         headers.extend(call.headers.clone());
-        let client = self.client().map_err(|fault| Lost::Unsendable(fault.0))?;
+        let client = self.client().map_err(|fault| Lost::Unsendable(fault.message))?;
         let mut request = client.request(call.method.clone(), call.url.clone()).headers(headers).timeout(self.timeout);
         if let Some(token) = token {
             request = request.bearer_auth(token);

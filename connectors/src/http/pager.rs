@@ -10,7 +10,7 @@ use reqwest::{Method, StatusCode};
 use url::Url;
 use weir_expr::json;
 use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape};
-use weir_runtime::{Binder, Cancel, Fault};
+use weir_runtime::{Cancel, Discovery, Fault};
 
 use super::api::Api;
 use super::exchange::{Call, Reply};
@@ -70,7 +70,7 @@ pub(super) struct Paging {
 }
 
 impl Paging {
-    pub fn bind(node: &Node, binder: &mut Binder) -> Option<Paging> {
+    pub fn bind(node: &Node, discovery: &mut Discovery) -> Option<Paging> {
         let records = node.text("records").map(str::to_owned);
         let Some(page) = node.get("page") else { return Some(Paging { style: Style::Single, more: None, records }) };
         let (text, start) = (|key| page.text(key).map(str::to_owned), page.count("start"));
@@ -84,7 +84,7 @@ impl Paging {
         ];
         match &styles.into_iter().flatten().collect::<Vec<_>>()[..] {
             [style] => Some(Paging { style: style.clone(), more: text("more"), records }),
-            _ => binder.report(Diagnostic::error(
+            _ => discovery.report(Diagnostic::error(
                 &page.at,
                 "`page` needs just one of `cursor`, `next`, `link`, `number` and `offset`",
             )),
@@ -177,17 +177,17 @@ impl Pager {
     pub fn next(&mut self, stop: &Cancel) -> Result<Option<Page>, Fault> {
         while let Some(url) = self.next.take().transpose()? {
             if !self.asked.insert(self.hasher.hash_one(url.as_str())) {
-                return Err(Fault(format!(
+                return Err(Fault::new(format!(
                     "{} gave the same cursor or next page twice, so its pages would repeat without end",
                     self.api.show(&url)
                 )));
             }
             let mut reply = stop.wait(self.api.call(&Call::new(Method::GET, url)))??;
             if let Some(why) = reply.refusal {
-                return Err(Fault(why));
+                return Err(Fault::new(why));
             }
             if reply.status == StatusCode::PARTIAL_CONTENT && matches!(self.paging.style, Style::Single) {
-                return Err(Fault(format!("{}, which is only a part of the records; {PAGING_HELP}", reply.shown)));
+                return Err(Fault::new(format!("{}, which is only a part of the records; {PAGING_HELP}", reply.shown)));
             }
             let mut as_it_came = None;
             if reply.status != StatusCode::NO_CONTENT && reply.json().is_err() {
@@ -201,7 +201,7 @@ impl Pager {
             if matches!(self.paging.style, Style::Number(..) | Style::Offset(..))
                 && std::mem::replace(&mut self.last_records, hash) == hash
             {
-                return Err(Fault(format!(
+                return Err(Fault::new(format!(
                     "{} with the same page twice; check the parameter that `page` names",
                     reply.shown
                 )));
@@ -237,7 +237,7 @@ impl Pager {
             Some(("null", _)) => "its records are null, which is not the same as having none".into(),
             _ => format!("the reply has no array at `{path}`; check `records`").into(),
         };
-        Err(Fault(format!("{}, but {problem}{}", reply.shown, reply.excerpt())))
+        Err(Fault::new(format!("{}, but {problem}{}", reply.shown, reply.excerpt())))
     }
 
     /// A fault if the pages seem to end at this reply only because `page` does not fit the API.
@@ -263,7 +263,7 @@ impl Pager {
         if reply.status == StatusCode::PARTIAL_CONTENT {
             sign.get_or_insert("its status".into());
         }
-        Some(Fault(format!(
+        Some(Fault::new(format!(
             "{}, and {} shows a next page that the query does not follow; {PAGING_HELP}",
             reply.shown, sign?
         )))
@@ -277,7 +277,10 @@ impl Pager {
         let more = self.paging.more.as_deref().filter(|path| json::path(text, path).is_some());
         more.map_or(Some("".into()), value).filter(|flag| !["0", "false"].contains(&&**flag))?;
         let linked = |link: &str| {
-            reply.url.join(link).map_err(|why| Fault(format!("{}, but its next page is no URL: {why}", reply.shown)))
+            reply
+                .url
+                .join(link)
+                .map_err(|why| Fault::new(format!("{}, but its next page is no URL: {why}", reply.shown)))
         };
         let counted = |param: &str, at: &mut u64, step: u64| {
             *at += step;
@@ -292,7 +295,7 @@ impl Pager {
             Style::Offset(param, offset) => counted(param, offset, count),
         };
         let unfound = |path| {
-            Fault(format!("{}, and `{path}` says that more follows, but `page` finds no next page", reply.shown))
+            Fault::new(format!("{}, and `{path}` says that more follows, but `page` finds no next page", reply.shown))
         };
         next.or(more.map(|path| Err(unfound(path))))
     }

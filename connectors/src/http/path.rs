@@ -2,7 +2,7 @@
 
 use url::Url;
 use weir_expr::{Formula, Type};
-use weir_runtime::Binder;
+use weir_runtime::Discovery;
 use weir_runtime::config::{Content, Diagnostic, Escape, Node};
 
 /// The text of a path, with a formula between each two parts.
@@ -13,7 +13,7 @@ pub(super) struct Path {
 
 impl Path {
     /// `None` if it has a mistake, or a value that is not known yet.
-    pub fn bind(node: &Node, binder: &mut Binder) -> Option<Path> {
+    pub fn bind(node: &Node, discovery: &mut Discovery) -> Option<Path> {
         let (text, mut start) = (node.as_text()?, 0);
         let (mut parts, mut formulas) = (Vec::new(), Vec::new());
         let piece = |text: String, at: std::ops::Range<usize>| {
@@ -25,19 +25,19 @@ impl Path {
         };
         while let Some(open) = opens(start) {
             let Some(close) = text[open..].find('}').map(|len| open + len) else {
-                return binder.report(Diagnostic::error(&node.at, "`{` has no closing `}`"));
+                return discovery.report(Diagnostic::error(&node.at, "`{` has no closing `}`"));
             };
             // The mark keeps a part that is just one value from being taken for a whole URL.
             parts.push(
-                binder
+                discovery
                     .template(&piece(format!("~{}", &text[start..open]), start..open), Escape::Url)
                     .map(|part| part.value[1..].to_owned()),
             );
-            formulas.push(binder.formula_of(&piece(text[open + 1..close].to_owned(), open + 1..close), Type::Text));
+            formulas.push(discovery.formula_of(&piece(text[open + 1..close].to_owned(), open + 1..close), Type::Text));
             start = close + 1;
         }
         let mark = if start > 0 { "~" } else { "" };
-        let last = binder.template(&piece(format!("{mark}{}", &text[start..]), start..text.len()), Escape::Url);
+        let last = discovery.template(&piece(format!("{mark}{}", &text[start..]), start..text.len()), Escape::Url);
         parts.push(last.map(|part| part.value[mark.len()..].to_owned()));
         Some(Path { parts: parts.into_iter().collect::<Option<_>>()?, formulas })
     }

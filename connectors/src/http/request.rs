@@ -9,9 +9,9 @@ use futures_util::StreamExt;
 use reqwest::Method;
 use weir_expr::{Column, Formula, Level, Records, Selection, Type, Value, json};
 use weir_runtime::calls::{Matching, Recalled, UNANSWERED};
-use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
+use weir_runtime::config::{Diagnostic, Key, Node, Placed, Setting, Shape, Spec};
 use weir_runtime::source::Field;
-use weir_runtime::target::{Target, TargetKind};
+use weir_runtime::target::{FieldChoice, Target};
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Payload, Role, Writer, locked};
 
 use super::api::Api;
@@ -35,7 +35,7 @@ pub(super) static BLOCK: BlockKind = BlockKind {
             Key::optional("put", Shape::Template, "A path to put to."),
             Key::optional("patch", Shape::Template, "A path to patch."),
             Key::optional("delete", Shape::Template, "A path to delete."),
-            TargetKind::FIELDS,
+            FieldChoice::KEYS[0],
             Key::optional("as", Shape::Text, "Gives later blocks `name.status` and `name.body`."),
             Key::optional(
                 "idempotency_key",
@@ -63,10 +63,13 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
             "`request` needs just one of `get`, `post`, `put`, `patch` and `delete`",
         ));
     };
-    let offline = binder.environment.offline();
+    let offline = binder.offline();
     let (api, path) = (
-        offline.is_none().then(|| binder.connection::<Api>(settings, "an HTTP API")).flatten(),
-        Path::bind(place, binder),
+        offline
+            .is_none()
+            .then(|| binder.discovery().connection::<Api>(&Placed::of_key(settings, "connection")?, "an HTTP API"))
+            .flatten(),
+        Path::bind(place, &mut binder.discovery()),
     );
     let key = settings.get("idempotency_key").map(|key| binder.formula_of(key, Type::Text));
     let (is_get, is_batched) = (method == Method::GET, settings.get("batch").is_some());
@@ -105,7 +108,9 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let concurrency = concurrency.map(|calls| calls.min(MOST_CONCURRENCY) as u32);
     // The reply of a call that a dry run has left out is null, which is no record's fault.
     let lacks_reply = binder.environment.dry_run && place.as_text().is_some_and(|path| path.contains(".body"));
-    let alike = binder.resource(&format!("calls to {method} {}", place.as_text()?), Mutex::<BTreeSet<usize>>::default);
+    let alike = binder
+        .discovery()
+        .resource(&format!("calls to {method} {}", place.as_text()?), Mutex::<BTreeSet<usize>>::default);
     locked(&alike).insert(node.at.start);
     let text = settings.to_json().to_lowercase();
     let is_volatile = ["now(", "today(", "runid(", "uuid("].iter().any(|function| text.contains(function));
@@ -270,7 +275,7 @@ impl Request {
                 match self.body_of(&answer, &call) {
                     Ok(body) => Ok(Ok([Value::Bool(true), Value::Int(answer.status.into()), body])),
                     // The journal will give the same reply to every later run, so a fault would never pass.
-                    Err(Fault(why)) if self.method != Method::GET => Ok(Err(why)),
+                    Err(fault) if self.method != Method::GET => Ok(Err(fault.message)),
                     Err(fault) => Err(fault),
                 }
             });
@@ -324,7 +329,7 @@ impl Block for Request {
         Ok(())
     }
 
-    fn order(&self, _: &[Arc<dyn Target>]) -> Order {
+    fn order(&self) -> Order {
         if self.concurrency.is_some() { Order::Chunks } else { Order::Records }
     }
 

@@ -3,9 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use url::Url;
-use weir_runtime::config::{Diagnostic, Key, Node, Shape};
-use weir_runtime::source::{Nature, Opened, Piece, Reader, Request, Schema, Source, SourceKind};
-use weir_runtime::{Binder, Cancel, Fault, Stage, locked};
+use weir_runtime::config::{Diagnostic, Key, Node, Placed, Setting, Shape};
+use weir_runtime::source::{
+    Opened, Piece, ReadOptions, Reader, Schema, Source, SourceConfig, SourceKind, SourceProperties,
+};
+use weir_runtime::{BindMode, Cancel, Discovery, Fault, locked};
 
 use super::api::Api;
 use super::pager::{self, Page, Pager, Paging};
@@ -17,7 +19,7 @@ pub(super) const CONNECTION: Key = Key::required("connection", Shape::Text, "The
 pub(super) static KIND: SourceKind = SourceKind {
     selector: "get",
     doc: "The records of an HTTP API, page by page.",
-    keys: &[&[
+    keys: &[
         CONNECTION,
         Key::required("get", Shape::Template, "The path and query, under the connection's URL."),
         Key::optional(
@@ -26,8 +28,8 @@ pub(super) static KIND: SourceKind = SourceKind {
             "The path in the reply of the array of records. Default: the reply itself.",
         ),
         pager::KEY,
-    ]],
-    bind,
+    ],
+    configure: |node, _| Some(Box::new(Config(node.clone()))),
 };
 
 /// The first page, which gives the fields. A flow is bound more than once.
@@ -42,26 +44,37 @@ struct ApiSource {
     peeked: Arc<Peeked>,
 }
 
-fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
-    let (place, environment) = (node.get("get")?, binder.environment);
-    let (api, paging, path) =
-        (binder.connection::<Api>(node, "an HTTP API"), Paging::bind(node, binder), Path::bind(place, binder));
+struct Config(Node);
+
+impl SourceConfig for Config {
+    fn discover(&self, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
+        bind(&self.0, discovery)
+    }
+}
+
+fn bind(node: &Node, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
+    let (place, environment) = (node.get("get")?, discovery.environment);
+    let (api, paging, path) = (
+        discovery.connection::<Api>(&Placed::of_key(node, "connection")?, "an HTTP API"),
+        Paging::bind(node, discovery),
+        Path::bind(place, discovery),
+    );
     let (api, paging, path) = (api?, paging?, path?);
     let url = if path.formulas.is_empty() {
         path.url(&api.base, [].into_iter())
     } else {
         Err("a source's path takes `${name}`, not `{formula}`".into())
     };
-    let url = url.map_err(|why| binder.note(Diagnostic::error(&place.at, why))).ok()?;
-    if environment.stage != Stage::Bind || (binder.is_replay() && binder.is_query()) {
+    let url = url.map_err(|why| discovery.note(Diagnostic::error(&place.at, why))).ok()?;
+    if environment.mode != BindMode::Run || (discovery.is_replay() && discovery.is_query()) {
         return None;
     }
-    let peeked = binder.resource(&format!("pages at {} {url}", node.at.start), Peeked::default);
+    let peeked = discovery.resource(&format!("pages at {} {url}", node.at.start), Peeked::default);
     let (schema, is_empty) = {
         let mut held = locked(&peeked);
         if held.is_none() {
             let mut pager = Pager::new(api.clone(), paging.clone(), url.clone());
-            let page = binder.reach(pager.next(&environment.cancel), place)?;
+            let page = discovery.reach(pager.next(&environment.cancel), &place.at)?;
             *held = Some((pager, page));
         }
         let page = held.as_ref().and_then(|(_, page)| page.as_ref());
@@ -78,11 +91,11 @@ impl Source for ApiSource {
         self.schema.clone()
     }
 
-    fn nature(&self) -> Nature {
-        Nature { is_read_on_demand: true, is_empty: self.is_empty, ..Nature::default() }
+    fn properties(&self) -> SourceProperties {
+        SourceProperties { is_read_on_demand: true, is_empty: self.is_empty, ..SourceProperties::default() }
     }
 
-    fn open(&self, request: Request) -> Result<Opened, Fault> {
+    fn open(&self, request: ReadOptions) -> Result<Opened, Fault> {
         let (pager, first) = locked(&self.peeked)
             .take()
             .unwrap_or_else(|| (Pager::new(self.api.clone(), self.paging.clone(), self.url.clone()), None));

@@ -107,7 +107,7 @@ impl Broker {
     }
 
     pub fn fault(&self, doing: impl Display, why: impl Display) -> Fault {
-        Fault(format!("{}: {doing}: {why}", self.shown))
+        Fault::new(format!("{}: {doing}: {why}", self.shown))
     }
 
     /// Adds what the broker has refused during the wait.

@@ -46,8 +46,8 @@ fn recover(saved: &[u8], environment: &Environment) -> Result<Box<dyn Participan
     let broker = match environment.connections.get(&plan.connection, environment) {
         Ok(connection) => (connection as Arc<dyn Any + Send + Sync>)
             .downcast()
-            .map_err(|_| Fault(format!("`{}` is no longer a NATS broker", plan.connection))),
-        Err(Unresolved::Mistake(why, _) | Unresolved::Missing(why)) => Err(Fault(why)),
+            .map_err(|_| Fault::new(format!("`{}` is no longer a NATS broker", plan.connection))),
+        Err(Unresolved::Mistake(why, _) | Unresolved::Missing(why)) => Err(Fault::new(why)),
     };
     Ok(Box::new(Outbox { broker, plan }))
 }

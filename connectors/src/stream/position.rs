@@ -7,7 +7,7 @@ use async_nats::jetstream::consumer::Info;
 use async_nats::jetstream::stream::State;
 use serde::{Deserialize, Serialize};
 use weir_runtime::Fault;
-use weir_runtime::source::Request;
+use weir_runtime::source::ReadOptions;
 use weir_runtime::store::frame::{self, Older, Stored, Unread};
 
 use super::sequences::Sequences;
@@ -37,7 +37,7 @@ impl Stored for Position {
 }
 
 impl Position {
-    pub fn saved(request: &Request) -> Result<Option<Position>, Fault> {
+    pub fn saved(request: &ReadOptions) -> Result<Option<Position>, Fault> {
         request.position.as_deref().map(frame::decode).transpose()
     }
 

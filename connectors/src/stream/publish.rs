@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use async_nats::jetstream::context::GetStreamByNameErrorKind;
 use weir_expr::Failures;
-use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape, Spec};
+use weir_runtime::config::{Diagnostic, Escape, Key, Node, Placed, Setting, Shape, Spec};
 use weir_runtime::publish::{Participant, Staging};
 use weir_runtime::source::Field;
-use weir_runtime::target::{Delivery, Layout, Rows, Sink, Stager, Target, TargetKind};
-use weir_runtime::{Binder, BlockKind, Fault, OrFault, Payload, Role, Stage};
+use weir_runtime::target::{
+    Delivery, RowsToEncode, Sink, Stager, Target, TargetConfig, TargetKind, TargetOutline, TargetSchema,
+};
+use weir_runtime::{BindMode, BlockKind, Discovery, Fault, OrFault, Payload, Role};
 
 use super::broker::{self, Broker};
 use super::outbox::Outbox;
@@ -38,12 +40,11 @@ pub(super) static BLOCK: BlockKind = BlockKind {
 pub(super) static KIND: TargetKind = TargetKind {
     selector: "subject",
     doc: "A NATS subject that a stream stores.",
-    keys: &[&[
+    keys: &[
         broker::NAME,
         Key::required("subject", Shape::Template, "The subject. Blocks that name one share it, in record order."),
-    ]],
-    shared_as: |node, _| Some(format!("subject {} of {}", node.text("subject")?, node.text("connection")?)),
-    bind,
+    ],
+    configure: |node, _, _| Some(Box::new(Config(node.clone()))),
 };
 
 #[derive(Clone)]
@@ -60,21 +61,44 @@ struct Subject {
     most_bytes: usize,
 }
 
-fn bind(node: &Node, binder: &mut Binder, layout: &Layout) -> Option<Arc<dyn Target>> {
-    let (broker, place) = (binder.connection::<Broker>(node, "a NATS broker"), node.get("subject")?);
-    let subject = binder.template(place, Escape::None)?.value;
+struct Config(Node);
+
+impl TargetConfig for Config {
+    fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+        bind(&self.0, discovery, schema)
+    }
+
+    fn shared_as(&self, _: &mut Discovery) -> Option<String> {
+        Some(format!("subject {} of {}", self.0.text("subject")?, self.0.text("connection")?))
+    }
+
+    fn outline(&self, _variables: &weir_runtime::Variables) -> TargetOutline {
+        TargetOutline {
+            name: self.0.text("subject").map(str::to_owned),
+            is_shared: true,
+            takes_any_key: true,
+            ..TargetOutline::default()
+        }
+    }
+}
+
+fn bind(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+    let (broker, place) =
+        (discovery.connection::<Broker>(&Placed::of_key(node, "connection")?, "a NATS broker"), node.get("subject")?);
+    let subject = discovery.template(place, Escape::None)?.value;
     if subject.split('.').any(|token| ["", "*", ">"].contains(&token) || token.contains(char::is_whitespace)) {
-        return binder.report(Diagnostic::error(
+        return discovery.report(Diagnostic::error(
             &place.at,
             "a subject is words with dots between, and has no spaces or wildcards",
         ));
     }
     let address = Address { connection: node.text("connection")?.to_owned(), broker: broker?, subject };
     let mut most_bytes = usize::MAX;
-    if binder.environment.stage == Stage::Bind {
-        most_bytes = binder.reach(binder.environment.cancel.wait(address.most_bytes()).and_then(|most| most), place)?;
+    if discovery.environment.mode == BindMode::Run {
+        most_bytes = discovery
+            .reach(discovery.environment.cancel.wait(address.most_bytes()).and_then(|most| most), &place.at)?;
     }
-    Some(Arc::new(Subject { address, encoder: Encoder::wrapped(layout.columns, [b"", b"\n"]), most_bytes }))
+    Some(Arc::new(Subject { address, encoder: Encoder::wrapped(schema.columns, [b"", b"\n"]), most_bytes }))
 }
 
 impl Address {
@@ -91,7 +115,7 @@ impl Address {
             .broker
             .patiently(&doing, find)
             .await?
-            .ok_or_else(|| Fault(format!("{}: {doing}: no stream stores that subject", self.broker.shown)))?;
+            .ok_or_else(|| Fault::new(format!("{}: {doing}: no stream stores that subject", self.broker.shown)))?;
         Ok(usize::try_from(most)
             .ok()
             .filter(|most| *most > 0)
@@ -113,7 +137,7 @@ impl Target for Subject {
         true
     }
 
-    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+    fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let lines = self.encoder.encode(rows);
         let too_large = (0..lines.len()).filter(|&at| lines.bytes(at..at + 1).len() + HEADER_BYTES > self.most_bytes);
         failures.extend(too_large.map(|at| {

@@ -97,7 +97,7 @@ impl ClientCertificate {
         let chain: Vec<_> =
             CertificateDer::pem_file_iter(&self.chain).and_then(Iterator::collect).or_fault(reading(&self.chain))?;
         if chain.is_empty() {
-            return Err(Fault(format!("{} holds no certificate in PEM form", self.chain.display())));
+            return Err(Fault::new(format!("{} holds no certificate in PEM form", self.chain.display())));
         }
         let doing = format!("cannot read a private key with no passphrase from {}", self.key.display());
         let key = PrivateKeyDer::from_pem_file(&self.key).or_fault(&doing)?;

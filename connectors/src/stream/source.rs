@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape};
-use weir_runtime::source::{Nature, Opened, Positioning, Request, Schema, Source, SourceKind};
-use weir_runtime::{Binder, Cancel, Fault, Stage};
+use weir_runtime::config::{Diagnostic, Escape, Key, Node, Placed, Setting, Shape};
+use weir_runtime::source::{
+    Opened, Positioning, ReadOptions, Schema, Source, SourceConfig, SourceKind, SourceProperties,
+};
+use weir_runtime::{BindMode, Cancel, Discovery, Fault};
 
 use super::broker::{self, Broker};
 use super::dry_run::DryRun;
@@ -19,7 +21,7 @@ use crate::files::json::{Layout, schema_of};
 pub(super) static KIND: SourceKind = SourceKind {
     selector: "stream",
     doc: "A JetStream stream of JSON messages. It never ends, and a message is acknowledged only after its Write phase.",
-    keys: &[&[
+    keys: &[
         broker::NAME,
         Key::required("stream", Shape::Template, "Its name. It must exist."),
         Key::optional("subject", Shape::Template, "Only the messages of this subject, which may have wildcards."),
@@ -33,8 +35,8 @@ pub(super) static KIND: SourceKind = SourceKind {
             Shape::Word(&["one", "many"]),
             "`many` lets workers share the consumer, at least once and in no set order. Default: `one`.",
         ),
-    ]],
-    bind,
+    ],
+    configure: |node, _| Some(Box::new(Config(node.clone()))),
 };
 
 struct StreamSource {
@@ -43,14 +45,22 @@ struct StreamSource {
     schema: Option<Schema>,
     /// Whether its consumer has acknowledged anything.
     is_begun: bool,
-    is_shared: bool,
 }
 
-fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
-    let (broker, environment) = (binder.connection::<Broker>(node, "a NATS broker"), binder.environment);
+struct Config(Node);
+
+impl SourceConfig for Config {
+    fn discover(&self, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
+        bind(&self.0, discovery)
+    }
+}
+
+fn bind(node: &Node, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
+    let (broker, environment) =
+        (discovery.connection::<Broker>(&Placed::of_key(node, "connection")?, "a NATS broker"), discovery.environment);
     let safe = |name: String| name.replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "_");
-    let usual = safe(format!("weir-{}-{}", environment.app, binder.flow_name()));
-    let mut text = |key| node.get(key).map(|value| binder.template(value, Escape::None).map(|filled| filled.value));
+    let usual = safe(format!("weir-{}-{}", environment.app, discovery.flow_name()));
+    let mut text = |key| node.get(key).map(|value| discovery.template(value, Escape::None).map(|filled| filled.value));
     let (stream, subject, consumer) =
         (text("stream").flatten(), text("subject").flatten(), text("consumer").unwrap_or(Some(usual)));
     for (key, name) in [("stream", &stream), ("consumer", &consumer)] {
@@ -58,13 +68,16 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
             .as_ref()
             .is_some_and(|name| name.is_empty() || name.contains(|c: char| c.is_whitespace() || ".*>/\\".contains(c)))
         {
-            return binder.report(Diagnostic::error(
+            return discovery.report(Diagnostic::error(
                 node.place_of(key),
                 format!("the name of a {key} has no spaces, dots, slashes or wildcards"),
             ));
         }
     }
     let is_shared = node.text("workers") == Some("many");
+    if is_shared {
+        discovery.shares_records("workers: many", node.place_of("workers"));
+    }
     let subscription = broker.zip(stream.zip(consumer)).map(|(broker, (stream, consumer))| Subscription {
         broker,
         stream,
@@ -76,14 +89,15 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Source>> {
     });
     let mut is_begun = false;
     let schema = match &subscription {
-        Some(subscription) if environment.stage == Stage::Bind && !binder.is_replay() => {
-            is_begun = binder.reach(environment.cancel.wait(consumer::is_begun(subscription)).flatten(), node)?;
-            binder.reach(environment.cancel.wait(peek(subscription)).and_then(|peeked| peeked), node)?
+        Some(subscription) if environment.mode == BindMode::Run && !discovery.is_replay() => {
+            is_begun =
+                discovery.reach(environment.cancel.wait(consumer::is_begun(subscription)).flatten(), &node.at)?;
+            discovery.reach(environment.cancel.wait(peek(subscription)).and_then(|peeked| peeked), &node.at)?
         }
-        _ if binder.is_replay() => return None,
+        _ if discovery.is_replay() => return None,
         _ => None,
     };
-    Some(Arc::new(StreamSource { subscription, schema, is_begun, is_shared }))
+    Some(Arc::new(StreamSource { subscription, schema, is_begun }))
 }
 
 /// The fields of the stream's first record, without taking it.
@@ -110,19 +124,18 @@ impl Source for StreamSource {
         self.schema.clone().unwrap_or(Schema { fields: Vec::new(), is_open: true })
     }
 
-    fn nature(&self) -> Nature {
+    fn properties(&self) -> SourceProperties {
         let name = self
             .subscription
             .as_ref()
             .map(|it| format!("the stream {} as {}", it.stream, it.consumer))
             .unwrap_or_default();
-        Nature {
+        SourceProperties {
             is_endless: true,
             is_consumed: true,
             is_begun: self.is_begun,
-            is_shared: self.is_shared,
             positioning: Positioning::Lasting(name),
-            ..Nature::default()
+            ..SourceProperties::default()
         }
     }
 
@@ -144,7 +157,7 @@ impl Source for StreamSource {
         })?
     }
 
-    fn open(&self, request: Request) -> Result<Opened, Fault> {
+    fn open(&self, request: ReadOptions) -> Result<Opened, Fault> {
         let subscription = self.subscription()?;
         let layout = Arc::new(Layout::new(&request.fields, self.schema().fields.len()));
         let (stream, stop) = (subscription.stream.clone(), request.stop.clone());

@@ -8,7 +8,7 @@ use async_nats::jetstream::consumer::{DeliverPolicy, Info, PullConsumer};
 use async_nats::jetstream::stream::State;
 use tokio::time::Instant;
 use weir_runtime::Fault;
-use weir_runtime::source::Request;
+use weir_runtime::source::ReadOptions;
 
 use super::consumer;
 use super::gaps::{Gaps, Warn};
@@ -23,7 +23,7 @@ use super::worker::{Holding, Session, Worker};
 const IDLE_LOOKS: u32 = 3;
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
-pub(super) async fn join(subscription: &Subscription, request: &Request) -> Result<Receiver, Fault> {
+pub(super) async fn join(subscription: &Subscription, request: &ReadOptions) -> Result<Receiver, Fault> {
     let warn: Warn = request.warn.clone().unwrap_or_else(|| Arc::new(drop));
     let stream = subscription.find_stream().await?;
     let consumer = consumer::find_or_make(subscription).await?;
@@ -89,7 +89,7 @@ pub(super) async fn join(subscription: &Subscription, request: &Request) -> Resu
     })
 }
 
-fn position(request: &Request, info: &Info, stream: &State, warn: &Warn) -> Result<Position, Fault> {
+fn position(request: &ReadOptions, info: &Info, stream: &State, warn: &Warn) -> Result<Position, Fault> {
     match Position::saved(request)? {
         Some(saved) if is_made_anew(info, saved.created) || saved.is_of_earlier_stream(stream) => {
             warn(format!("the consumer {} was made anew, so the stream is read from where it starts", info.name));
@@ -126,14 +126,14 @@ async fn wait_until_alone(subscription: &Subscription, consumer: &PullConsumer) 
 /// A flow that needs every record cannot go on if another worker has acknowledged one of the `unread` messages.
 async fn refuse_lost_share(
     subscription: &Subscription,
-    request: &Request,
+    request: &ReadOptions,
     info: &Info,
     unread: RangeInclusive<u64>,
 ) -> Result<(), Fault> {
     let Some(block) = &request.needs_all_records else { return Ok(()) };
     match Scan::new(subscription, consumer::filters(&info.config), unread).await?.next().await? {
         None => Ok(()),
-        Some(message) => Err(Fault(format!(
+        Some(message) => Err(Fault::new(format!(
             "`{block}` needs every record, and a worker with another state folder has taken message {} of the stream \
              {}; use that folder, or delete the consumer {} and run with --restart to read the stream again",
             message.number, subscription.stream, info.name

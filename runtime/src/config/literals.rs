@@ -5,8 +5,8 @@ use std::ops::Range;
 use weir_expr::did_you_mean;
 
 use super::{Content, Node, parse};
-use crate::Secrets;
-use crate::secrets::passwords::{self, words};
+use crate::base::Secrets;
+use crate::base::secrets::passwords::{self, words};
 
 /// Maps whose keys are names that the user chose for something other than a value.
 const NAMED: [&str; 2] = ["flows", "connections"];

@@ -3,14 +3,18 @@
 mod diagnostic;
 mod literals;
 mod node;
+#[macro_use]
+mod settings;
 mod spec;
 mod template;
 mod traps;
 mod yaml;
 
+pub use crate::base::Escape;
 pub use diagnostic::Diagnostic;
 pub use literals::secret_places;
 pub use node::{Content, Node, parse_duration};
-pub use spec::{Key, Shape, Spec};
-pub use template::{Escape, Resolved, Unresolved};
+pub use settings::{Blocks, Count, Either, Entries, Flat, FormulaText, Placed, Required, Scalar, Setting, Template};
+pub use spec::{Key, Kinds, Shape, Spec};
+pub use template::{Resolved, Unresolved};
 pub use yaml::parse;

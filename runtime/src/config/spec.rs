@@ -3,7 +3,15 @@
 use weir_expr::{Type, did_you_mean};
 
 use super::{Content, Diagnostic, Node};
-use crate::Registry;
+
+/// The kinds of source and target, whose keys a map is checked against.
+pub trait Kinds {
+    /// The keys of the kind of source that the map selects, or else every kind's selector.
+    fn source_keys(&self, node: &Node) -> Result<Vec<&'static Key>, Vec<&'static str>>;
+
+    /// The same for targets. `selector` chooses the kind, whatever the map has.
+    fn target_keys(&self, node: &Node, selector: Option<&str>) -> Result<Vec<&'static Key>, Vec<&'static str>>;
+}
 
 /// The declaration of a block or a workflow step.
 pub struct Spec {
@@ -18,6 +26,7 @@ pub struct Spec {
 }
 
 /// A key of a map.
+#[derive(Clone, Copy)]
 pub struct Key {
     pub name: &'static str,
     pub shape: Shape,
@@ -78,12 +87,12 @@ impl Key {
     pub fn validate<'a>(
         keys: impl Iterator<Item = &'a Key> + Clone,
         node: &Node,
-        registry: &Registry,
+        kinds: &dyn Kinds,
         found: &mut Vec<Diagnostic>,
     ) {
         for (name, key_node, value) in node.entries() {
             if let Some(key) = keys.clone().find(|key| key.name == name) {
-                key.shape.validate(value, registry, found);
+                key.shape.validate(value, kinds, found);
                 continue;
             }
             let names: Vec<&str> = keys.clone().map(|key| key.name).collect();
@@ -101,18 +110,18 @@ impl Spec {
     /// Picks the declaration that a block or step names, and checks the map against it and the `common` keys.
     pub fn choose<'a, T>(
         what: &str,
-        (kinds, spec_of): (&'a [T], impl Fn(&T) -> &Spec),
+        (choices, spec_of): (&'a [T], impl Fn(&T) -> &Spec),
         common: &[Key],
         node: &Node,
-        registry: &Registry,
+        kinds: &dyn Kinds,
         found: &mut Vec<Diagnostic>,
     ) -> Option<&'a T> {
         let mut named = node
             .entries()
-            .filter_map(|(name, key, _)| Some((kinds.iter().rfind(|kind| spec_of(kind).name == name)?, key)));
+            .filter_map(|(name, key, _)| Some((choices.iter().rfind(|kind| spec_of(kind).name == name)?, key)));
         let Some((kind, _)) = named.next() else {
             let unknown = node.entries().find(|(name, ..)| !common.iter().any(|key| key.name == *name));
-            let names: Vec<&str> = kinds.iter().map(|kind| spec_of(kind).name).collect();
+            let names: Vec<&str> = choices.iter().map(|kind| spec_of(kind).name).collect();
             let listed = || format!("a {what} is a map with one of these keys: {}", names.join(", "));
             found.push(match unknown {
                 Some((name, key, _)) => Diagnostic::error(&key.at, format!("unknown {what} `{name}`"))
@@ -128,14 +137,14 @@ impl Spec {
             return Some(kind);
         }
         let own = Key::required(spec.name, spec.shape, spec.doc);
-        Key::validate([&own].into_iter().chain(spec.beside).chain(common), node, registry, found);
+        Key::validate([&own].into_iter().chain(spec.beside).chain(common), node, kinds, found);
         Some(kind)
     }
 }
 
 impl Shape {
     /// Checks a value. Blocks and steps in it are left to whoever binds them.
-    pub fn validate(&self, node: &Node, registry: &Registry, found: &mut Vec<Diagnostic>) {
+    pub fn validate(&self, node: &Node, kinds: &dyn Kinds, found: &mut Vec<Diagnostic>) {
         if !self.fits(node) {
             let help = match (self, node.as_text()) {
                 (Shape::Type, Some(name)) => did_you_mean(Type::NAMES, name),
@@ -147,27 +156,27 @@ impl Shape {
             return found.push(Diagnostic::error(&node.at, format!("expected {}", self.described())).maybe_help(help));
         }
         match *self {
-            Shape::List(item) => node.items().iter().for_each(|node| item.validate(node, registry, found)),
-            Shape::Named(value) => node.entries().for_each(|(.., node)| value.validate(node, registry, found)),
-            Shape::Map(keys) => Key::validate(keys.iter(), node, registry, found),
+            Shape::List(item) => node.items().iter().for_each(|node| item.validate(node, kinds, found)),
+            Shape::Named(value) => node.entries().for_each(|(.., node)| value.validate(node, kinds, found)),
+            Shape::Map(keys) => Key::validate(keys.iter(), node, kinds, found),
             Shape::Either(shapes) => shapes
                 .iter()
                 .filter(|shape| shape.fits(node))
                 .take(1)
-                .for_each(|shape| shape.validate(node, registry, found)),
-            Shape::Source(more) => match registry.source_for(node) {
-                Some(kind) => Key::validate(kind.keys().chain(more), node, registry, found),
-                None => found.push(unselected(node, "source", registry.sources.iter().map(|kind| kind.selector))),
+                .for_each(|shape| shape.validate(node, kinds, found)),
+            Shape::Source(more) => match kinds.source_keys(node) {
+                Ok(keys) => Key::validate(keys.into_iter().chain(more), node, kinds, found),
+                Err(selectors) => found.push(unselected(node, "source", &selectors)),
             },
-            Shape::Target(selector, more) => match registry.target_for(node, selector) {
-                Some(kind) => Key::validate(kind.keys().chain(more), node, registry, found),
-                None => found.push(unselected(node, "target", registry.targets.iter().map(|kind| kind.selector))),
+            Shape::Target(selector, more) => match kinds.target_keys(node, selector) {
+                Ok(keys) => Key::validate(keys.into_iter().chain(more), node, kinds, found),
+                Err(selectors) => found.push(unselected(node, "target", &selectors)),
             },
             _ => {}
         }
     }
 
-    fn fits(&self, node: &Node) -> bool {
+    pub(super) fn fits(&self, node: &Node) -> bool {
         let is_list = matches!(node.content, Content::List(_));
         match *self {
             Shape::Text | Shape::Template => node.as_text().is_some() && !node.is_null(),
@@ -216,8 +225,7 @@ impl Shape {
     }
 }
 
-fn unselected<'a>(node: &Node, what: &str, selectors: impl Iterator<Item = &'a str>) -> Diagnostic {
-    let selectors: Vec<&str> = selectors.collect();
+fn unselected(node: &Node, what: &str, selectors: &[&str]) -> Diagnostic {
     let near = node.entries().find_map(|(name, ..)| did_you_mean(selectors.iter().copied(), name));
     Diagnostic::error(&node.at, format!("a {what} needs one of the keys {}", selectors.join(", "))).maybe_help(near)
 }

@@ -1,11 +1,8 @@
 //! `${name}` and `${env.X}` in paths, URLs, arguments and messages.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use weir_expr::did_you_mean;
 
-use crate::{Secrets, Variables};
-
-const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+use crate::base::{Escape, Secrets, Variables};
 
 /// A template filled in.
 #[derive(Clone, Debug, Default)]
@@ -15,21 +12,6 @@ pub struct Resolved {
     pub shown: String,
     /// Whether it used a variable, whose value can change during a run.
     pub varies: bool,
-}
-
-/// How values are made safe for their place.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Escape {
-    None,
-    /// Percent-encoded, unless the value is the whole template.
-    Url,
-}
-
-impl Escape {
-    /// A value that is a part of its place.
-    pub fn apply(self, value: &str) -> String {
-        if self == Escape::Url { utf8_percent_encode(value, UNRESERVED).to_string() } else { value.to_owned() }
-    }
 }
 
 /// Why a template could not be filled in.

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::{Cancel, Fault};
+use crate::environment::Environment;
 use crate::store::frame::{self, Stored};
-use crate::{Cancel, Environment, Fault};
 
 /// One side of the two-phase commit. Dropping it discards what it has staged, unless it was [kept](Participant::keep).
 pub trait Participant: Send {
@@ -25,7 +26,7 @@ pub trait Participant: Send {
         Ok(None)
     }
 
-    /// Once prepared: what its target will be like after the commit, for [`crate::target::Target::verify`].
+    /// Once prepared: what its target will be like after the commit, for [`crate::traits::target::Target::verify`].
     fn stamp(&self) -> Option<Vec<u8>> {
         None
     }

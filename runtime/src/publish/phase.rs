@@ -2,8 +2,8 @@
 
 use super::intent::{Intent, Part};
 use super::{CommitOrder, Fate, Participant, Recipe, crash_point};
-use crate::store::{Change, Kind, Shelf};
-use crate::{Cancel, Fault};
+use crate::base::{Cancel, Fault};
+use crate::store::{Change, Kind, StateStore};
 
 /// A participant in one Write phase.
 pub(crate) struct Member {
@@ -51,14 +51,14 @@ impl WritePhase {
     }
 
     /// The second phase.
-    pub fn commit(&mut self, shelf: &Shelf, cancel: &Cancel) -> Result<(), Fault> {
+    pub fn commit(&mut self, state_store: &StateStore, cancel: &Cancel) -> Result<(), Fault> {
         let needs_intent = self.needs_intent();
         let is_durable = needs_intent || !self.changes.is_empty();
         self.changes.append(&mut self.notes);
         if needs_intent {
-            self.record_intent(shelf)?;
+            self.record_intent(state_store)?;
         }
-        let committed = self.commit_members(shelf, cancel).and_then(|()| self.save(shelf, is_durable));
+        let committed = self.commit_members(state_store, cancel).and_then(|()| self.save(state_store, is_durable));
         if self.is_pending {
             self.members.iter_mut().for_each(|member| member.participant.keep());
         }
@@ -73,7 +73,7 @@ impl WritePhase {
         }
     }
 
-    fn record_intent(&mut self, shelf: &Shelf) -> Result<(), Fault> {
+    fn record_intent(&mut self, state_store: &StateStore) -> Result<(), Fault> {
         let mut intent = Intent::default();
         for member in &self.members {
             if let Some(recipe) = member.recipe.clone() {
@@ -87,17 +87,17 @@ impl WritePhase {
             let sources = self.members.iter().filter(|member| member.participant.commit_order() == CommitOrder::Source);
             intent.parts.truncate(intent.parts.len().saturating_sub(sources.count()));
         }
-        shelf.change(&[Change::save(Kind::Intent, "", &intent)?], true)?;
+        state_store.change(&[Change::save(Kind::Intent, "", &intent)?], true)?;
         self.is_pending = true;
         crash_point("intent");
         Ok(())
     }
 
-    fn commit_members(&mut self, shelf: &Shelf, cancel: &Cancel) -> Result<(), Fault> {
+    fn commit_members(&mut self, state_store: &StateStore, cancel: &Cancel) -> Result<(), Fault> {
         for at in 0..self.members.len() {
             let member = &mut self.members[at];
             if let Err(fault) = member.participant.commit(cancel) {
-                self.give_up(at, shelf, cancel);
+                self.give_up(at, state_store, cancel);
                 return Err(fault);
             }
             member.is_committed = true;
@@ -112,7 +112,7 @@ impl WritePhase {
     }
 
     /// After the commit of the member at `failed`: takes the phase back if it can. Else the intent waits for the next start.
-    fn give_up(&mut self, failed: usize, shelf: &Shelf, cancel: &Cancel) {
+    fn give_up(&mut self, failed: usize, state_store: &StateStore, cancel: &Cancel) {
         let fate = self.members[failed].participant.fate(cancel);
         let is_reversible = |member: &Member| member.participant.commit_order() == CommitOrder::Reversible;
         let can_take_back = match fate {
@@ -134,14 +134,14 @@ impl WritePhase {
             }
             member.is_committed = false;
         }
-        if shelf.change(&[Change::forget(Kind::Intent, "")], true).is_ok() {
+        if state_store.change(&[Change::forget(Kind::Intent, "")], true).is_ok() {
             self.is_pending = false;
         }
     }
 
-    fn save(&mut self, shelf: &Shelf, is_durable: bool) -> Result<(), Fault> {
+    fn save(&mut self, state_store: &StateStore, is_durable: bool) -> Result<(), Fault> {
         self.changes.push(Change::forget(Kind::Intent, ""));
-        shelf.change(&self.changes, is_durable)?;
+        state_store.change(&self.changes, is_durable)?;
         self.is_pending = false;
         crash_point("saved");
         Ok(())

@@ -1,9 +1,10 @@
 //! Finishes or takes back a Write phase that was cut short.
 
 use super::intent::{Intent, Part};
-use super::{CommitOrder, Fate, Participant, crash_point};
-use crate::store::{Change, Kind, Shelf};
-use crate::{Environment, Fault, OrFault};
+use super::{CommitOrder, Fate, Participant, ParticipantKind, crash_point};
+use crate::base::{Fault, OrFault};
+use crate::environment::Environment;
+use crate::store::{Change, Kind, StateStore};
 
 const DOING: &str = "cannot finish the last run's Write phase";
 
@@ -15,42 +16,51 @@ struct Recovered {
 
 /// Deals with the flow's intent, if there is one. Returns what it did, for the log.
 /// With `accepts_loss`, a phase that can be neither finished nor taken back is finished without what is lost.
-pub(crate) fn recover(shelf: &Shelf, environment: &Environment, accepts_loss: bool) -> Result<Option<String>, Fault> {
-    let Some(Intent { parts, changes }) = shelf.get(Kind::Intent, "")? else { return Ok(None) };
-    let mut members = make_again(parts, environment).or_fault(DOING)?;
+pub(crate) fn recover(
+    state_store: &StateStore,
+    kinds: &[&ParticipantKind],
+    environment: &Environment,
+    accepts_loss: bool,
+) -> Result<Option<String>, Fault> {
+    let Some(Intent { parts, changes }) = state_store.get(Kind::Intent, "")? else { return Ok(None) };
+    let mut members = make_again(parts, kinds, environment).or_fault(DOING)?;
     let lost = members.iter().find_map(|member| match &member.fate {
         Fate::Lost(why) => Some(why.clone()),
         Fate::Committed | Fate::Pending => None,
     });
     let Some(why) = lost else {
-        finish(&mut members, changes, shelf, environment).or_fault(DOING)?;
+        finish(&mut members, changes, state_store, environment).or_fault(DOING)?;
         return Ok(Some("the last run's Write phase was cut short, and is now finished".into()));
     };
     let staying = match take_back(&mut members).or_fault(DOING)? {
         Ok(mut changes) => {
             changes.push(Change::forget(Kind::Intent, ""));
-            shelf.change(&changes, true)?;
+            state_store.change(&changes, true)?;
             return Ok(Some(format!("the last run's Write phase was cut short, and is rolled back: {why}")));
         }
         Err(staying) => staying,
     };
     if !accepts_loss {
-        return Err(Fault(format!(
+        return Err(Fault::new(format!(
             "{DOING}: {why}; and it cannot be undone, because {staying} has its rows. `weir state APP --flow {flow} \
              --adopt` finishes it without what is lost; `weir state APP --flow {flow} --reset write_phase` forgets it, \
              so that {staying} gets those rows again",
-            flow = shelf.flow
+            flow = state_store.flow
         )));
     }
-    finish(&mut members, changes, shelf, environment).or_fault(DOING)?;
+    finish(&mut members, changes, state_store, environment).or_fault(DOING)?;
     Ok(Some(format!("the last run's Write phase is finished without what was lost: {why}")))
 }
 
-fn make_again(parts: Vec<Part>, environment: &Environment) -> Result<Vec<Recovered>, Fault> {
+fn make_again(
+    parts: Vec<Part>,
+    kinds: &[&ParticipantKind],
+    environment: &Environment,
+) -> Result<Vec<Recovered>, Fault> {
     let mut members = Vec::new();
     for Part { recipe, if_alone } in parts {
-        let kind = environment.registry.participants.iter().rfind(|kind| kind.name == recipe.kind);
-        let kind = kind.ok_or_else(|| Fault(format!("this build of Weir has no `{}` connector", recipe.kind)))?;
+        let kind = kinds.iter().rfind(|kind| kind.name == recipe.kind);
+        let kind = kind.ok_or_else(|| Fault::new(format!("this build of Weir has no `{}` connector", recipe.kind)))?;
         let participant = (kind.recover)(&recipe.frame, environment)?;
         members.push(Recovered { participant, fate: Fate::Pending, if_alone });
     }
@@ -66,7 +76,7 @@ fn make_again(parts: Vec<Part>, environment: &Environment) -> Result<Vec<Recover
 fn finish(
     members: &mut [Recovered],
     mut changes: Vec<Change>,
-    shelf: &Shelf,
+    state_store: &StateStore,
     environment: &Environment,
 ) -> Result<(), Fault> {
     for member in members.iter_mut().filter(|member| member.fate == Fate::Pending) {
@@ -74,7 +84,7 @@ fn finish(
         crash_point("recovered-file");
     }
     changes.push(Change::forget(Kind::Intent, ""));
-    shelf.change(&changes, true)?;
+    state_store.change(&changes, true)?;
     crash_point("saved");
     Ok(())
 }

@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 
-use crate::{Environment, Fault, OrFault};
+use super::ParticipantKind;
+use crate::base::{Fault, OrFault};
+use crate::environment::Environment;
 
 /// Holds the flow's lock, and lists there every place where rows are staged, so that a crash leaves none for good.
 pub struct Staging {
@@ -28,7 +30,7 @@ impl Staging {
     }
 
     /// Removes what is left at the listed places. No intent may be waiting for any of it.
-    pub(crate) fn sweep(&self, environment: &Environment) -> Result<(), Fault> {
+    pub(crate) fn sweep(&self, kinds: &[&ParticipantKind], environment: &Environment) -> Result<(), Fault> {
         let mut lock = &self.lock;
         let mut listed = Vec::new();
         lock.rewind().and_then(|()| lock.read_to_end(&mut listed)).or_fault("cannot read the flow's lock")?;
@@ -36,7 +38,7 @@ impl Staging {
             return Ok(());
         }
         for place in listed.split(|&byte| byte == 0) {
-            for kind in &environment.registry.participants {
+            for kind in kinds {
                 (kind.sweep)(place, environment);
             }
         }

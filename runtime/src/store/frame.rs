@@ -5,7 +5,7 @@ use std::io::{BufRead, Read};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Fault, OrFault};
+use crate::base::{Fault, OrFault};
 
 const MAGIC: [u8; 4] = *b"WEIR";
 const HEADER: usize = 16;
@@ -151,6 +151,6 @@ mod tests {
     fn an_older_version_is_upgraded_and_a_newer_one_refused() {
         assert_eq!(decode::<Gauge>(&encode_as(1, &"old").unwrap()).unwrap(), Gauge("old".into(), 0));
         let refusal = decode::<Gauge>(&encode_as(3, &"new").unwrap()).unwrap_err();
-        assert!(refusal.0.contains("a newer Weir wrote it (format 3; this one reads 2)"), "{refusal}");
+        assert!(refusal.message.contains("a newer Weir wrote it (format 3; this one reads 2)"), "{refusal}");
     }
 }

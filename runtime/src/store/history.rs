@@ -7,7 +7,7 @@ use rusqlite::TransactionBehavior;
 use weir_expr::Moment;
 
 use super::{RunLog, Store};
-use crate::{Fault, OrFault};
+use crate::base::{Fault, OrFault};
 
 /// A run's number and its record, as JSON.
 pub struct StoredRun {

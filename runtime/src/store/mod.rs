@@ -1,5 +1,6 @@
 //! What Weir keeps between runs, in one private folder: a SQLite database, and files of frames.
 
+mod error_row;
 pub mod frame;
 mod history;
 mod run_log;
@@ -15,11 +16,12 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rusqlite::{Connection, TransactionBehavior};
 
+pub use error_row::ErrorRow;
 pub use history::StoredRun;
 pub use run_log::{Entry, Frames, LogFrame, RunLog};
-pub use state::{Change, Kind, LastSuccess, PublishedRows, ReplayedRows, Shelf};
+pub use state::{Change, Kind, LastSuccess, PublishedRows, ReplayedRows, StateStore};
 
-use crate::{Fault, OrFault, locked};
+use crate::base::{Fault, OrFault, locked};
 
 /// Version 2 has the tables of version 1. It holds kinds of state, such as the call journal, that a Weir which reads only
 /// version 1 would pass over.
@@ -58,7 +60,7 @@ impl Store {
         };
         let version = version_of(&database)?;
         if version > VERSION {
-            return Err(Fault(format!(
+            return Err(Fault::new(format!(
                 "{doing}: a newer Weir wrote it (format {version}; this one reads {VERSION}); upgrade Weir"
             )));
         }

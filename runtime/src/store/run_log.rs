@@ -13,7 +13,8 @@ use weir_expr::{Level, Moment};
 use super::Store;
 use super::frame::{self, Stored, Unread};
 use super::segments::{self, SegmentWriter, Segments};
-use crate::{ErrorRow, Fault, OrFault, locked};
+use crate::base::{Fault, OrFault, locked};
+use crate::store::ErrorRow;
 
 /// Neighbouring entries of one flow, or of the app itself.
 #[derive(Default, Serialize, Deserialize)]
@@ -86,7 +87,7 @@ impl RunLog {
         let errors_path = store.path(app, &run.to_string(), "errors");
         let log = store
             .lock(app, &run.to_string(), "log")?
-            .ok_or_else(|| Fault(format!("the log of run {run} is in use")))?;
+            .ok_or_else(|| Fault::new(format!("the log of run {run} is in use")))?;
         // Left by a run that a power cut took out of the history.
         let log = SegmentWriter::new(store.segments(app, run, "log"), log).or_fault("cannot start the batch log")?;
         let _ = std::fs::remove_file(&errors_path);
@@ -213,10 +214,10 @@ impl<T: Stored> Iterator for Frames<T> {
             return None;
         }
         match self.read() {
-            Ok(next) => next.map(|frame| frame.map_err(Fault)),
+            Ok(next) => next.map(|frame| frame.map_err(Fault::new)),
             Err(error) => {
                 self.has_failed = true;
-                Some(Err(Fault(format!("cannot read {}: {error}", self.segments.first.display()))))
+                Some(Err(Fault::new(format!("cannot read {}: {error}", self.segments.first.display()))))
             }
         }
     }

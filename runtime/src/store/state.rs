@@ -9,8 +9,7 @@ use weir_expr::{Moment, Value};
 
 use super::Store;
 use super::frame::{self, Older, Stored, Unread};
-use crate::source::Schema;
-use crate::{Counts, Fault};
+use crate::base::{Counts, Fault, Schema};
 
 /// What a saved value is. Intents store it by its place, so a new kind goes last.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,13 +149,13 @@ impl Change {
 
 /// One flow's part of the store.
 #[derive(Clone)]
-pub struct Shelf {
+pub struct StateStore {
     pub store: Arc<Store>,
     pub app: String,
     pub flow: String,
 }
 
-impl Shelf {
+impl StateStore {
     pub fn frame(&self, kind: Kind, name: &str) -> Result<Option<Vec<u8>>, Fault> {
         self.store.with(|database| {
             let mut query = database
@@ -205,7 +204,7 @@ impl Shelf {
     }
 
     /// Makes every value of these kinds another flow's, all or none.
-    pub(crate) fn move_to(&self, other: &Shelf, kinds: &[Kind]) -> Result<(), Fault> {
+    pub(crate) fn move_to(&self, other: &StateStore, kinds: &[Kind]) -> Result<(), Fault> {
         self.store.with(|database| {
             let together = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for kind in kinds {
@@ -246,7 +245,7 @@ impl Shelf {
 
     /// Takes the lock against a second start.
     pub fn lock(&self) -> Result<std::fs::File, Fault> {
-        let refusal = || Fault(format!("the flow `{}` is already running; wait for it to end", self.flow));
+        let refusal = || Fault::new(format!("the flow `{}` is already running; wait for it to end", self.flow));
         self.store.lock(&self.app, &self.flow, "lock")?.ok_or_else(refusal)
     }
 }

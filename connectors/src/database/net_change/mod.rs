@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use weir_expr::{Column, Type, Value, did_you_mean, find_name};
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
-use weir_runtime::source::{Cursor, Request};
+use weir_runtime::source::{Cursor, ReadOptions};
 use weir_runtime::store::{Change, Kind, frame};
-use weir_runtime::{Binder, Fault, OrFault};
+use weir_runtime::{Discovery, Fault, OrFault};
 
 use self::mark::{Saved, Segments, Unpacked};
 use self::order::Clock;
@@ -72,13 +72,13 @@ pub(super) struct Reading {
 
 impl NetChange {
     /// `what` names the table or query.
-    pub fn bind(query: &Node, relation: &Relation, what: &str, binder: &mut Binder) -> Option<NetChange> {
+    pub fn bind(query: &Node, relation: &Relation, what: &str, discovery: &mut Discovery) -> Option<NetChange> {
         let node = query.get("net_change")?;
         let names = || relation.columns.iter().map(|column| column.name.as_str());
         let mut place = |name: &str, at: &Range<usize>| {
             let mistake = Diagnostic::error(at, format!("the source has no column `{name}`"))
                 .maybe_help(did_you_mean(names(), name));
-            find_name(names(), name).or_else(|| binder.report(mistake))
+            find_name(names(), name).or_else(|| discovery.report(mistake))
         };
         let field = place(node.text("field")?, node.place_of("field"))?;
         let primary = relation
@@ -95,7 +95,7 @@ impl NetChange {
             .map(|name| place(name, node.place_of("key")));
         let (key, lookback) = (key.collect::<Option<Vec<_>>>()?, node.duration("lookback"));
         if key.is_empty() {
-            return binder.report(Diagnostic::error(
+            return discovery.report(Diagnostic::error(
                 &node.at,
                 "`net_change` needs a `key`, to tell apart rows that changed at one time",
             ));
@@ -107,27 +107,27 @@ impl NetChange {
         {
             let mistake =
                 Diagnostic::error(&declared.at, format!("the database would sort `{name}` as text, and miss changes"));
-            return binder.report(mistake.help("read it with `sql`, and cast it there"));
+            return discovery.report(mistake.help("read it with `sql`, and cast it there"));
         }
         if lookback.is_some_and(|lookback| !lookback.is_zero()) && !ty.is_time() {
             let mistake = Diagnostic::error(
                 node.place_of("lookback"),
                 format!("`lookback` needs a date or timestamp, and the field is {ty}"),
             );
-            return binder.report(mistake.help("in SQLite, declare it under `types`"));
+            return discovery.report(mistake.help("in SQLite, declare it under `types`"));
         }
         let columns: Vec<&str> = [field].iter().chain(&key).map(|&at| relation.columns[at].name.as_str()).collect();
         // A file is known by its place beside the app, so that their folder can move.
-        let file = database.engine.file().and_then(|file| file.strip_prefix(binder.path(".")).ok());
+        let file = database.engine.file().and_then(|file| file.strip_prefix(discovery.path(".")).ok());
         let identity = file.map_or_else(|| database.engine.identity(), |file| file.display().to_string());
         let checksum = crc32fast::hash(format!("{identity} {what} {columns:?}").as_bytes());
-        let what = if relation.table.is_some() { binder.environment.secrets.scrub(what) } else { "a query".into() };
+        let what = if relation.table.is_some() { discovery.environment.secrets.scrub(what) } else { "a query".into() };
         let lookback = lookback.unwrap_or(USUAL_LOOKBACK);
         Some(NetChange { name: format!("{PREFIX}{what} by {} #{checksum:08x}", columns[0]), field, key, lookback })
     }
 
     /// `link` must take its snapshot after this, so that each transaction which the snapshot misses is known or later.
-    pub fn open(&self, relation: &Relation, link: &mut dyn Link, request: &Request) -> Result<Reading, Fault> {
+    pub fn open(&self, relation: &Relation, link: &mut dyn Link, request: &ReadOptions) -> Result<Reading, Fault> {
         let (database, field) = (&relation.session.database, &relation.columns[self.field]);
         let (sortable, order) = database.engine.sortable(field);
         let mut saved: Saved = request.position.as_deref().map(frame::decode).transpose()?.unwrap_or_default();
@@ -140,12 +140,16 @@ impl NetChange {
         let may_be_time = field.ty.is_time() || (is_file && !field.ty.is_number());
         let mut highest_at_start = None;
         if is_shared_number {
-            highest_at_start = Some(highest(relation, link, &sortable, &order).or_fault(database)?);
+            highest_at_start = Some(
+                highest(relation, link, &sortable, &order)
+                    .or_fault(database)
+                    .map_err(crate::database::engine::classified)?,
+            );
         }
         let mut clock = None;
         if is_shared_number || may_be_time {
             let known: Vec<&str> = saved.holds.iter().map(|hold| &*hold.transaction).collect();
-            let activity = link.activity(&known).or_fault(database)?;
+            let activity = link.activity(&known).or_fault(database).map_err(crate::database::engine::classified)?;
             saved.hold_for(activity.open);
             clock = may_be_time.then(|| Clock::new(activity.now, field.ty, self.lookback));
         }
@@ -160,7 +164,9 @@ impl NetChange {
             && clock.is_future(&follower.saved.floor)
         {
             let ahead = follower.saved.value.clone();
-            self.lower_floor(relation, link, &columns, &mut follower, clock.now()).or_fault(database)?;
+            self.lower_floor(relation, link, &columns, &mut follower, clock.now())
+                .or_fault(database)
+                .map_err(crate::database::engine::classified)?;
             if let Some(warn) = &request.warn {
                 warn(format!(
                     "the mark stood in the future, at {ahead}, and is moved back to the present; to read the changes \

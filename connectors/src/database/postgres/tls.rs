@@ -158,7 +158,10 @@ impl TlsSettings {
                 }
             }
             if paths.is_empty() {
-                return Err(Fault(format!("{} has no revocation list; run `openssl rehash` on it", folder.display())));
+                return Err(Fault::new(format!(
+                    "{} has no revocation list; run `openssl rehash` on it",
+                    folder.display()
+                )));
             }
         }
         let mut lists = Vec::new();
@@ -172,7 +175,7 @@ impl TlsSettings {
     fn identity(&self, path: &Path, provider: &CryptoProvider) -> Result<SingleCertAndKey, Fault> {
         let chain: Vec<CertificateDer> = read_all(path, "certificate")?;
         let Some(key_path) = &self.client_key else {
-            return Err(Fault(format!(
+            return Err(Fault::new(format!(
                 "{} needs its key, as `sslkey` or ~/.postgresql/postgresql.key",
                 path.display()
             )));
@@ -180,7 +183,7 @@ impl TlsSettings {
         let bytes = std::fs::read(key_path).or_fault(format_args!("cannot read {}", key_path.display()))?;
         let key = PrivateKeyDer::from_pem_slice(&bytes).ok().or_else(|| PrivateKeyDer::try_from(bytes).ok());
         let Some(key) = key.and_then(|key| provider.key_provider.load_private_key(key).ok()) else {
-            return Err(Fault(format!(
+            return Err(Fault::new(format!(
                 "{} holds no RSA, P-256, P-384 or Ed25519 key that Weir can read; if it is encrypted, make a private \
                  copy with `openssl pkey -in KEY -out COPY`",
                 key_path.display()
@@ -193,5 +196,5 @@ impl TlsSettings {
 fn read_all<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, Fault> {
     let all: Vec<T> =
         T::pem_file_iter(path).and_then(Iterator::collect).or_fault(format_args!("cannot read {}", path.display()))?;
-    if all.is_empty() { Err(Fault(format!("{} holds no {what} in PEM form", path.display()))) } else { Ok(all) }
+    if all.is_empty() { Err(Fault::new(format!("{} holds no {what} in PEM form", path.display()))) } else { Ok(all) }
 }

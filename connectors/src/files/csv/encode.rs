@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use weir_expr::{Span, Strand, Texts, weave};
 use weir_runtime::Payload;
-use weir_runtime::target::{Cell, Rows};
+use weir_runtime::target::{Cell, RowsToEncode};
 
 use super::Dialect;
 use super::input::{CsvInput, Row};
@@ -30,7 +30,12 @@ pub(super) fn write_field(text: &[u8], dialect: Dialect, out: &mut Vec<u8>) {
 }
 
 /// Encodes `rows`. `print` gives the text of a column; with `may_copy`, that of an untouched CSV field is its own.
-pub(super) fn encode(rows: &Rows, dialect: Dialect, may_copy: bool, mut print: impl FnMut(usize) -> Texts) -> Payload {
+pub(super) fn encode(
+    rows: &RowsToEncode,
+    dialect: Dialect,
+    may_copy: bool,
+    mut print: impl FnMut(usize) -> Texts,
+) -> Payload {
     let (delimiter, quote) = (dialect.delimiter, dialect.quote_byte());
     let source = (rows.input as &dyn Any).downcast_ref::<CsvInput>();
     let source = source.filter(|source| may_copy && source.layout.dialect == dialect && source.layout.nulls.is_empty());

@@ -115,14 +115,14 @@ impl Head {
         let (mut text, whole) = read_start(&mut bytes, options).or_fault(&doing)?;
         let (start, sample) = sample_of(&text[..whole], options).or_fault(&doing)?;
         if sample.ends_in_quotes {
-            return Err(Fault(format!("{doing}: its first row has a quote that never closes")));
+            return Err(Fault::new(format!("{doing}: its first row has a quote that never closes")));
         }
         let (above, names) = options.heading.apply(&sample.rows).or_fault(&doing)?;
         let mut end = start + sample.ends[..above].last().unwrap_or(&0);
         end += usize::from(text[..end].ends_with(b"\r") && text.get(end) == Some(&b'\n'));
         if let Err(error) = str::from_utf8(&text[start..end]) {
             let byte = text[start + error.valid_up_to()];
-            return Err(Fault(format!(
+            return Err(Fault::new(format!(
                 "{} line {}: {}",
                 file.shown,
                 1 + count_lines(&text[..start + error.valid_up_to()]),

@@ -67,7 +67,7 @@ impl Piece for CsvPiece {
         let (text, bad_byte) = match bytes::into_string(cut.bytes) {
             Ok(text) => (text, None),
             Err((bytes, valid)) => {
-                (String::from_utf8_lossy(&bytes[..valid]).into_owned(), Some(bytes[valid]).filter(|_| !cut.is_too_long))
+                (String::from_utf8_lossy(&bytes[..valid]).into_owned(), (!cut.is_too_long).then(|| bytes[valid]))
             }
         };
         let (scan, misquoted) = quotes::scan(text.as_bytes(), layout.dialect);
@@ -95,7 +95,7 @@ impl Piece for CsvPiece {
         let origin = Origin { ends_file: origin.ends_file && fault.is_none(), ..origin };
         let input =
             Arc::new(CsvInput { text: Arc::new(text), scan, rows, layout, origin, offset, row_lines: OnceLock::new() });
-        Decoded { input, broken, fault: fault.map(|(line, message)| (Some(line), Fault(message))) }
+        Decoded { input, broken, fault: fault.map(|(line, message)| (Some(line), Fault::new(message))) }
     }
 }
 

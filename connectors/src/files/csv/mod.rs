@@ -24,15 +24,15 @@ pub(super) const FORMATS: &[Format] = &[
         name: "csv",
         extensions: &["csv"],
         can_append: true,
-        reading: |node, binder| read::bind(node, binder, b','),
-        writing: |node, binder, columns, existing| write::bind(node, binder, columns, existing, b','),
+        reading: |node, discovery| read::bind(node, discovery, b','),
+        writing: |node, discovery, columns, existing| write::bind(node, discovery, columns, existing, b','),
     },
     Format {
         name: "tsv",
         extensions: &["tsv", "tab"],
         can_append: true,
-        reading: |node, binder| read::bind(node, binder, b'\t'),
-        writing: |node, binder, columns, existing| write::bind(node, binder, columns, existing, b'\t'),
+        reading: |node, discovery| read::bind(node, discovery, b'\t'),
+        writing: |node, discovery, columns, existing| write::bind(node, discovery, columns, existing, b'\t'),
     },
 ];
 

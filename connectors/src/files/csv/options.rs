@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use encoding_rs::Encoding;
 use weir_expr::Notation;
-use weir_runtime::Binder;
+use weir_runtime::Discovery;
 use weir_runtime::config::{Diagnostic, Key, Node, Shape};
 
 use crate::files::header::Heading;
@@ -81,11 +81,11 @@ impl Options {
         self.delimiter.as_ref().map_or(DELIMITERS, std::slice::from_ref)
     }
 
-    pub fn bind(node: &Node, binder: &mut Binder, usual_delimiter: u8) -> Options {
+    pub fn bind(node: &Node, discovery: &mut Discovery, usual_delimiter: u8) -> Options {
         let mut character = |key: &str| match node.text(key)?.as_bytes() {
             b"tab" | b"\\t" => Some(b'\t'),
             [byte] if !b"\r\n".contains(byte) => Some(*byte),
-            _ => binder.report(Diagnostic::error(node.place_of(key), format!("`{key}` is one ASCII character"))),
+            _ => discovery.report(Diagnostic::error(node.place_of(key), format!("`{key}` is one ASCII character"))),
         };
         let quote =
             if matches!(node.text("quote"), Some("" | "none")) { None } else { character("quote").or(Some(b'"')) };
@@ -93,10 +93,10 @@ impl Options {
         // A quote that is escaped by a quote is the standard form.
         let escape = character("escape").filter(|&escape| Some(escape) != quote);
         if escape.is_some_and(|escape| escape == delimiter.unwrap_or(usual_delimiter)) {
-            binder.note(Diagnostic::error(node.place_of("escape"), "`escape` and `delimiter` must differ"));
+            discovery.note(Diagnostic::error(node.place_of("escape"), "`escape` and `delimiter` must differ"));
         }
         if delimiter.is_some() && delimiter == quote {
-            binder.note(Diagnostic::error(node.place_of("delimiter"), "`delimiter` and `quote` must differ"));
+            discovery.note(Diagnostic::error(node.place_of("delimiter"), "`delimiter` and `quote` must differ"));
         }
         let nulls = node
             .get("nulls")
@@ -108,8 +108,8 @@ impl Options {
             comment,
             escape,
             heading: Heading::of(node),
-            encoding: options::encoding(node, binder),
-            notation: options::notation(node, binder),
+            encoding: options::encoding(node, discovery),
+            notation: options::notation(node, discovery),
             nulls: nulls.iter().filter_map(|null| Some(null.as_text()?.to_owned())).collect(),
         }
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use weir_expr::{Notation, SeenMark, Type, find_name};
 use weir_runtime::config::Node;
-use weir_runtime::source::{Field, Origin, Piece, Request, Schema};
-use weir_runtime::{Binder, Fault, OrFault};
+use weir_runtime::source::{Field, Origin, Piece, ReadOptions, Schema};
+use weir_runtime::{Discovery, Fault, OrFault};
 
 use super::head::Head;
 use super::input::{CsvPiece, Layout};
@@ -16,9 +16,9 @@ use crate::files::header::Heading;
 use crate::files::offset::Offset;
 use crate::files::source_file::SourceFile;
 
-pub(super) fn bind(node: &Node, binder: &mut Binder, delimiter: u8) -> Option<Arc<dyn Reading>> {
-    let heading = Heading::bind(node, binder);
-    Some(Arc::new(Options { heading, ..Options::bind(node, binder, delimiter) }))
+pub(super) fn bind(node: &Node, discovery: &mut Discovery, delimiter: u8) -> Option<Arc<dyn Reading>> {
+    let heading = Heading::bind(node, discovery);
+    Some(Arc::new(Options { heading, ..Options::bind(node, discovery, delimiter) }))
 }
 
 pub(in crate::files) fn plain(delimiter: u8) -> Arc<dyn Reading> {
@@ -67,7 +67,7 @@ impl FileReader for CsvReader {
         }
     }
 
-    fn want(&mut self, request: &Request, _: usize) -> Result<(), Fault> {
+    fn want(&mut self, request: &ReadOptions, _: usize) -> Result<(), Fault> {
         let layout = Arc::make_mut(&mut self.layout);
         let place = |(at, field): (usize, &Field)| {
             (layout.names.get(at) == Some(&field.name))

@@ -4,8 +4,8 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use weir_expr::{Column, Failures, Moment, Texts, Type, convert, find_name, shown};
 use weir_runtime::config::{Diagnostic, Node};
 use weir_runtime::source::Field;
-use weir_runtime::target::{Rows, Sink};
-use weir_runtime::{Binder, Fault, Payload};
+use weir_runtime::target::{RowsToEncode, Sink};
+use weir_runtime::{Discovery, Fault, Payload};
 
 use super::Dialect;
 use super::encode::{encode, write_field};
@@ -33,30 +33,30 @@ struct CsvWriting {
 
 pub(super) fn bind(
     node: &Node,
-    binder: &mut Binder,
+    discovery: &mut Discovery,
     given: &[Field],
     existing: Option<&SourceFile>,
     delimiter: u8,
 ) -> Option<Box<dyn Writing>> {
-    let options = Options::bind(node, binder, delimiter);
+    let options = Options::bind(node, discovery, delimiter);
     if options.quote.is_none() {
-        return binder.report(Diagnostic::error(node.place_of("quote"), "a target needs a `quote`"));
+        return discovery.report(Diagnostic::error(node.place_of("quote"), "a target needs a `quote`"));
     }
     if options.heading.names.as_ref().is_some_and(|names| !names.is_empty()) {
-        return binder.report(Diagnostic::error(
+        return discovery.report(Diagnostic::error(
             node.place_of("header"),
             "a target's `header` is true or false; its names come from `fields`",
         ));
     }
     let dialect = Dialect { delimiter: options.delimiter.unwrap_or(delimiter), quote: options.quote };
-    let guards_formulas = FOR_PEOPLE.contains(&binder.info().name);
+    let guards_formulas = FOR_PEOPLE.contains(&discovery.block_name());
     let encoding = options.encoding.unwrap_or(UTF_8);
     let encoding_name = node.text("encoding").unwrap_or(encoding.name()).to_owned();
     let subset = Subset::of(&encoding_name, encoding);
     let mut writing =
         CsvWriting { dialect, encoding, encoding_name, subset, columns: given.to_vec(), options, guards_formulas };
     if let Some(file) = existing.filter(|_| writing.options.heading.names.is_none()) {
-        let Head { dialect, names, encoding, .. } = binder.reach(Head::read(file, &writing.options), node)?;
+        let Head { dialect, names, encoding, .. } = discovery.reach(Head::read(file, &writing.options), &node.at)?;
         let type_of = |name: &str| {
             find_name(given.iter().map(|field| field.name.as_str()), name).map_or(Type::Untyped, |at| given[at].ty)
         };
@@ -71,9 +71,9 @@ pub(super) fn bind(
         writing.columns = names.map(|name| Field::new(name, type_of(name))).collect();
     }
     if !writing.encoding.is_ascii_compatible()
-        && (existing.is_some() || node.flag("append") || binder.has_checkpoints())
+        && (existing.is_some() || node.flag("append") || discovery.has_checkpoints())
     {
-        return binder.report(Diagnostic::error(
+        return discovery.report(Diagnostic::error(
             &node.at,
             format!("a file in {} cannot be added to; use UTF-8", writing.encoding.name()),
         ));
@@ -152,7 +152,7 @@ impl Writing for CsvWriting {
         &self.columns
     }
 
-    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+    fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let print = |at| self.print(&rows.column(at, self.columns[at].ty), failures);
         let may_copy = self.options.nulls.is_empty() && !self.guards_formulas;
         let lines = encode(rows, self.dialect, may_copy, print);

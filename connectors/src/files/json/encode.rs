@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_expr::{Column, Strand, Texts, Type, bytes, convert, json, weave};
 use weir_runtime::Payload;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Cell, Rows};
+use weir_runtime::target::{Cell, RowsToEncode};
 
 use super::input::{JsonInput, Layout};
 
@@ -107,7 +107,7 @@ impl Encoder {
         &self.columns.fields
     }
 
-    pub fn encode(&self, rows: &Rows) -> Payload {
+    pub fn encode(&self, rows: &RowsToEncode) -> Payload {
         let source = (rows.input as &dyn Any).downcast_ref::<JsonInput>().filter(|_| rows.is_whole);
         let mut given = Vec::new();
         for (at, (cell, Field { name, ty })) in rows.cells.iter().zip(self.columns()).enumerate() {

@@ -23,14 +23,14 @@ pub(super) const FORMATS: &[Format] = &[
         name: "jsonl",
         extensions: &["jsonl", "ndjson"],
         can_append: true,
-        reading: |node, binder| read::bind(node, binder, false),
+        reading: |node, discovery| read::bind(node, discovery, false),
         writing: |_, _, columns, _| Some(write::lines(columns)),
     },
     Format {
         name: "json",
         extensions: &["json"],
         can_append: false,
-        reading: |node, binder| read::bind(node, binder, true),
+        reading: |node, discovery| read::bind(node, discovery, true),
         writing: |_, _, columns, _| Some(write::array(columns)),
     },
 ];

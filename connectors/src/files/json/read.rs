@@ -6,8 +6,8 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use weir_expr::{Notation, Type, json};
 use weir_runtime::config::Node;
-use weir_runtime::source::{Decoded, Field, Origin, Piece, Request, Schema};
-use weir_runtime::{Binder, Cancel, Fault, OrFault, locked};
+use weir_runtime::source::{Decoded, Field, Origin, Piece, ReadOptions, Schema};
+use weir_runtime::{Cancel, Discovery, Fault, OrFault, locked};
 
 use super::input::{JsonInput, Layout, Place, schema_of};
 use super::keys;
@@ -30,8 +30,8 @@ struct Options {
     notation: Option<Arc<Notation>>,
 }
 
-pub(super) fn bind(node: &Node, binder: &mut Binder, is_document: bool) -> Option<Arc<dyn Reading>> {
-    let (encoding, notation) = (options::encoding(node, binder), options::notation(node, binder));
+pub(super) fn bind(node: &Node, discovery: &mut Discovery, is_document: bool) -> Option<Arc<dyn Reading>> {
+    let (encoding, notation) = (options::encoding(node, discovery), options::notation(node, discovery));
     Some(Arc::new(Options { is_document, encoding, notation }))
 }
 
@@ -113,7 +113,7 @@ impl FileReader for JsonReader {
         keys::of(self.splitter, &self.stop).into_iter().map(|key| Field::new(key, Type::Json)).collect()
     }
 
-    fn want(&mut self, request: &Request, known: usize) -> Result<(), Fault> {
+    fn want(&mut self, request: &ReadOptions, known: usize) -> Result<(), Fault> {
         let mut layout = Layout::new(&request.fields, known);
         layout.notation = self.notation.clone();
         self.layout = Arc::new(layout);

@@ -5,7 +5,7 @@ use std::io::Write;
 use weir_expr::Failures;
 use weir_runtime::publish::Participant;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Rows, Sink};
+use weir_runtime::target::{RowsToEncode, Sink};
 use weir_runtime::{Fault, Payload};
 
 use super::Encoder;
@@ -34,7 +34,7 @@ impl Writing for JsonWriting {
         true
     }
 
-    fn encode(&self, rows: &Rows, _: &mut Failures) -> Payload {
+    fn encode(&self, rows: &RowsToEncode, _: &mut Failures) -> Payload {
         self.encoder.encode(rows)
     }
 

@@ -8,7 +8,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use parquet::file::reader::{ChunkReader, Length};
 use weir_expr::{Column, Failures, Selection, convert, find_name, same_name};
 use weir_runtime::config::Node;
-use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema, Table};
+use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, ReadOptions, Schema, Table};
 use weir_runtime::{Fault, OrFault};
 
 use super::arrays::{column_of, type_of};
@@ -91,7 +91,7 @@ impl Shared {
             return Ok(());
         }
         let (file, Field { name, ty }) = (&self.origin.shown, field);
-        Err(Fault(format!(
+        Err(Fault::new(format!(
             "the column `{name}` is {stored} in {file} and {ty} in the first file; say which it is to be, such as `types: {{{name}: text}}`"
         )))
     }
@@ -131,7 +131,7 @@ impl Reading for Parquet {
         };
         let own: Vec<Field> = metadata.schema().fields().iter().zip(&hints).map(field).collect();
         if own.len() > MOST_COLUMNS {
-            return Err(Fault(format!("{doing}: it has more columns than the limit of {MOST_COLUMNS}")));
+            return Err(Fault::new(format!("{doing}: it has more columns than the limit of {MOST_COLUMNS}")));
         }
         let groups = metadata.metadata().row_groups().iter();
         let rows = groups.clone().fold(0, |rows: usize, group| rows.saturating_add(group.num_rows().max(0) as usize));
@@ -169,7 +169,7 @@ impl FileReader for ParquetReader {
         Schema { fields: self.shared.own.clone(), is_open: false }
     }
 
-    fn want(&mut self, request: &Request, _: usize) -> Result<(), Fault> {
+    fn want(&mut self, request: &ReadOptions, _: usize) -> Result<(), Fault> {
         let shared = Arc::make_mut(&mut self.shared);
         let place = |field: &Field| find_name(shared.own.iter().map(|own| own.name.as_str()), &field.name);
         let mut wanted = Vec::new();

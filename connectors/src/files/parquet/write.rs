@@ -20,7 +20,7 @@ use parquet::file::writer::SerializedFileWriter;
 use weir_expr::{Column, Decimal, Failures, Moment, Texts, Type};
 use weir_runtime::publish::Participant;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Rows, Sink};
+use weir_runtime::target::{RowsToEncode, Sink};
 use weir_runtime::{Fault, OrFault, Payload};
 
 use crate::files::format::Writing;
@@ -108,7 +108,7 @@ impl Writing for ParquetWriting {
         &self.0
     }
 
-    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+    fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let column = |(at, field): (usize, &Field)| {
             let column = rows.column(at, field.ty).into_owned().compacted();
             for (row, moment) in column.values::<Moment>().iter().enumerate() {
@@ -138,7 +138,7 @@ impl Writing for ParquetWriting {
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let writer =
             ArrowWriter::try_new_with_options(output, schema, options).and_then(ArrowWriter::into_serialized_writer);
-        let (file, factory) = writer.map_err(|error| Fault(format!("cannot write {shown}: {error}")))?;
+        let (file, factory) = writer.map_err(|error| Fault::new(format!("cannot write {shown}: {error}")))?;
         let encoders = (0..threads.min(self.0.len())).map(|_| Encoder::start()).collect::<std::io::Result<_>>();
         let encoders = encoders.or_fault("cannot start a thread")?;
         Ok(Box::new(ParquetSink { file, factory, shown, encoders, bytes: None }))

@@ -211,7 +211,7 @@ fn find_fate(plan: &AppendPlan, lock: &mut TargetLock) -> io::Result<Fate> {
         _ => match plan.place(lock) {
             Ok(placement) if placement.is_staged(&plan.staged)? => Fate::Pending,
             Ok(_) => Fate::Lost(format!("the staged rows of {shown} are gone")),
-            Err(fault) => Fate::Lost(fault.0),
+            Err(fault) => Fate::Lost(fault.message),
         },
     })
 }

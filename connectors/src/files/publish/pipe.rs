@@ -132,7 +132,11 @@ impl Participant for Pipe {
     fn commit(&mut self, cancel: &Cancel) -> Result<(), Fault> {
         let sent = self.send(cancel);
         self.is_closed = sent.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        if self.is_closed { Err(Fault::new(CLOSED_PIPE)) } else { sent.or_fault(self.doing()) }
+        if self.is_closed {
+            Err(Fault::of(weir_runtime::Cause::OutputClosed, CLOSED_PIPE))
+        } else {
+            sent.or_fault(self.doing())
+        }
     }
 
     fn fate(&mut self, _: &Cancel) -> Result<Fate, Fault> {

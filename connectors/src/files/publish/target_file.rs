@@ -31,7 +31,7 @@ impl TargetFile {
     }
 
     pub(super) fn fault(&self, error: impl Display) -> Fault {
-        Fault(format!("cannot write {}: {error}", self.shown))
+        Fault::new(format!("cannot write {}: {error}", self.shown))
     }
 
     pub(super) fn last_stamp(&self) -> Option<Stamp> {
@@ -57,7 +57,7 @@ impl TargetFile {
 
     fn check_against(&self, stamp: &Stamp) -> Result<(), Fault> {
         match self.keeping.breach(&self.path, stamp).map_err(|error| self.fault(error))? {
-            Some(breach) => Err(Fault(format!("{} {breach} since the flow's last checkpoint", self.shown))),
+            Some(breach) => Err(Fault::new(format!("{} {breach} since the flow's last checkpoint", self.shown))),
             None => Ok(()),
         }
     }

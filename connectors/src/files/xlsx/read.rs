@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use weir_expr::{Column, Notation, Selection, Texts, Type, find_name, json};
 use weir_runtime::config::Node;
-use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Request, Schema};
-use weir_runtime::{Binder, Fault, OrFault};
+use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, ReadOptions, Schema};
+use weir_runtime::{Discovery, Fault, OrFault};
 
 use super::cells::{Row, Rows, Sheet};
 use super::merged::{Meaning, Merges};
@@ -25,13 +25,13 @@ struct Options {
     nulls: Vec<String>,
 }
 
-pub(super) fn bind(node: &Node, binder: &mut Binder) -> Option<Arc<dyn Reading>> {
+pub(super) fn bind(node: &Node, discovery: &mut Discovery) -> Option<Arc<dyn Reading>> {
     let nulls = node.list("nulls").iter().filter_map(|null| null.as_text().map(json::quoted)).collect();
     Some(Arc::new(Options {
         sheet: node.text("sheet").map(str::to_owned),
         merged: node.text("merged").map(|word| if word == "fill" { Meaning::Fill } else { Meaning::First }),
-        heading: Heading::bind(node, binder),
-        notation: options::notation(node, binder),
+        heading: Heading::bind(node, discovery),
+        notation: options::notation(node, discovery),
         nulls,
     }))
 }
@@ -104,7 +104,7 @@ impl Reading for Options {
         let is_note = |(_, cells): &Row| cells.iter().filter(|cell| !cell.is_empty()).count() == 1;
         if !others.is_empty() && ready.len() < SAMPLE_ROWS && ready.iter().all(is_note) {
             let others = others.join(", ");
-            return Err(Fault(format!(
+            return Err(Fault::new(format!(
                 "{doing}: its first sheet, {name}, may be only a cover; choose it or one of {others} with `sheet`"
             )));
         }
@@ -152,7 +152,7 @@ impl FileReader for SheetReader {
         Schema { fields: self.layout.names.iter().map(|name| Field::new(name, Type::Json)).collect(), is_open: false }
     }
 
-    fn want(&mut self, request: &Request, _: usize) -> Result<(), Fault> {
+    fn want(&mut self, request: &ReadOptions, _: usize) -> Result<(), Fault> {
         let layout = Arc::make_mut(&mut self.layout);
         layout.columns = request
             .fields

@@ -5,7 +5,7 @@ use weir_expr::{Column, Decimal, Failures, Moment, Type, Value, convert};
 use weir_runtime::config::Node;
 use weir_runtime::publish::Participant;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Rows, Sink};
+use weir_runtime::target::{RowsToEncode, Sink};
 use weir_runtime::{Fault, Payload};
 
 use super::numbers::{EPOCH, FALSE_LEAP_DAY};
@@ -31,7 +31,7 @@ impl Writing for SheetWriting {
         &self.columns
     }
 
-    fn encode(&self, rows: &Rows, failures: &mut Failures) -> Payload {
+    fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let column = |(at, field): (usize, &Field)| {
             let column = rows.column(at, field.ty).into_owned();
             let long = column.texts().iter().zip(0..).filter(|(text, _)| {

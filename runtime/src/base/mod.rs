@@ -1,0 +1,23 @@
+//! The small types that every other layer uses.
+
+mod cancel;
+mod crash;
+mod escape;
+mod fault;
+mod payload;
+pub(crate) mod record_id;
+mod report;
+mod schema;
+pub(crate) mod secrets;
+mod variables;
+
+pub use cancel::{Cancel, Reason, io_runtime};
+pub use crash::crash_point;
+pub use escape::Escape;
+pub use fault::{Cause, Fault, OrFault, locked};
+pub use payload::Payload;
+pub use record_id::RecordId;
+pub use report::{BlockCount, Counts, FlowReport, Status};
+pub use schema::{Field, Schema};
+pub use secrets::Secrets;
+pub use variables::{Variable, Variables};

@@ -1,0 +1,237 @@
+//! The Write phase: what is judged before it, and what goes into it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use weir_expr::{Column, Moment, Records, Type, Value};
+
+use super::{Committer, LastPhase, Stopped, outlets_of};
+use crate::base::{Counts, Fault};
+use crate::planning::Role;
+use crate::publish::{Member, WritePhase};
+use crate::state::decision::{CheckpointChange, Occasion, decide};
+use crate::traits::Chunk;
+use crate::traits::effects::Halt;
+use crate::traits::source::Table;
+use crate::traits::target::Closing;
+
+impl Committer {
+    pub(super) fn checkpoint(&mut self) -> Result<(), Stopped> {
+        self.holds_checkpoint = false;
+        self.complete_batches(|_| true)?;
+        self.write_phase(Occasion::Checkpoint)?;
+        if !self.with.staging.is_dry_run {
+            self.with.staging.sweep(&self.with.participant_kinds, &self.with.environment)?;
+            self.begin_transactions()?;
+        }
+        self.open_sinks()?;
+        self.last_phase.took = self.last_phase.started.elapsed();
+        Ok(())
+    }
+
+    /// Publishes what is staged, with the state that goes with it. Rows that batches still hold are dropped.
+    pub(super) fn write_phase(&mut self, occasion: Occasion) -> Result<(), Stopped> {
+        let started = Instant::now();
+        let is_last = !matches!(occasion, Occasion::Checkpoint | Occasion::Pause);
+        self.with.ledger.judge_shares(is_last.then_some(self.records))?;
+        self.begin_or_spare_targets(occasion);
+        let discarded = self.take_discarded();
+        if is_last {
+            self.judge_requirements(self.counts_once_published(&discarded))?;
+            self.judge_replacing()?;
+        }
+        let mut phase = self.close_targets(occasion, is_last)?;
+        self.remakes_groups = occasion == Occasion::ExitWithError && self.groups_go_by_key();
+        self.with.journal.sync()?;
+
+        let counts = self.counts_once_published(&discarded);
+        let mut last_phase =
+            LastPhase { records: self.records, position: None, is_checkpoint: false, started, took: Duration::ZERO };
+        if self.with.staging.is_dry_run {
+            self.with.ledger.counts.target_rows = counts.target_rows;
+            self.holdings.iter_mut().for_each(|holding| holding.staged = 0);
+        } else {
+            let decision = decide(self.facts(occasion));
+            let mut point = self.point_for(decision.rewind)?;
+            if let Some(consumer) = point.as_mut().and_then(|point| point.mark.consumer.take()) {
+                phase.members.push(Member::new(consumer, Vec::new()));
+            }
+            phase.prepare(&self.with.cancel)?;
+            self.plan_for_partial_commit(&mut phase)?;
+            let passed = self.gather_state(decision, occasion, point.as_ref(), counts, &mut phase)?;
+            self.publish(phase, &discarded)?;
+
+            if decision.is_success {
+                self.with.ledger.meters.last_success.set(Moment::now().seconds as f64);
+            }
+            if let (Some(cursor), Some(point)) = (&mut self.with.cursor, &point) {
+                cursor.published(&point.mark)?;
+            }
+            self.positions.move_on(passed);
+            // What is left there does no harm, and the next checkpoint or run removes it.
+            self.has_unused_segments = self.sweep_memories().is_err();
+            last_phase.position = point.and_then(|point| point.mark.position);
+            last_phase.is_checkpoint = decision.checkpoint == CheckpointChange::Save;
+        }
+        self.holdings.iter_mut().for_each(|holding| holding.has_groups = false);
+        self.last_phase = last_phase;
+        self.with.ledger.meters.commit_duration.record(started.elapsed());
+        self.show_progress();
+        Ok(())
+    }
+
+    /// An exit with an error leaves a target that is to be replaced as it was, unless a checkpoint has begun it.
+    fn begin_or_spare_targets(&mut self, occasion: Occasion) {
+        for (outlet, holding) in self.with.plan.outlets.iter().zip(&mut self.holdings) {
+            holding.is_begun |= occasion != Occasion::ExitWithError;
+            if !holding.is_begun && outlet.replaced().is_some() {
+                holding.is_spared = std::mem::take(&mut holding.staged) > 0;
+                holding.sink = None;
+            }
+        }
+    }
+
+    /// A table is not replaced by a part of its source. Files that are moved away are each a delivery of their own.
+    fn judge_replacing(&self) -> Result<(), Halt> {
+        let plan = &self.with.plan;
+        let tables = plan.outlets.iter().filter(|outlet| outlet.transaction().is_some());
+        match tables.filter_map(|outlet| outlet.replaced()).next() {
+            Some(name) if plan.properties.is_partial && !plan.properties.is_consumed => Err(Halt::Rule(format!(
+                "{name} is not replaced, because some of the source's files are empty or have not settled; run again once they are complete"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn show_progress(&mut self) {
+        self.with.ledger.counts.calls_sent = self.calls_sent();
+        self.with.ledger.show_progress();
+    }
+
+    fn calls_sent(&self) -> u64 {
+        self.with.context.calls.as_ref().map_or(0, |calls| calls.sent())
+    }
+
+    pub(super) fn keeps_place(&self) -> bool {
+        self.with.cursor.is_some() || self.has_checkpoints
+    }
+
+    /// For each outlet: how many of its staged rows the target has discarded.
+    fn take_discarded(&self) -> Vec<u64> {
+        let outlets = self.with.plan.outlets.iter();
+        outlets.map(|outlet| outlet.target().map_or(0, |target| target.take_discarded())).collect()
+    }
+
+    fn counts_once_published(&self, discarded: &[u64]) -> Counts {
+        let outlets = &self.with.plan.outlets;
+        let targets = (0..outlets.len()).filter(|&at| outlets[at].role() == Some(Role::Target));
+        let stored = targets.map(|at| self.holdings[at].staged.saturating_sub(discarded[at]));
+        let counts = self.with.ledger.counts;
+        let target_rows = counts.target_rows + stored.sum::<u64>();
+        let dropped_rows = self.with.ledger.given().saturating_sub(target_rows);
+        Counts { target_rows, dropped_rows, calls_sent: self.calls_sent(), ..counts }
+    }
+
+    pub(super) fn outputs(&self) -> Vec<(String, Value)> {
+        self.folds.iter().flatten().flat_map(|fold| fold.outputs()).collect()
+    }
+
+    fn judge_requirements(&self, counts: Counts) -> Result<(), Halt> {
+        let plan = &self.with.plan;
+        if plan.requirements.is_empty() {
+            return Ok(());
+        }
+        let outputs = self.outputs();
+        let value_of = |name: &str| {
+            outputs.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone()).unwrap_or_default()
+        };
+        let system = counts.named().map(|(_, count)| Column::new(Type::Int, vec![Some(count as i64)]));
+        let own = plan.outputs.iter().map(|output| Column::from_values(output.ty, [value_of(&output.name)]));
+        let mut chunk = Chunk::new(
+            Arc::new(Table { columns: system.into_iter().chain(own).collect(), ..Table::default() }),
+            self.with.context.clone(),
+        );
+        for (name, condition) in &plan.requirements {
+            if chunk.eval(condition).value(0) != Value::Bool(true) {
+                chunk.fail(
+                    0,
+                    outputs
+                        .iter()
+                        .map(|(name, value)| format!("{name} is {}", value.to_json()))
+                        .collect::<Vec<_>>()
+                        .join(", "),
+                );
+                let why = chunk.effects.errors.pop().map(|error| error.what).filter(|why| !why.is_empty());
+                return Err(Halt::Rule(format!(
+                    "the requirement {name} does not hold{}",
+                    why.map_or(String::new(), |why| format!(": {why}"))
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the staging of every target, which makes it a member of the phase.
+    fn close_targets(&mut self, occasion: Occasion, is_last: bool) -> Result<WritePhase, Fault> {
+        let mut phase = WritePhase::default();
+        for (at, holding) in self.holdings.iter_mut().enumerate() {
+            if let Some(participant) = holding.sink.take().map(|sink| sink.finish()).transpose()?.flatten() {
+                phase.members.push(Member::new(participant, vec![at]));
+            }
+        }
+        let is_dry_run = self.with.staging.is_dry_run;
+        let counts = self.with.ledger.counts;
+        let partial = if occasion != Occasion::End || counts.error_rows > 0 || self.with.is_replay {
+            Some("the source was not read to its end with no error row")
+        } else if counts.exception_load_count > 0 {
+            Some("`exception` has set records aside")
+        } else if self.with.plan.properties.is_partial {
+            Some("a part of the source was left for a later run")
+        } else {
+            None
+        };
+        let spares_replaced = occasion == Occasion::ExitWithError;
+        // A dry run keeps its one transaction through its checkpoints.
+        for transaction in self.transactions.iter().filter(|_| !(is_dry_run && occasion == Occasion::Checkpoint)) {
+            let outlets: Vec<_> = outlets_of(&self.with.plan, transaction).collect();
+            let targets: Vec<_> = outlets.iter().map(|&(at, target)| (target, self.holdings[at].staged)).collect();
+            let closing = Closing { targets: &targets, is_last, spares_replaced, partial };
+            let closed = transaction.clone().close(&closing)?;
+            for &place in &closed.undone {
+                let holding = &mut self.holdings[outlets[place].0];
+                holding.is_spared |= std::mem::take(&mut holding.staged) > 0 && spares_replaced;
+            }
+            closed.notes.iter().try_for_each(|note| self.with.journal.warn(note))?;
+            phase.members.push(Member::new(closed.participant, outlets.iter().map(|(at, _)| *at).collect()));
+        }
+        Ok(phase)
+    }
+
+    fn publish(&mut self, mut phase: WritePhase, discarded: &[u64]) -> Result<(), Fault> {
+        let (plan, link) = (self.with.plan.clone(), self.with.context.stop.clone());
+        link.check()?;
+        // From the commit on, a signal must wait.
+        link.shield(true);
+        let published = phase.commit(&self.with.state_store, &self.with.cancel);
+        link.shield(plan.properties.is_endless);
+        let committed = phase.members.iter().filter(|member| member.is_committed);
+        let out: Vec<usize> = if published.is_ok() {
+            (0..plan.outlets.len()).collect()
+        } else {
+            committed.flat_map(|member| member.outlets.clone()).collect()
+        };
+        for &at in &out {
+            let staged = std::mem::take(&mut self.holdings[at].staged).saturating_sub(discarded[at]);
+            self.holdings[at].published += staged;
+            self.with.ledger.counts.target_rows +=
+                if plan.outlets[at].role() == Some(Role::Target) { staged } else { 0 };
+        }
+        let Err(fault) = published else { return Ok(()) };
+        self.is_half_published = !out.is_empty() || phase.is_pending || phase.is_torn;
+        let names: Vec<String> =
+            out.iter().filter_map(|&at| plan.outlets[at].target()).map(|target| target.name()).collect();
+        let named = if names.is_empty() { String::new() } else { format!("; already published: {}", names.join(", ")) };
+        let next = if phase.is_pending { "; the flow's next start finishes or undoes this Write phase" } else { "" };
+        Err(Fault::of(fault.cause, format!("{fault}{named}{next}")))
+    }
+}

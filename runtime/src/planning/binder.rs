@@ -1,0 +1,210 @@
+//! What a block is bound with.
+//!
+//! Some facts are needed before the block that gives them is reached: the type of a field that a loop changes, the
+//! columns of a shared file, the type of a persisted output. So a flow is bound again until these *hints* hold still.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::discovery::OwnFiles;
+use super::{Fields, FlowDefinition, Registry, Stubs, fields, schedule};
+use crate::base::{Fault, Field, Variables};
+use crate::config::{Diagnostic, Key, Node, Shape, Spec};
+use crate::environment::Environment;
+use crate::planning::stubs::Probe;
+use crate::planning::{BlockInfo, BlockKind, OutputInfo, Plan};
+use crate::state::Checkpoint;
+use crate::traits::source::Source;
+use crate::traits::{Block, Step};
+
+/// The keys that any block may carry.
+pub const BLOCK_KEYS: &[Key] = &[
+    Key::optional("label", Shape::Text, "Its name in logs, history and metrics. Default: the block's key."),
+    Key::optional("description", Shape::Text, "What it is for."),
+    Key::optional("disabled", Shape::Flag, "Leaves it out."),
+];
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Hints {
+    pub(super) has_looked_ahead: bool,
+    /// For each loop, the fields that its body sets.
+    pub(super) carried: HashMap<u32, Vec<Field>>,
+    /// For each shared target, all its columns.
+    pub(super) shared: HashMap<String, Vec<Field>>,
+    pub(super) persisted: Vec<OutputInfo>,
+    pub(super) own_files: OwnFiles,
+}
+
+/// What a block is bound with: the fields in reach, the plan so far, and the place to report mistakes.
+pub struct Binder<'a> {
+    pub environment: &'a Environment,
+    /// The fields at this point of the flow.
+    pub fields: Fields,
+    pub(super) flow: &'a FlowDefinition<'a>,
+    pub(super) unfinished: Option<&'a Checkpoint>,
+    pub(super) variables: Variables,
+    pub(super) plan: Plan,
+    /// The input whose fields are in reach.
+    pub(super) input: fields::InputFields,
+    pub(super) steps: Vec<Step>,
+    pub(super) block: u32,
+    pub(super) has_step: bool,
+    /// How many branches and loops the block is inside.
+    pub(super) conditions: usize,
+    pub(super) loops: Vec<fields::Loop>,
+    pub(super) hints: Hints,
+    pub(super) is_stale: bool,
+    pub(super) shared_outlets: HashMap<String, (usize, Node)>,
+    pub(super) facts: schedule::Facts,
+    pub(super) resources: HashMap<String, Arc<dyn Any + Send + Sync>>,
+    pub(super) found: Vec<Diagnostic>,
+    pub(super) fault: Option<Fault>,
+}
+
+impl<'a> Binder<'a> {
+    /// Reports a mistake or a warning. Returns `None`, to end a bind with `?`.
+    pub fn report<T>(&mut self, diagnostic: Diagnostic) -> Option<T> {
+        let block = self.plan.blocks.get(self.block as usize).map(|block| block.label.clone());
+        let diagnostic = Diagnostic { flow: Some(self.flow.name.to_owned()), block, ..diagnostic };
+        if !self.found.contains(&diagnostic) {
+            self.found.push(diagnostic);
+        }
+        None
+    }
+
+    /// Reports a mistake or a warning, and goes on.
+    pub fn note(&mut self, diagnostic: Diagnostic) {
+        self.report::<()>(diagnostic);
+    }
+
+    /// The block being bound.
+    pub fn info(&self) -> &BlockInfo {
+        &self.plan.blocks[self.block as usize]
+    }
+
+    /// The params, variables and persisted outputs in reach.
+    pub fn variables(&self) -> &Variables {
+        &self.variables
+    }
+
+    /// What the app's blocks, sources, targets and functions can be.
+    pub fn registry(&self) -> &'a Registry {
+        self.flow.registry
+    }
+
+    /// The stubs, if they stand in for every file and server, as in a user's test.
+    pub fn offline(&self) -> Option<&'a dyn Stubs> {
+        self.flow.stubs.as_deref().filter(|stubs| stubs.is_offline())
+    }
+
+    /// Whether the flow's source never ends.
+    pub fn is_endless(&self) -> bool {
+        self.plan.properties.is_endless
+    }
+
+    /// For a block whose result over just some records would be wrong: whether this is a replay, which goes without it.
+    pub fn leaves_out_of_replay(&mut self) -> bool {
+        if self.facts.is_replay {
+            self.plan.left_out = Some(self.block);
+        }
+        self.facts.is_replay
+    }
+
+    /// Configures and discovers the source that a map describes. `name` is that of a lookup's match.
+    pub fn source(&mut self, node: &Node, name: Option<&str>, is_optional: bool) -> Option<Arc<dyn Source>> {
+        let mut found = Vec::new();
+        let config = (self.flow.registry.source_for(node)?.configure)(node, &mut found);
+        found.into_iter().for_each(|diagnostic| self.note(diagnostic));
+        let Some(stubs) = self.offline() else { return config?.discover(&mut self.discovery()) };
+        match stubs.source(config?.outline(&self.variables), name, is_optional) {
+            Ok(source) => Some(source),
+            Err(why) => self.report(Diagnostic::error(&node.at, why)),
+        }
+    }
+
+    /// Adds a step of the block being bound. Returns `Some`, to end a bind with.
+    pub fn push(&mut self, block: impl Block + 'static) -> Option<()> {
+        let step =
+            Step { block: Arc::new(block), id: self.block, counts: !std::mem::replace(&mut self.has_step, true) };
+        self.facts.looped.push(!self.loops.is_empty());
+        self.plan.all.push(step.clone());
+        self.steps.push(step);
+        Some(())
+    }
+
+    /// Binds the blocks under `key`, whose steps follow those so far.
+    pub fn blocks(&mut self, owner: &Node, key: &'static str) {
+        let parent = (self.block > 0).then_some((self.block, key));
+        for node in owner.list(key).iter().filter(|node| !node.flag("disabled")) {
+            if self.conditions == 0 {
+                self.facts.cuts.push(self.cut());
+            }
+            let (registry, mut found) = (self.flow.registry, Vec::new());
+            let kind = Spec::choose(
+                "block",
+                (&registry.blocks, |kind: &&BlockKind| &kind.spec),
+                BLOCK_KEYS,
+                node,
+                registry,
+                &mut found,
+            );
+            let outer = self.start_block(kind.map_or("block", |kind| kind.spec.name), node, parent);
+            found.into_iter().for_each(|diagnostic| self.note(diagnostic));
+            self.probe(true);
+            match kind {
+                Some(kind) => drop((kind.bind)(node, self)),
+                None => self.fields.is_unsure = true,
+            }
+            self.probe(false);
+            (self.block, self.has_step) = outer;
+        }
+    }
+
+    /// Shows the watched record to the stubs at this point.
+    fn probe(&mut self, is_entering: bool) {
+        if let Some(stubs) = self.flow.stubs.clone().filter(|stubs| stubs.watched().is_some()) {
+            let (has_step, fields) = (std::mem::replace(&mut self.has_step, true), self.every_value());
+            self.push(Probe { stubs, block: self.block, is_entering, fields });
+            (self.has_step, self.plan.needs_numbers) = (has_step, true);
+        }
+    }
+
+    /// As [`Binder::blocks`], for blocks that only some records reach.
+    pub fn branch(&mut self, owner: &Node, key: &'static str) {
+        self.conditions += 1;
+        self.blocks(owner, key);
+        self.conditions -= 1;
+    }
+
+    /// Binds the blocks under `key`, and returns their steps for the block being bound to run itself.
+    pub fn body(&mut self, owner: &Node, key: &'static str) -> Vec<Step> {
+        let outer = std::mem::take(&mut self.steps);
+        self.branch(owner, key);
+        std::mem::replace(&mut self.steps, outer)
+    }
+
+    /// Adds a block to the plan and makes it the one being bound. Returns what to put back afterwards.
+    pub(super) fn start_block(
+        &mut self,
+        name: &'static str,
+        node: &Node,
+        parent: Option<(u32, &'static str)>,
+    ) -> (u32, bool) {
+        let label = node.text("label").unwrap_or(name).to_owned();
+        let numbered = (1..).map(|number| if number == 1 { label.clone() } else { format!("{label} #{number}") });
+        let twins = self.plan.blocks.iter().filter(|block| block.label == label).count();
+        let unique_label =
+            numbered.skip(twins).find(|label| !self.plan.blocks.iter().any(|block| block.unique_label == *label));
+        let description = node.text("description").map(str::to_owned);
+        self.plan.blocks.push(BlockInfo {
+            name,
+            unique_label: unique_label.unwrap_or_default(),
+            label,
+            description,
+            parent,
+            at: node.at.clone(),
+        });
+        (std::mem::replace(&mut self.block, self.plan.blocks.len() as u32 - 1), std::mem::take(&mut self.has_step))
+    }
+}

@@ -1,0 +1,29 @@
+//! Turns a flow's YAML into a [`Plan`], and finds every mistake in it. It changes nothing outside.
+
+mod binder;
+mod discovery;
+mod fields;
+mod flow;
+mod formulas;
+mod kinds;
+mod outlets;
+pub(crate) mod plan;
+mod registry;
+mod schedule;
+pub(crate) mod stubs;
+mod writer;
+
+use binder::Hints;
+pub use binder::{BLOCK_KEYS, Binder};
+pub use discovery::Discovery;
+pub use fields::{Carry, Fields, Merge};
+pub use flow::{Bound, FLOW_KEYS, FlowDefinition, Replacement, bind_flow};
+pub use formulas::compile;
+pub use kinds::{
+    BlockKind, FieldChoice, SourceCommon, SourceConfig, SourceKind, SourceOutline, SourceValues, TargetCommon,
+    TargetConfig, TargetKind, TargetOutline, TargetSchema,
+};
+pub use plan::{BlockInfo, DataAccess, OutputInfo, Plan, Role};
+pub use registry::Registry;
+pub use stubs::Stubs;
+pub use writer::Writer;

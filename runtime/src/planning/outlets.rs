@@ -1,0 +1,268 @@
+//! Binding the places that blocks give rows to: targets and folds.
+
+use std::sync::Arc;
+
+use weir_expr::{Formula, Type, Value, convert, find_name};
+
+use super::{Binder, TargetCommon, TargetSchema};
+use crate::base::{Field, Schema};
+use crate::config::{Content, Diagnostic, Node};
+use crate::planning::plan::{Body, Outlet, OutletKind, Stretch};
+use crate::planning::writer::Feed;
+use crate::planning::{OutputInfo, Role, TargetKind, Writer};
+use crate::traits::Fold;
+use crate::traits::target::Target;
+
+fn place_of(fields: &[Field], name: &str) -> Option<usize> {
+    find_name(fields.iter().map(|field| field.name.as_str()), name)
+}
+
+/// A target's settings, less its name and those that each block has its own of.
+fn shared_settings<'a>(kind: &TargetKind, node: &'a Node) -> Vec<(&'a str, String)> {
+    let is_own = |name: &str| name == kind.selector || TargetCommon::KEYS.iter().any(|key| key.name == name);
+    let shared = node.entries().filter(|(name, ..)| !is_own(name));
+    let mut settings: Vec<_> = shared.map(|(name, _, value)| (name, value.to_json())).collect();
+    settings.sort();
+    settings
+}
+
+impl Binder<'_> {
+    /// The columns that a block lists under `fields`, or else every field.
+    pub fn columns(&mut self, node: &Node) -> Vec<(String, Formula)> {
+        match node.get("fields") {
+            None => {
+                self.plan.takes_every_field = true;
+                self.every_field()
+            }
+            Some(map @ Node { content: Content::Map(_), .. }) => {
+                map.entries().map(|(name, _, value)| (name.to_owned(), self.formula(value))).collect()
+            }
+            Some(list) => {
+                let mut columns: Vec<(String, Formula)> = Vec::new();
+                for (name, item) in list.items().iter().filter_map(|item| Some((item.as_text()?, item))) {
+                    if columns.iter().any(|(known, _)| known == name) {
+                        self.note(Diagnostic::error(&item.at, format!("`{name}` is listed twice")));
+                    }
+                    let formula = self.named_field(name, &item.at).unwrap_or_else(|| Formula::constant(&Value::Null));
+                    columns.push((name.to_owned(), formula));
+                }
+                columns
+            }
+        }
+    }
+
+    /// Binds the target that `node` describes, to take `columns`. The block must run the writer or push it.
+    pub fn writer(
+        &mut self,
+        kind: &TargetKind,
+        node: &Node,
+        mut columns: Vec<(String, Formula)>,
+        role: Role,
+    ) -> Option<Writer> {
+        if columns.is_empty() && node.get("fields").is_some() {
+            return self.report(Diagnostic::error(node.place_of("fields"), "`fields` names no column"));
+        }
+        let own: Vec<Field> = columns.iter().map(|(name, formula)| Field::new(name, formula.ty())).collect();
+        let batch = node.count("batch").map(|batch| batch as usize);
+        if let Some(batch) = node.get("batch") {
+            self.facts.batches.push((self.block, batch.at.clone()));
+        }
+        let origins: Vec<_> = columns.iter().map(|(_, formula)| self.query_field(formula)).collect();
+        let (outlet, target) = self.outlet(kind, node, own.clone(), &origins, role, batch)?;
+        let is_whole = self.input.is_open && node.get("fields").is_none();
+        // A file may have a column for a key that the first record lacks.
+        for column in target.columns().iter().filter(|_| is_whole && !target.takes_any_key()) {
+            if place_of(&own, &column.name).is_none() {
+                columns.extend(self.possible_key(&column.name).map(|value| (column.name.clone(), value)));
+            }
+        }
+        let mut feeds: Vec<Feed> = target.columns().iter().map(|_| Feed::Absent).collect();
+        let mut optional = vec![None; feeds.len()];
+        let mut formulas = Vec::new();
+        for (name, formula) in columns {
+            let Some(at) = place_of(target.columns(), &name) else {
+                if target.ignores_other_fields() || target.leaves_out(&name) {
+                    // It may still log or fail.
+                    formulas.extend(formula.slot().is_none().then_some(formula));
+                    continue;
+                }
+                let names: Vec<&str> = target.columns().iter().map(|column| column.name.as_str()).collect();
+                let help = format!("its columns are {}; choose what to write with `fields`", names.join(", "));
+                self.note(Diagnostic::error(&node.at, format!("{} has no column `{name}`", target.name())).help(help));
+                continue;
+            };
+            let (from, to) = (formula.ty(), target.columns()[at].ty);
+            if !matches!(feeds[at], Feed::Absent) || !convert::is_possible(from, to) {
+                let why = if matches!(feeds[at], Feed::Absent) {
+                    format!("is {to}, and cannot take {from}")
+                } else {
+                    "is given twice".to_owned()
+                };
+                self.note(Diagnostic::error(&node.at, format!("the column `{name}` of {} {why}", target.name())));
+            }
+            if is_whole {
+                optional[at] = self.input_field(&formula).or_else(|| place_of(&self.input.fields, &name));
+            }
+            feeds[at] = match self.input_field(&formula) {
+                Some(field) if from == to => Feed::Source(field),
+                _ => {
+                    // Blocks that share a target meet in its columns, as the sides of a choice do.
+                    let meets = to == Type::Json && self.shared_outlets.values().any(|(shared, _)| *shared == outlet);
+                    let formula = if meets {
+                        formula.widened(to)
+                    } else {
+                        formula.converted(to, Some(&format!("column {name}")))
+                    };
+                    self.facts.can_fail |= formula.can_fail();
+                    formulas.push(formula);
+                    Feed::Formula(formulas.len() - 1)
+                }
+            };
+        }
+        self.facts.can_fail |= self.plan.outlets[outlet].transaction().is_some();
+        let refuses_strangers =
+            is_whole && !target.takes_any_key() && !target.ignores_other_fields() && role != Role::Errors;
+        Some(Writer {
+            target,
+            outlet,
+            formulas,
+            feeds,
+            is_whole,
+            optional,
+            refuses_strangers,
+            is_batched: batch.is_some(),
+            stored_as: None,
+        })
+    }
+
+    /// The place of the input's field that a formula is, untouched.
+    fn input_field(&self, formula: &Formula) -> Option<usize> {
+        self.plan.slots[formula.slot()?].source
+    }
+
+    /// As [`Binder::input_field`], unless the input is a derived one. The query's fields have the first slots.
+    fn query_field(&self, formula: &Formula) -> Option<usize> {
+        if self.input.slots.first() == Some(&0) { self.input_field(formula) } else { None }
+    }
+
+    /// Binds a `to:` target, which gets the record and one more column.
+    pub fn side_writer(&mut self, node: &Node, extra: (&str, Formula), role: Role) -> Option<Writer> {
+        let mut columns = self.columns(node);
+        // A field of that name is the user's, and stays.
+        let is_free = |name: &String| !columns.iter().any(|(taken, _)| weir_expr::same_name(taken, name));
+        let name = (0..).map(|count| format!("{}{}", "_".repeat(count), extra.0)).find(is_free)?;
+        columns.push((name, extra.1));
+        self.writer(self.flow.registry.target_for(node, None)?, node, columns, role)
+    }
+
+    fn outlet(
+        &mut self,
+        kind: &TargetKind,
+        node: &Node,
+        mut columns: Vec<Field>,
+        origins: &[Option<usize>],
+        role: Role,
+        batch: Option<usize>,
+    ) -> Option<(usize, Arc<dyn Target>)> {
+        let accesses = self.plan.accesses.len();
+        let mut found = Vec::new();
+        let config = (kind.configure)(node, self.info().name, &mut found);
+        found.into_iter().for_each(|diagnostic| self.note(diagnostic));
+        let config = config?;
+        let outline = config.outline(&self.variables);
+        let is_offline = self.offline().is_some();
+        let shared_as = if is_offline {
+            outline.name.clone().filter(|_| outline.is_shared)
+        } else {
+            config.shared_as(&mut self.discovery())
+        };
+        if let Some(name) = &shared_as {
+            let all = self.hints.shared.entry(name.clone()).or_default();
+            let before = all.clone();
+            for column in columns {
+                match place_of(&before, &column.name) {
+                    Some(at) => all[at].ty = all[at].ty.meet(column.ty),
+                    None => all.push(column),
+                }
+            }
+            columns = all.clone();
+            if let Some((outlet, first)) = self.shared_outlets.get(name).cloned() {
+                self.is_stale |= columns != before;
+                if shared_settings(kind, &first) != shared_settings(kind, node)
+                    || self.plan.outlets[outlet].role() != Some(role)
+                {
+                    let message = "blocks that share a file must be of one kind and give it the same settings";
+                    return self.report(Diagnostic::error(&node.at, message));
+                }
+                return Some((outlet, self.plan.outlets[outlet].target()?.clone()));
+            }
+        }
+        let origins = if shared_as.is_some() { &[] } else { origins };
+        let lists_fields = node.get("fields").is_some();
+        let schema = TargetSchema { columns: &columns, origins, lists_fields, is_error_rows: role == Role::Errors };
+        let mut target = if is_offline { None } else { config.discover(&mut self.discovery(), &schema) };
+        if let Some(stubs) = &self.flow.stubs {
+            target = Some(stubs.target(self.info(), outline, &columns, target));
+        }
+        // Its name depends on a variable.
+        self.plan.may_change_anything |= target.is_none() && self.plan.accesses.len() == accesses;
+        let target = target?;
+        let outlet = self.plan.outlets.len();
+        self.plan
+            .outlets
+            .push(Outlet { block: self.block, kind: OutletKind::Target { target: target.clone(), role, batch } });
+        self.shared_outlets.extend(shared_as.map(|name| (name, (outlet, node.clone()))));
+        Some((outlet, target))
+    }
+
+    /// Adds a fold, and returns its outlet for [`crate::traits::Chunk::give`].
+    pub fn fold(&mut self, make: impl Fn() -> Box<dyn Fold> + Send + Sync + 'static) -> usize {
+        self.plan
+            .outlets
+            .push(Outlet { block: self.block, kind: OutletKind::Fold { make: Box::new(make), body: Body::default() } });
+        self.plan.outlets.len() - 1
+    }
+
+    /// Binds the blocks under `do`, to run on a fold's groups, which have these fields. A write takes the first `written`.
+    pub fn fold_body(&mut self, outlet: usize, fields: Vec<Field>, written: usize, owner: &Node) {
+        let bound = self.derived(Schema { fields, is_open: false }, |binder| {
+            binder.fields.hide_from(written);
+            binder.branch(owner, "do");
+        });
+        if let OutletKind::Fold { body, .. } = &mut self.plan.outlets[outlet].kind {
+            *body = bound;
+        }
+    }
+
+    /// Binds steps that run on another input than the flow's source.
+    pub(super) fn derived(&mut self, schema: Schema, bind: impl FnOnce(&mut Self)) -> Body {
+        let (input, fields) = self.start_input(schema);
+        let outer = (std::mem::take(&mut self.steps), std::mem::take(&mut self.loops));
+        bind(self);
+        let steps = std::mem::take(&mut self.steps);
+        (self.steps, self.loops, self.fields) = (outer.0, outer.1, fields);
+        Body {
+            fields: std::mem::replace(&mut self.input, input).fields,
+            stretch: Stretch { steps, ..Stretch::default() },
+        }
+    }
+
+    /// Declares a user-defined output.
+    pub fn output(&mut self, output: OutputInfo, node: &Node) {
+        let is_built_in = crate::base::Counts::default().named().iter().any(|(name, _)| *name == output.name)
+            || OutputInfo::GENERAL.contains(&output.name.as_str());
+        if is_built_in || self.plan.outputs.iter().any(|known| known.name == output.name) {
+            return self.note(Diagnostic::error(&node.at, format!("the flow already has an output `{}`", output.name)));
+        }
+        if output.initial.is_some() && self.environment.variables.get(&output.name).is_some() {
+            let message = format!("`${}` would be both a persisted output and a param or variable", output.name);
+            self.note(Diagnostic::error(&node.at, message).help("rename one of them"));
+        }
+        if output.initial.is_some() && !self.hints.persisted.contains(&output) {
+            self.hints.persisted.retain(|known| known.name != output.name);
+            self.hints.persisted.push(output.clone());
+            self.is_stale = true;
+        }
+        self.plan.outputs.push(output);
+    }
+}

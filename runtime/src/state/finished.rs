@@ -1,0 +1,57 @@
+//! What a Write phase notes for a run that may be killed before it has stored its own record.
+
+use serde::{Deserialize, Serialize};
+use weir_expr::Value;
+
+use super::Params;
+use crate::base::{Counts, FlowReport, Status};
+use crate::store::frame::{Older, Stored, Unread};
+
+/// The workflow step that the flow last finished.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Finished {
+    pub step: String,
+    pub run: i64,
+    pub task: u32,
+    /// See [`crate::traits::source::SourceProperties::version`].
+    pub source: Option<String>,
+    pub params: Params,
+    /// The names of its targets.
+    pub targets: Vec<String>,
+    pub exited: bool,
+    pub counts: Counts,
+    pub outputs: Vec<(String, Value)>,
+}
+
+impl Stored for Finished {
+    const VERSION: u32 = 2;
+
+    /// Version 1 held the step and a whole report, of which these are the first fields.
+    fn upgrade(older: Older) -> Result<Finished, Unread> {
+        type Fields = (String, String, Status, bool, bool, bool, [u64; 6], Vec<(String, Value)>);
+        let (step, _, _, exited, _, _, counts, outputs): Fields = older.read()?;
+        Ok(Finished { step, exited, counts: Counts::from_first_six(counts), outputs, ..Finished::default() })
+    }
+}
+
+impl Finished {
+    pub fn report(self) -> FlowReport {
+        let Finished { exited, counts, outputs, .. } = self;
+        FlowReport {
+            status: Status::Succeeded,
+            exited,
+            was_published_earlier: true,
+            counts,
+            outputs,
+            ..FlowReport::default()
+        }
+    }
+}
+
+/// A task's counts at its last Write phase.
+#[derive(Serialize, Deserialize)]
+pub struct PublishedCounts(pub Counts);
+
+impl Stored for PublishedCounts {
+    const VERSION: u32 = 1;
+}
