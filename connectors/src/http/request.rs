@@ -11,7 +11,7 @@ use weir_expr::{Column, Formula, Level, Records, Selection, Type, Value, json};
 use weir_runtime::calls::{Matching, Recalled, UNANSWERED};
 use weir_runtime::config::{Diagnostic, Key, Node, Placed, Setting, Shape, Spec};
 use weir_runtime::source::Field;
-use weir_runtime::target::{FieldChoice, Target};
+use weir_runtime::target::FieldChoice;
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Payload, Role, Writer, locked};
 
 use super::api::Api;
