@@ -1,11 +1,29 @@
 //! The manual says what the program does.
 
+use std::path::Path;
+
 use crate::support::Sandbox;
 use crate::support::sandbox::{Done, project};
 
-/// The fenced blocks of a page, each with the words after its opening fence.
-fn fenced(page: &str) -> Vec<(String, String)> {
-    let text = std::fs::read_to_string(project().join(page)).unwrap();
+const COOKBOOK: &str = "docs/cookbook.md";
+
+/// The README and every page under `docs/`, as paths from the project's root.
+fn pages() -> Vec<String> {
+    let mut pages = vec!["README.md".to_owned()];
+    for entry in project().join("docs").read_dir().unwrap() {
+        pages.push(format!("docs/{}", entry.unwrap().file_name().display()));
+    }
+    pages.retain(|page| page.ends_with(".md"));
+    pages.sort();
+    pages
+}
+
+fn read(page: &str) -> String {
+    std::fs::read_to_string(project().join(page)).unwrap()
+}
+
+/// The fenced blocks of a text, each with the words after its opening fence.
+fn fenced(text: &str) -> Vec<(String, String)> {
     text.split("```")
         .skip(1)
         .step_by(2)
@@ -14,20 +32,76 @@ fn fenced(page: &str) -> Vec<(String, String)> {
         .collect()
 }
 
+/// A text without its fenced blocks.
+fn prose(text: &str) -> String {
+    text.split("```").step_by(2).collect()
+}
+
+/// Runs a text's examples from top to bottom, in a new sandbox. The words after a fence say what its block is:
+///
+/// - `LANGUAGE file=NAME` is saved under that name.
+/// - `sh` is run and must succeed; `sh exit=N` must end with that code.
+/// - `text` must be in what the last `sh` printed. `…` stands for a part that varies, such as a duration.
+/// - Any other block, such as `shell`, is only shown.
+fn run_examples(place: &str, text: &str) {
+    let sandbox = Sandbox::new();
+    let programs = Path::new(env!("CARGO_BIN_EXE_weir")).parent().unwrap();
+    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+    let mut printed = String::new();
+    let mut results = 0;
+    for (words, body) in fenced(text) {
+        if let Some((_, name)) = words.split_once(" file=") {
+            sandbox.write(name, body);
+        } else if words == "sh" || words.starts_with("sh ") {
+            let code: i32 = words.strip_prefix("sh exit=").map_or(0, |code| code.parse().unwrap());
+            let script = format!("exec 2>&1\n{body}");
+            let done = Done::of(sandbox.command_of("sh").arg("-ec").arg(&script).env("PATH", &path));
+            assert_eq!(done.code, Some(code), "{place}:\n{body}printed\n{}", done.out);
+            printed = done.out;
+        } else if words == "text" {
+            assert!(shows(&printed, &body), "{place}:\n{body}is not in\n{printed}");
+            results += 1;
+        }
+    }
+    assert!(results > 0, "{place} shows no result");
+}
+
+/// Whether the parts of `expected` between each `…` are in `printed`, in order.
+fn shows(printed: &str, expected: &str) -> bool {
+    let mut rest = printed;
+    for part in expected.split('…') {
+        let Some((_, after)) = rest.split_once(part) else { return false };
+        rest = after;
+    }
+    true
+}
+
+/// The destinations of a text's Markdown links and images.
+fn links(text: &str) -> Vec<String> {
+    let prose = prose(text);
+    prose.split("](").skip(1).filter_map(|rest| rest.split_once(')')).map(|(link, _)| link.to_owned()).collect()
+}
+
+/// The anchors that GitHub gives a text's headings.
+fn anchors(text: &str) -> Vec<String> {
+    let mut anchors = Vec::new();
+    for heading in prose(text).lines().filter(|line| line.starts_with('#')) {
+        let mut anchor = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        anchor.retain(|letter| letter.is_alphanumeric() || letter == '-' || letter == '_');
+        anchors.push(anchor);
+    }
+    anchors
+}
+
 #[test]
 fn the_reference_is_not_stale() {
     let fresh = Sandbox::new().weir("reference").ends(0).out;
-    assert!(
-        std::fs::read_to_string(project().join("docs/reference.md")).unwrap() == fresh,
-        "run `cargo run reference > docs/reference.md`"
-    );
+    assert!(read("docs/reference.md") == fresh, "run `cargo run reference > docs/reference.md`");
 }
 
 #[test]
 fn every_app_and_example_in_the_docs_passes_its_check() {
-    let pages =
-        project().join("docs").read_dir().unwrap().map(|page| format!("docs/{}", page.unwrap().file_name().display()));
-    let blocks = pages.filter(|page| page.ends_with(".md")).chain(["README.md".into()]).flat_map(|page| fenced(&page));
+    let blocks = pages().into_iter().flat_map(|page| fenced(&read(&page)));
     let (sandbox, mut checked) = (Sandbox::new(), 0);
     for (_, yaml) in blocks.filter(|(words, yaml)| words.starts_with("yaml") && !yaml.starts_with("tests:")) {
         let head = "variables: {count: 0}\nconnections: {db: '${env.A}', crm: '${env.B}', bus: '${env.C}'}\nflows:\n  load:\n    query: {file: in.csv}";
@@ -41,27 +115,54 @@ fn every_app_and_example_in_the_docs_passes_its_check() {
     assert!(checked > 35);
 }
 
-/// A block marked `file=NAME` is saved, one marked `sh` is run, and one marked `text` must be in what that printed.
+/// A page is run if it saves a file. The others have only examples that need a server, or Cargo.
 #[test]
-fn the_tutorial_works_word_for_word() {
-    let (sandbox, mut printed) = (Sandbox::new(), String::new());
-    let path = format!(
-        "{}:{}",
-        std::path::Path::new(env!("CARGO_BIN_EXE_weir")).parent().unwrap().display(),
-        std::env::var("PATH").unwrap()
-    );
-    for (words, body) in fenced("docs/tutorial.md") {
-        match words.split_once("file=") {
-            Some((_, name)) => sandbox.write(name, body),
-            None if words == "sh" => {
-                printed =
-                    Done::of(sandbox.command_of("sh").args(["-ec", &format!("exec 2>&1\n{body}")]).env("PATH", &path))
-                        .ends(0)
-                        .out
-            }
-            None if words == "text" => assert!(printed.contains(&body), "{body}is not in\n{printed}"),
-            None => {}
+fn the_examples_of_each_page_work_word_for_word() {
+    let mut ran = Vec::new();
+    for page in pages() {
+        let text = read(&page);
+        if page != COOKBOOK && fenced(&text).iter().any(|(words, _)| words.contains(" file=")) {
+            run_examples(&page, &text);
+            ran.push(page);
         }
     }
-    assert!(sandbox.has("shop.db"));
+    assert!(ran.len() >= 10 && ran.iter().any(|page| page == "docs/tutorial.md"), "only {ran:?} ran");
+}
+
+/// Each recipe starts in an empty folder, as a reader who wants only that one would.
+#[test]
+fn each_recipe_of_the_cookbook_works_alone() {
+    let text = read(COOKBOOK);
+    let recipes: Vec<&str> = text.split("\n## ").skip(1).collect();
+    assert!(recipes.len() >= 8);
+    for recipe in recipes {
+        run_examples(recipe.lines().next().unwrap(), recipe);
+    }
+}
+
+#[test]
+fn every_relative_link_and_anchor_resolves() {
+    let mut broken = Vec::new();
+    let mut pages = pages();
+    pages.extend(["CHANGELOG.md".to_owned(), "CONTRIBUTING.md".to_owned()]);
+    for page in pages {
+        let here = project().join(&page);
+        for link in links(&read(&page)) {
+            if link.contains("://") {
+                continue;
+            }
+            let (file, anchor) = link.split_once('#').unwrap_or((link.as_str(), ""));
+            let target = if file.is_empty() { here.clone() } else { here.parent().unwrap().join(file) };
+            let has_anchor = |text: String| anchors(&text).iter().any(|known| known == anchor);
+            let resolves = if anchor.is_empty() {
+                target.exists()
+            } else {
+                std::fs::read_to_string(&target).is_ok_and(has_anchor)
+            };
+            if !resolves {
+                broken.push(format!("{page}: {link}"));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "broken links:\n{}", broken.join("\n"));
 }
