@@ -51,7 +51,7 @@ function card(row, replay) {
         ? h("button", {}, "Replay this row")
         : row.state !== "unpublished"
           ? badge(row.state)
-          : h("span", { class: "quiet" }, "Not published: the next run reads it again"),
+          : h("span", { class: "quiet" }, "Not waiting: the next run reads this record again"),
     ),
     h(
       "div",
@@ -113,13 +113,13 @@ export function errorsTab(link) {
       list.replaceChildren(
         ...(cards.length
           ? []
-          : [empty("No error rows", "Every record of this run went through, or was filtered out.")]),
+          : [empty("No error rows", "No record of this run became an error row.")]),
       );
     list.append(...(page.damage ?? []).map((text) => problem("Some error rows cannot be read", text)), ...cards);
     foot.replaceChildren(
       ...(page.more ? [h("button", { click: () => load({ app, run }, page.next) }, "Show more")] : []),
       ...(page.rows.some((row) => row.replayable)
-        ? [h("button", { click: () => replay(undefined, undefined) }, "Replay all as they were kept")]
+        ? [h("button", { click: () => replay(undefined, undefined) }, "Replay all as saved")]
         : []),
     );
   }

@@ -61,7 +61,7 @@ export function logTab() {
     show(
       list,
       page.damage?.map((text) => problem("A part of the log is damaged", text)),
-      page.trimmed && h("p", { class: "quiet" }, "Entries older than the app's keep have been removed."),
+      page.trimmed && h("p", { class: "quiet" }, "Entries older than the app's `keep` setting have been removed."),
       page.entries.length
         ? table(["Time", "Level", "Place", "#Record", "Message"], h("tbody", {}, page.entries.map(row)))
         : empty(
