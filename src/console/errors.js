@@ -111,9 +111,7 @@ export function errorsTab(link) {
     });
     if (after === null)
       list.replaceChildren(
-        ...(cards.length
-          ? []
-          : [empty("No error rows", "No record of this run became an error row.")]),
+        ...(cards.length ? [] : [empty("No error rows", "No record of this run became an error row.")]),
       );
     list.append(...(page.damage ?? []).map((text) => problem("Some error rows cannot be read", text)), ...cards);
     foot.replaceChildren(
