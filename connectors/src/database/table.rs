@@ -159,10 +159,10 @@ fn bind(node: &Node, block: &str, discovery: &mut Discovery, schema: &TargetSche
     let (table, is_new) =
         discovery.reach(session.table(&named, makes_table.then_some(&planned)), &node.get("table")?.at)?;
     if is_new && makes_table {
-        crate::files::ask_for_late_keys(node, discovery, schema);
+        crate::files::ask_for_late_keys(discovery, schema);
     } else if action != Action::Delete {
         let columns = table.columns.iter().filter(|column| !column.is_computed && !column.is_identity);
-        crate::files::ask_for_these_keys(node, discovery, schema, columns.map(|column| column.name.as_str()));
+        crate::files::ask_for_these_keys(discovery, schema, columns.map(|column| column.name.as_str()));
     }
 
     let key: Vec<&str> = if node.get("key").is_some() {

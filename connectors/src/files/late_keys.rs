@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use weir_expr::same_name;
-use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Schema};
 use weir_runtime::target::TargetSchema;
 use weir_runtime::{BindMode, Discovery, locked};
@@ -37,13 +36,12 @@ fn demand(discovery: &mut Discovery) -> Arc<Mutex<Demand>> {
 }
 
 /// For a target that makes its own columns: asks for a field for every key, if it takes the source's whole records.
-pub(crate) fn ask_for_late_keys(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) {
-    ask(node, discovery, schema, |wanted| wanted.is_any = true);
+pub(crate) fn ask_for_late_keys(discovery: &mut Discovery, schema: &TargetSchema) {
+    ask(discovery, schema, |wanted| wanted.is_any = true);
 }
 
 /// For a target that has its columns: asks for a field for those that the first record lacks, if others have them.
 pub(crate) fn ask_for_these_keys<'a>(
-    node: &Node,
     discovery: &mut Discovery,
     schema: &TargetSchema,
     columns: impl Iterator<Item = &'a str>,
@@ -51,12 +49,12 @@ pub(crate) fn ask_for_these_keys<'a>(
     let is_lacking = |name: &&str| !schema.columns.iter().any(|column| same_name(&column.name, name));
     let lacking: Vec<String> = columns.filter(is_lacking).map(folded).collect();
     if !lacking.is_empty() {
-        ask(node, discovery, schema, |wanted| wanted.names.extend(lacking));
+        ask(discovery, schema, |wanted| wanted.names.extend(lacking));
     }
 }
 
-fn ask(node: &Node, discovery: &mut Discovery, schema: &TargetSchema, add: impl FnOnce(&mut Wanted)) {
-    if node.get("fields").is_some() || schema.is_error_rows || discovery.environment.mode != BindMode::Run {
+fn ask(discovery: &mut Discovery, schema: &TargetSchema, add: impl FnOnce(&mut Wanted)) {
+    if schema.lists_fields || schema.is_error_rows || discovery.environment.mode != BindMode::Run {
         return;
     }
     let demand = demand(discovery);

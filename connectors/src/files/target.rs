@@ -144,7 +144,7 @@ fn bind(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) -> Option
     let columns_from = if follows { regular.as_ref().and_then(FileStart::of) } else { None };
     let writing = (format.writing)(node, discovery, schema.columns, follows.then_some(&file))?;
     if !follows && !writing.takes_any_key() {
-        ask_for_late_keys(node, discovery, schema);
+        ask_for_late_keys(discovery, schema);
     }
     let is_one_whole = keeping == Keeping::Unchanged && !discovery.environment.dry_run;
     Some(Arc::new(FileTarget { file, regular, columns_from, appends, is_one_whole, writing }))
