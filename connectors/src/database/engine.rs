@@ -361,6 +361,9 @@ pub(super) trait Engine: Send + Sync {
     /// Rows as [`Link::write`] takes them. Values that do not fit are listed.
     fn encode(&self, columns: &[DbColumn], values: Vec<Cow<Column>>, failures: &mut Failures) -> Payload;
 
+    /// The values that [`Engine::encode`] was given for some rows of one column. One that cannot be told is null.
+    fn encoded_column(&self, part: &Part, at: usize) -> Column;
+
     /// Whether a column holds values beyond its [`Type`], such as `infinity`. It then takes text, too.
     fn has_special_values(&self, _column: &DbColumn) -> bool {
         false

@@ -124,20 +124,24 @@ impl Finder for Asker {
             .iter()
             .filter_map(|target| table_target(&**target))
             .filter(|target| Arc::ptr_eq(&target.session, &self.relation.session));
-        let mut seen = ours.map(|target| &target.write).filter(|write| {
-            let is_apart =
-                |table: &Arc<super::engine::TableInfo>| table.sql_name != write.table.sql_name && !table.shares_rows;
-            matches!(write.action, Action::Execute(_))
-                || write.table.has_side_effects
-                || !self.relation.table.as_ref().is_some_and(is_apart)
-        });
+        let seen: Vec<_> = ours
+            .map(|target| &target.write)
+            .filter(|write| {
+                let is_apart = |table: &Arc<super::engine::TableInfo>| {
+                    table.sql_name != write.table.sql_name && !table.shares_rows
+                };
+                matches!(write.action, Action::Execute(_))
+                    || write.table.has_side_effects
+                    || !self.relation.table.as_ref().is_some_and(is_apart)
+            })
+            .collect();
         self.watch.get_or_init(|| {
-            let watch = Watch::new(self.relation.table.as_ref().filter(|_| self.is_plain)?, &self.keys, seen.clone())?;
+            let watch = Watch::new(self.relation.table.as_ref().filter(|_| self.is_plain)?, &self.keys, &seen)?;
             let watches = &mut *locked(&self.relation.session.watches);
             watches.push(watch);
             Some(watches.len() - 1)
         });
-        seen.next().is_some()
+        !seen.is_empty()
     }
 
     fn changed_keys(&self) -> Option<Vec<Vec<Column>>> {

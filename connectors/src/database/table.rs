@@ -10,7 +10,7 @@ use weir_runtime::source::Field;
 use weir_runtime::target::{
     Delivery, RowsToEncode, Target, TargetConfig, TargetKind, TargetOutline, TargetSchema, Transaction,
 };
-use weir_runtime::{Discovery, Payload, locked};
+use weir_runtime::{Discovery, Payload};
 
 use super::engine::{Action, DbColumn, Form, TableInfo, Write};
 use super::lacking;
@@ -301,7 +301,6 @@ impl Target for TableTarget {
                 nulls.map(|row| (row as u32, format!("column {}: a key cannot be null", self.fields[at].name))),
             );
         }
-        locked(&self.session.watches).iter_mut().for_each(|watch| watch.note(write, &values));
         if matches!(write.action, Action::Execute(_)) {
             return Payload::Columns(values.into_iter().map(Cow::into_owned).collect());
         }

@@ -30,12 +30,6 @@ pub(super) struct Work {
     pub needs_proof: bool,
 }
 
-impl Work {
-    fn end_savepoint(&self, keep: bool) {
-        self.discards.iter().for_each(|discards| discards.end_savepoint(keep));
-    }
-}
-
 /// Whether the order of two writes can matter.
 fn are_related(a: &Write, b: &Write) -> bool {
     let reaches = |from: &Write, to: &Write| {
@@ -79,18 +73,39 @@ impl Session {
             .map_err(crate::database::engine::classified)
     }
 
-    /// Runs `write`. A refusal is undone at once, since lookups may come before the savepoint's release.
+    /// Runs `write`, which applies `parts`. A refusal is undone at once, since lookups may come before the release.
     fn refusable<T>(
         &self,
+        parts: &[Part],
         write: impl FnOnce(&mut dyn Link, &mut Work) -> Outcome<T>,
     ) -> Result<Result<T, Refusal>, Fault> {
         self.within(|link, work| match write(link, work) {
-            Err(Failure::Refused(refusal)) => {
-                work.end_savepoint(false);
-                link.queue("ROLLBACK TO weir").map(|()| Err(refusal))
+            Ok(written) => {
+                // While the link is held, so that a lookup which is told of a key reads its row as it now is.
+                for watch in locked(&self.watches).iter_mut() {
+                    for part in parts {
+                        watch.note(&*self.database.engine, part);
+                    }
+                }
+                Ok(Ok(written))
             }
-            other => other.map(Ok),
+            Err(Failure::Refused(refusal)) => {
+                self.end_savepoint(work, false);
+                link.queue("ROLLBACK TO weir")?;
+                Ok(Err(refusal))
+            }
+            Err(fault) => Err(fault),
         })
+    }
+
+    /// Keeps or forgets what has been noted of the rows since the savepoint.
+    fn end_savepoint(&self, work: &Work, keep: bool) {
+        for discards in &work.discards {
+            discards.end_savepoint(keep);
+        }
+        for watch in locked(&self.watches).iter_mut() {
+            watch.end_savepoint(keep);
+        }
     }
 
     /// Begins the flow's first transaction.
@@ -124,9 +139,8 @@ impl Transaction for Session {
     }
 
     fn release(&self, keep: bool) -> Result<(), Fault> {
-        locked(&self.watches).iter_mut().for_each(|watch| watch.end_record(keep));
         self.within(|link, work| {
-            work.end_savepoint(keep);
+            self.end_savepoint(work, keep);
             if keep { Ok(()) } else { link.queue("ROLLBACK TO weir") }.and_then(|()| link.queue("RELEASE weir"))
         })
     }
@@ -137,7 +151,7 @@ impl Transaction for Session {
         };
         let kept: Vec<RowRange> = runs.iter().filter(|run| !(self.is_dry_run && is_left_out(run))).cloned().collect();
         let (parts, places) = gathered(&kept);
-        let written = self.refusable(|link, work| {
+        let written = self.refusable(&parts, |link, work| {
             let stretches = work.narrow_writes.cut(&parts);
             let all: Vec<Part> = stretches.iter().map(Stretch::part).chain(work.sweeps.notes_of(&parts)).collect();
             link.write(&all)
@@ -159,7 +173,7 @@ impl Transaction for Session {
     fn apply_returning(&self, run: &RowRange) -> Result<Result<Vec<Column>, Refusal>, Fault> {
         let parts = gathered(std::slice::from_ref(run)).0;
         let Some(part) = parts.first() else { return Ok(Ok(Vec::new())) };
-        let stored = self.refusable(|link, work| {
+        let stored = self.refusable(&parts, |link, work| {
             let stretches = work.narrow_writes.cut(&parts);
             let narrowed = stretches.first().map_or_else(|| part.clone(), Stretch::part);
             let stored = decoded_whole(link.write_returning(&narrowed)?)?;

@@ -1,63 +1,162 @@
 //! The keys that a flow writes to a table which it also looks up, so that the lookup can keep a copy of the rest.
+//!
+//! Invariant: whenever the rows that have a key change, by a write or by its undoing, the key is then in `news`, or the
+//! watch has given up.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use weir_expr::Column;
 
-use super::engine::{Action, DbColumn, TableInfo, Write};
+use super::engine::{Action, DbColumn, Engine, Part, TableInfo, Write};
 
-/// Past this many keys that no lookup has come for, the copy is given up.
-const MOST_WAITING: usize = 100_000;
+/// Past this many rows that no lookup has come for, or under one savepoint, the copy is given up.
+const MOST_WAITING_ROWS: usize = 100_000;
+
+/// The keys of some rows, as one column for each of the lookup's.
+type Keys = Vec<Column>;
 
 pub(super) struct Watch {
     /// Each write, with the places of the lookup's columns among its own.
     writes: Vec<(Arc<Write>, Vec<usize>)>,
-    /// The keys that the lookup has yet to be told. `None` if there were too many.
-    news: Option<Vec<Vec<Column>>>,
-    /// Those of the present record, which are news again if it is undone.
-    recent: Vec<Vec<Column>>,
+    /// The keys that the lookup has yet to be told.
+    news: KeyList,
+    /// The keys written since the savepoint, which are news again if it is undone.
+    since_savepoint: KeyList,
+    has_given_up: bool,
+}
+
+#[derive(Default)]
+struct KeyList {
+    keys: Vec<Keys>,
+    rows: usize,
+}
+
+impl KeyList {
+    fn push(&mut self, keys: Keys) {
+        self.rows += keys.first().map_or(0, Column::len);
+        self.keys.push(keys);
+    }
+
+    fn take(&mut self) -> Vec<Keys> {
+        std::mem::take(self).keys
+    }
 }
 
 impl Watch {
     /// `None` unless each write changes only rows that have, before and after, its own values in `columns`.
-    pub fn new<'a>(
-        table: &TableInfo,
-        columns: &[DbColumn],
-        writes: impl Iterator<Item = &'a Arc<Write>>,
-    ) -> Option<Watch> {
-        let watched = |write: &Arc<Write>| {
-            let is_simple = write.table.sql_name == table.sql_name && !table.has_side_effects && !table.shares_rows;
-            let place = |column: &DbColumn| {
-                let is_same = |own: &DbColumn| own.name == column.name && own.ty == column.ty && own.is_plain;
-                let at = write.columns.iter().position(is_same)?;
-                (write.action == Action::Insert || write.key.contains(&at)).then_some(at)
-            };
-            Some((
-                write.clone(),
-                columns.iter().map(place).collect::<Option<_>>().filter(|_| is_simple && !columns.is_empty())?,
-            ))
-        };
-        Some(Watch { writes: writes.map(watched).collect::<Option<_>>()?, news: Some(Vec::new()), recent: Vec::new() })
+    pub fn new(table: &TableInfo, columns: &[DbColumn], writes: &[&Arc<Write>]) -> Option<Watch> {
+        if columns.is_empty() {
+            return None;
+        }
+        let mut watched = Vec::new();
+        for &write in writes {
+            if write.table.sql_name != table.sql_name || table.has_side_effects || table.shares_rows {
+                return None;
+            }
+            let places = columns.iter().map(|column| place_of(column, write)).collect::<Option<_>>()?;
+            watched.push((write.clone(), places));
+        }
+        Some(Watch {
+            writes: watched,
+            news: KeyList::default(),
+            since_savepoint: KeyList::default(),
+            has_given_up: false,
+        })
     }
 
-    pub fn note(&mut self, write: &Arc<Write>, values: &[Cow<Column>]) {
-        let Some((_, places)) = self.writes.iter().find(|(known, _)| Arc::ptr_eq(known, write)) else { return };
-        let keys: Vec<Column> = places.iter().map(|&at| values[at].clone().into_owned().compacted()).collect();
-        // SQLite makes up a key in place of a null.
-        self.news.take_if(|news| news.len().max(self.recent.len()) > MOST_WAITING || keys.iter().any(Column::has_null));
-        if let Some(news) = &mut self.news {
-            news.push(keys.clone());
-            self.recent.push(keys);
+    /// Notes rows that have just been applied.
+    pub fn note(&mut self, engine: &dyn Engine, part: &Part) {
+        if self.has_given_up {
+            return;
+        }
+        if let Some((_, places)) = self.writes.iter().find(|(known, _)| Arc::ptr_eq(known, part.write)) {
+            self.note_keys(places.iter().map(|&at| engine.encoded_column(part, at)).collect());
         }
     }
 
-    pub fn end_record(&mut self, keep: bool) {
-        self.news.iter_mut().filter(|_| !keep).for_each(|news| news.append(&mut self.recent));
-        self.recent.clear();
+    fn note_keys(&mut self, keys: Keys) {
+        // A database may make up a key in place of a null.
+        if keys.iter().any(Column::has_null) {
+            return self.give_up();
+        }
+        self.news.push(keys.clone());
+        self.since_savepoint.push(keys);
+        self.check_size();
     }
 
-    pub fn take_news(&mut self) -> Option<Vec<Vec<Column>>> {
-        self.news.as_mut().map(std::mem::take)
+    pub fn end_savepoint(&mut self, keep: bool) {
+        let written = self.since_savepoint.take();
+        if !keep {
+            for keys in written {
+                self.news.push(keys);
+            }
+            self.check_size();
+        }
+    }
+
+    /// `None` if it has given up.
+    pub fn take_news(&mut self) -> Option<Vec<Keys>> {
+        if self.has_given_up { None } else { Some(self.news.take()) }
+    }
+
+    fn check_size(&mut self) {
+        if self.news.rows.max(self.since_savepoint.rows) > MOST_WAITING_ROWS {
+            self.give_up();
+        }
+    }
+
+    fn give_up(&mut self) {
+        self.has_given_up = true;
+        self.news = KeyList::default();
+        self.since_savepoint = KeyList::default();
+    }
+}
+
+/// The place of a lookup's column among those of a write, unless the write could change a row's value in it.
+fn place_of(column: &DbColumn, write: &Write) -> Option<usize> {
+    let at = write.columns.iter().position(|own| own.name == column.name && own.ty == column.ty && own.is_plain)?;
+    (write.action == Action::Insert || write.key.contains(&at)).then_some(at)
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_expr::Type;
+
+    use super::super::engine::Form;
+    use super::*;
+
+    fn watch() -> Watch {
+        Watch::new(&TableInfo::default(), &[DbColumn::new("id", Type::Int, "", Form::Usual)], &[]).unwrap()
+    }
+
+    fn keys(ids: std::ops::Range<i64>) -> Keys {
+        vec![Column::new(Type::Int, ids.map(Some).collect())]
+    }
+
+    fn news(watch: &mut Watch) -> Option<usize> {
+        Some(watch.take_news()?.iter().map(|keys| keys[0].len()).sum())
+    }
+
+    #[test]
+    fn keys_are_news_again_only_if_their_savepoint_is_undone() {
+        let mut watch = watch();
+        watch.note_keys(keys(0..3));
+        assert_eq!(news(&mut watch), Some(3));
+        watch.end_savepoint(true);
+        watch.note_keys(keys(3..5));
+        assert_eq!(news(&mut watch), Some(2));
+        watch.end_savepoint(false);
+        assert_eq!(news(&mut watch), Some(2));
+        assert_eq!(news(&mut watch), Some(0));
+    }
+
+    #[test]
+    fn it_gives_up_for_too_many_rows_or_a_null() {
+        let mut crowded = watch();
+        crowded.note_keys(keys(0..MOST_WAITING_ROWS as i64 + 1));
+        assert_eq!(news(&mut crowded), None);
+        let mut unsure = watch();
+        unsure.note_keys(vec![Column::nulls(Type::Int, 1)]);
+        assert_eq!(news(&mut unsure), None);
     }
 }

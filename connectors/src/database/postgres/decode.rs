@@ -67,59 +67,90 @@ impl Received {
     fn raw(&self, at: usize) -> impl ExactSizeIterator<Item = Option<&[u8]>> {
         self.rows.iter().map(move |row| row.try_get::<_, Option<Raw>>(at).ok().flatten().map(|raw| raw.0))
     }
+}
 
-    fn each<T: Native>(&self, at: usize, failures: &mut Vec<Misread>, read: impl Fn(&[u8]) -> Option<T>) -> Column {
-        let column = &self.columns[at];
-        let each = |(raw, row): (Option<&[u8]>, u32)| {
-            let raw = raw?;
-            read(raw).or_else(|| {
-                let (name, ty, text) = (&column.name, column.ty, spelled(raw, column.ty));
-                let why = format!("{name}: {text} is beyond {ty}; read it as text, with `types: {{{name}: text}}` in a query or `::text` in `sql`");
-                failures.push(Misread { row, column: at, text, why });
-                None
-            })
-        };
-        Column::new(column.ty, self.raw(at).zip(0..).map(each).collect())
-    }
-
-    fn column(&self, at: usize, failures: &mut Vec<Misread>) -> Column {
-        let DbColumn { ty, form, .. } = self.columns[at];
-        match ty {
-            Type::Int => self.each(at, failures, int),
-            Type::Bool => self.each(at, failures, |raw| Some(raw != [0])),
-            Type::Float => self.each(at, failures, |raw| match raw.try_into() {
-                Ok(narrow) => f32::from_be_bytes(narrow).to_string().parse().ok(),
-                Err(_) => raw.try_into().map(f64::from_be_bytes).ok(),
-            }),
-            Type::Decimal => self.each(at, failures, numeric),
-            Type::Fixed(digits, places) => self.each(at, failures, |raw| numeric(raw)?.fit(digits, places)),
-            Type::Date => {
-                self.each(at, failures, |raw| Some(int(raw)? + EPOCH_DAYS).filter(|days| DAYS.contains(days)))
-            }
-            Type::Timestamp | Type::Timestamptz => {
-                self.each(at, failures, |raw| Moment::from_units(int(raw)?.checked_add(EPOCH_MICROS)?, 1_000_000))
-            }
-            _ => Column::of_texts(
-                ty,
-                Texts::write_each(self.raw(at), |raw, out| {
-                    let Some(raw) = raw.map(|raw| raw.get(usize::from(form == Form::Jsonb)..).unwrap_or_default())
-                    else {
-                        return false;
-                    };
-                    match uuid::Uuid::from_slice(raw) {
-                        Ok(id) if form == Form::Uuid => {
-                            out.extend_from_slice(id.hyphenated().encode_lower(&mut [0; 36]).as_bytes())
-                        }
-                        _ if ty == Type::Json => {
-                            return (raw.trim_ascii() != b"null").then(|| weir_expr::json::minify(raw, out)).is_some();
-                        }
-                        _ => out.extend_from_slice(raw),
-                    }
-                    true
-                }),
-            ),
+/// Decodes the values of the column at place `at`. One that does not fit its type is null, and is listed.
+pub(super) fn column<'a>(
+    column: &DbColumn,
+    at: usize,
+    values: impl ExactSizeIterator<Item = Option<&'a [u8]>>,
+    misread: &mut Vec<Misread>,
+) -> Column {
+    match column.ty {
+        Type::Int => natives(column, at, values, misread, int),
+        Type::Bool => natives(column, at, values, misread, |raw| Some(raw != [0])),
+        Type::Float => natives(column, at, values, misread, float),
+        Type::Decimal => natives(column, at, values, misread, numeric),
+        Type::Fixed(digits, places) => natives(column, at, values, misread, |raw| numeric(raw)?.fit(digits, places)),
+        Type::Date => natives(column, at, values, misread, date),
+        Type::Timestamp | Type::Timestamptz => natives(column, at, values, misread, moment),
+        ty => {
+            let texts = Texts::write_each(values, |raw, out| raw.is_some_and(|raw| write_text(column, raw, out)));
+            Column::of_texts(ty, texts)
         }
     }
+}
+
+fn natives<'a, T: Native>(
+    column: &DbColumn,
+    at: usize,
+    values: impl Iterator<Item = Option<&'a [u8]>>,
+    misread: &mut Vec<Misread>,
+    read: impl Fn(&[u8]) -> Option<T>,
+) -> Column {
+    let mut natives = Vec::with_capacity(values.size_hint().0);
+    for (raw, row) in values.zip(0..) {
+        let native = raw.and_then(&read);
+        if let (Some(raw), None) = (raw, &native) {
+            misread.push(beyond_type(column, at, row, raw));
+        }
+        natives.push(native);
+    }
+    Column::new(column.ty, natives)
+}
+
+#[cold]
+fn beyond_type(column: &DbColumn, at: usize, row: u32, raw: &[u8]) -> Misread {
+    let DbColumn { name, ty, .. } = column;
+    let text = spelled(raw, *ty);
+    let why = format!(
+        "{name}: {text} is beyond {ty}; read it as text, with `types: {{{name}: text}}` in a query or `::text` in `sql`"
+    );
+    Misread { row, column: at, text, why }
+}
+
+/// Returns false, and writes nothing, for JSON's null.
+fn write_text(column: &DbColumn, raw: &[u8], out: &mut Vec<u8>) -> bool {
+    // `jsonb` starts with its version.
+    let raw = if column.form == Form::Jsonb { raw.get(1..).unwrap_or_default() } else { raw };
+    if column.form == Form::Uuid
+        && let Ok(id) = uuid::Uuid::from_slice(raw)
+    {
+        out.extend_from_slice(id.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+    } else if column.ty != Type::Json {
+        out.extend_from_slice(raw);
+    } else if raw.trim_ascii() == b"null" {
+        return false;
+    } else {
+        weir_expr::json::minify(raw, out);
+    }
+    true
+}
+
+fn float(raw: &[u8]) -> Option<f64> {
+    match raw.try_into() {
+        // By way of its shortest spelling, so that 0.1 stays 0.1.
+        Ok(narrow) => f32::from_be_bytes(narrow).to_string().parse().ok(),
+        Err(_) => raw.try_into().map(f64::from_be_bytes).ok(),
+    }
+}
+
+fn date(raw: &[u8]) -> Option<i64> {
+    Some(int(raw)? + EPOCH_DAYS).filter(|days| DAYS.contains(days))
+}
+
+fn moment(raw: &[u8]) -> Option<Moment> {
+    Moment::from_units(int(raw)?.checked_add(EPOCH_MICROS)?, 1_000_000)
 }
 
 fn int(raw: &[u8]) -> Option<i64> {
@@ -186,6 +217,6 @@ impl Batch for Received {
     }
 
     fn decode(self: Box<Self>, failures: &mut Vec<Misread>) -> Vec<Column> {
-        (0..self.columns.len()).map(|at| self.column(at, failures)).collect()
+        (0..self.columns.len()).map(|at| column(&self.columns[at], at, self.raw(at), failures)).collect()
     }
 }

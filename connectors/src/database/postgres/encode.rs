@@ -180,3 +180,9 @@ pub(super) fn fields(row: &[u8]) -> impl Iterator<Item = &[u8]> {
         Some(field)
     })
 }
+
+/// One of [`fields`] without its length. `None` for null.
+pub(super) fn value_of(field: &[u8]) -> Option<&[u8]> {
+    let (len, value) = field.split_first_chunk()?;
+    (i32::from_be_bytes(*len) >= 0).then_some(value)
+}

@@ -29,7 +29,7 @@ use weir_runtime::source::Field;
 use weir_runtime::{Cancel, ConnectionKind, Payload};
 
 use super::connection::{Database, LOCK_TIMEOUT};
-use super::engine::{DbColumn, Engine, Form, KeySet, Link, Outcome, Write};
+use super::engine::{DbColumn, Engine, Form, KeySet, Link, Outcome, Part, Write};
 use super::sql::{name_parts, quoted};
 
 pub(super) static CONNECTION: ConnectionKind = ConnectionKind {
@@ -115,6 +115,11 @@ impl Engine for Postgres {
 
     fn encode(&self, columns: &[DbColumn], values: Vec<Cow<Column>>, failures: &mut Failures) -> Payload {
         encode::rows(columns, &values, failures)
+    }
+
+    fn encoded_column(&self, part: &Part, at: usize) -> Column {
+        let value_of = |row: usize| encode::fields(part.payload.bytes(row..row + 1)).nth(at).and_then(encode::value_of);
+        decode::column(&part.write.columns[at], at, part.rows.clone().map(value_of), &mut Vec::new())
     }
 
     fn has_special_values(&self, column: &DbColumn) -> bool {

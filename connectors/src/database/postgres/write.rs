@@ -8,7 +8,7 @@ use weir_expr::Type;
 use weir_expr::key::Keys;
 
 use super::casts::needs_cast;
-use super::encode::fields;
+use super::encode::{fields, value_of};
 use super::params::{Param, literal_type};
 use crate::database::engine::{Action, DbColumn, Form, Part};
 
@@ -110,7 +110,7 @@ pub(super) fn params<'a>(part: &Part<'a>, manner: Manner, rows: Range<usize>) ->
     let binary = |bytes| Param { bytes, is_binary: true };
     if manner != Manner::Many {
         let all: Vec<&[u8]> = fields(payload.bytes(rows)).collect();
-        let value = |at: usize| all.get(at).filter(|field| field[0] != 0xff).map(|field| Cow::Borrowed(&field[4..]));
+        let value = |at: usize| all.get(at).and_then(|field| value_of(field)).map(Cow::Borrowed);
         return write.used.iter().map(|&at| (binary(value(at)), sent_as(&write.columns[at]).0)).unzip();
     }
     // One dimension, which may hold nulls, counted from 1.

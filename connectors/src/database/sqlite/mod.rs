@@ -21,7 +21,7 @@ use weir_runtime::source::Field;
 use weir_runtime::{Cancel, ConnectionKind, Payload};
 
 use super::connection::{Database, LOCK_TIMEOUT, USUAL_TIMEOUT};
-use super::engine::{DbColumn, Engine, Form, KeySet, Link, Outcome};
+use super::engine::{DbColumn, Engine, Form, KeySet, Link, Outcome, Part};
 use super::sql::quoted;
 
 pub(super) static CONNECTION: ConnectionKind = ConnectionKind {
@@ -121,6 +121,12 @@ impl Engine for Sqlite {
         Payload::Columns(
             columns.iter().zip(values).map(|(column, values)| values::stored(column, values, failures)).collect(),
         )
+    }
+
+    fn encoded_column(&self, part: &Part, at: usize) -> Column {
+        let rows: Vec<u32> = part.rows.clone().map(|row| row as u32).collect();
+        let stored = part.payload.columns()[at].take(&rows).compacted();
+        convert::convert(&stored, part.write.columns[at].ty, &mut Vec::new())
     }
 
     fn key_set(&self, columns: &[DbColumn], keys: Vec<Column>, params: &mut Vec<Value>) -> KeySet {
