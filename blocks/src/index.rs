@@ -46,7 +46,7 @@ pub(crate) fn load(source: &dyn Source, fields: &[Field], stop: &Cancel) -> Resu
         let rows = Selection::range(0..input.rows());
         for (at, (all, field)) in columns.iter_mut().zip(fields).enumerate().filter(|_| !rows.is_empty()) {
             all.append(&converted(&input.column(at, &rows), &field.name, field.ty, |row| at_line(input.line(row)))?);
-            if all.texts().buffer.len() > 2 << 30 {
+            if all.as_texts().is_some_and(|texts| texts.buffer.len() > 2 << 30) {
                 return Err(Fault::new(format!(
                     "{} is past the limit of 2 GiB for a column; use a table",
                     at_line(None)

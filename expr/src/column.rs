@@ -29,8 +29,8 @@ pub enum Data {
 /// A fixed-size Rust type that a column can store.
 pub trait Native: Copy + Default + PartialOrd {
     fn store(values: Vec<Option<Self>>) -> Data;
-    /// The stored values, or none if `data` stores another type.
-    fn view(data: &Data) -> &[Option<Self>];
+    /// `None` if `data` stores another type.
+    fn view(data: &Data) -> Option<&[Option<Self>]>;
 }
 
 macro_rules! native {
@@ -40,8 +40,8 @@ macro_rules! native {
                 Data::$variant(values)
             }
             #[inline]
-            fn view(data: &Data) -> &[Option<Self>] {
-                if let Data::$variant(values) = data { values } else { &[] }
+            fn view(data: &Data) -> Option<&[Option<Self>]> {
+                if let Data::$variant(values) = data { Some(values) } else { None }
             }
         }
     )*};
@@ -87,7 +87,9 @@ impl Column {
     /// A column of values that are null or of type `ty`.
     pub fn from_values(ty: Type, values: impl IntoIterator<Item = impl Borrow<Value>>) -> Column {
         let mut column = Column::nulls(ty, 0);
-        values.into_iter().for_each(|value| column.push(value.borrow()));
+        for value in values {
+            column.push(value.borrow());
+        }
         column
     }
 
@@ -136,17 +138,49 @@ impl Column {
         by_storage!(&self.data, texts => texts.spans.iter().any(|s| s.is_null()), values => values.iter().any(Option::is_none))
     }
 
-    /// The values, or none if they are stored as another type.
+    /// The values, if they are stored as `T`.
     #[inline]
-    pub fn values<T: Native>(&self) -> &[Option<T>] {
+    pub fn as_values<T: Native>(&self) -> Option<&[Option<T>]> {
         T::view(&self.data)
     }
 
-    /// The texts, or none if the values are not stored as text.
+    /// The texts, if the values are stored as text.
     #[inline]
+    pub fn as_texts(&self) -> Option<&Texts> {
+        if let Data::Text(texts) = &self.data { Some(texts) } else { None }
+    }
+
+    /// The values of a column whose type is known.
+    ///
+    /// # Panics
+    /// If they are not stored as `T`. Where the type may differ, ask with [`Column::as_values`].
+    #[inline]
+    #[track_caller]
+    pub fn values<T: Native>(&self) -> &[Option<T>] {
+        match self.as_values() {
+            Some(values) => values,
+            None => self.wrong_type(std::any::type_name::<T>()),
+        }
+    }
+
+    /// The texts of a column whose type is known.
+    ///
+    /// # Panics
+    /// If the values are not stored as text. Where the type may differ, ask with [`Column::as_texts`].
+    #[inline]
+    #[track_caller]
     pub fn texts(&self) -> &Texts {
-        static NONE: std::sync::LazyLock<Texts> = std::sync::LazyLock::new(Texts::default);
-        if let Data::Text(texts) = &self.data { texts } else { &NONE }
+        match self.as_texts() {
+            Some(texts) => texts,
+            None => self.wrong_type("text"),
+        }
+    }
+
+    #[cold]
+    #[track_caller]
+    #[expect(clippy::panic, reason = "types are fixed before a run, so this is a defect, and must fail the flow")]
+    fn wrong_type(&self, wanted: &str) -> ! {
+        panic!("a column of type {} was read as {wanted}", self.ty)
     }
 
     pub fn value(&self, at: usize) -> Value {
@@ -176,12 +210,7 @@ impl Column {
     /// The first value, `len` times.
     pub fn repeat(&self, len: usize) -> Column {
         let data = by_storage!(&self.data,
-            texts => {
-            // Room after the text lets it be read in whole blocks.
-            let buffer = Arc::new(format!("{}{}", texts.get(0).unwrap_or_default(), " ".repeat(64)));
-            let span = if texts.spans[0].is_null() { Span::NULL } else { Span { start: 0, ..texts.spans[0] } };
-            Data::Text(Texts::new(buffer, vec![span; len]))
-        },
+            texts => Data::Text(texts.repeat(len)),
             values => Native::store(vec![values[0]; len]));
         Column { ty: self.ty, data }
     }
@@ -206,5 +235,29 @@ impl Column {
             Data::Text(texts) => Column::of_texts(self.ty, texts.compacted()),
             _ => self,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_can_be_asked_how_it_is_stored() {
+        let column = Value::Int(7).column();
+        assert_eq!(column.as_values::<i64>(), Some(&[Some(7)][..]));
+        assert!(column.as_values::<f64>().is_none() && column.as_texts().is_none());
+    }
+
+    #[test]
+    #[should_panic(expected = "a column of type int was read as f64")]
+    fn values_of_another_type_are_a_defect() {
+        Value::Int(7).column().values::<f64>();
+    }
+
+    #[test]
+    #[should_panic(expected = "a column of type int was read as text")]
+    fn texts_of_another_type_are_a_defect() {
+        Value::Text("a".into()).column().append(&Value::Int(7).column());
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-use crate::time::{self, Reading, Unread};
+use crate::time::{self, ParseError, ParsedTime};
 use crate::{
     Column, Data, Decimal, Failures, Moment, Native, Notation, Notations, SeenMark, Span, Texts, Type, json, shown,
 };
@@ -138,7 +138,9 @@ fn parse_each<T: Native>(
         let text = texts.get(at).filter(|text| !text.trim().is_empty())?;
         full(text, notation_of(at)).map_err(|why| failures.push((at as u32, format!("{} {why}", shown(text))))).ok()
     };
-    let (buffer, spans) = (if is_plain { texts.buffer.as_bytes() } else { &[] }, &texts.spans);
+    // With no buffer, neither quick way finds a text.
+    let buffer = if is_plain { texts.buffer.as_bytes() } else { &[] };
+    let spans = &texts.spans;
     let mut values: Vec<_> = spans.iter().map(|&span| short(Texts::start_of(buffer, span)?, span.len)).collect();
     for (at, (value, span)) in values.iter_mut().zip(spans).enumerate() {
         if value.is_none() && !span.is_null() {
@@ -228,34 +230,34 @@ fn parse_bool(text: &str) -> Result<bool, String> {
 }
 
 /// With `or_iso`, text that starts with its year is read whatever the pattern: one file may hold dates and timestamps.
-pub(crate) fn read_time(text: &str, pattern: Option<&str>, or_iso: bool) -> Result<Reading, String> {
+pub(crate) fn read_time(text: &str, pattern: Option<&str>, or_iso: bool) -> Result<ParsedTime, String> {
     let Some(pattern) = pattern else {
-        return time::parse(text).map_err(|unread| match unread {
-            Unread::Invalid if text.trim().parse().is_ok_and(|days: f64| (10_000.0..100_000.0).contains(&days)) => {
+        return time::parse(text).map_err(|error| match error {
+            ParseError::Invalid if text.trim().parse().is_ok_and(|days: f64| (10_000.0..100_000.0).contains(&days)) => {
                 "is not a date or time; if it is a spreadsheet's count of days, leave the field out of `types` and use \
                  DateAdd(Date(\"1899-12-30\"), FIELD, \"days\")"
                     .into()
             }
-            Unread::Invalid => "is not a date or time".into(),
-            Unread::Ambiguous => {
+            ParseError::Invalid => "is not a date or time".into(),
+            ParseError::Ambiguous => {
                 r#"is ambiguous as a date; give its pattern, such as `date_format: "%d/%m/%Y"` beside the file"#.into()
             }
         });
     };
     let other_form = || {
         let is_iso = text.trim().as_bytes().get(4) == Some(&b'-') && !pattern.starts_with("%Y-%d");
-        time::parse_in_order_of(text, pattern).or_else(|| time::parse(text).ok().filter(|_| is_iso))
+        time::parse_in_order_of(text, pattern).or_else(|| if is_iso { time::parse(text).ok() } else { None })
     };
-    let reading = time::parse_with(text, pattern).or_else(|| or_iso.then(other_form)?);
+    let parsed = time::parse_with(text, pattern).or_else(|| or_iso.then(other_form)?);
     let has_short_year = || time::parse_with(text, &pattern.replace("%Y", "%y")).is_some();
     let advice = || if has_short_year() { "; a year of two digits is `%y`" } else { "" };
-    reading.ok_or_else(|| format!("does not match the pattern {}{}", shown(pattern), advice()))
+    parsed.ok_or_else(|| format!("does not match the pattern {}{}", shown(pattern), advice()))
 }
 
 /// Whether a text is a time that says its own zone offset.
 pub fn has_offset(texts: &Texts, at: usize) -> bool {
     let pattern = texts.notations.get(at).and_then(|notation| notation.date_format.as_deref());
-    texts.get(at).is_some_and(|text| read_time(text, pattern, true).is_ok_and(|reading| reading.offset.is_some()))
+    texts.get(at).is_some_and(|text| read_time(text, pattern, true).is_ok_and(|parsed| parsed.offset.is_some()))
 }
 
 pub(crate) fn parse_date(text: &str, pattern: Option<&str>, or_iso: bool) -> Result<i64, String> {
@@ -263,7 +265,7 @@ pub(crate) fn parse_date(text: &str, pattern: Option<&str>, or_iso: bool) -> Res
 }
 
 pub(crate) fn parse_moment(text: &str, pattern: Option<&str>, or_iso: bool, to: Type) -> Result<Moment, String> {
-    let Reading { clock, offset } = read_time(text, pattern, or_iso)?;
+    let ParsedTime { clock, offset } = read_time(text, pattern, or_iso)?;
     match offset {
         None | Some(0) => Ok(clock),
         Some(offset) if to == Type::Timestamptz => {
@@ -277,8 +279,8 @@ pub(crate) fn parse_moment(text: &str, pattern: Option<&str>, or_iso: bool, to: 
 fn parse_json(texts: &Texts, failures: &mut Failures) -> Column {
     let each = |(at, text): (usize, Option<&str>), out: &mut Vec<u8>| {
         let Some(text) = text.filter(|text| !text.trim().is_empty()) else { return false };
-        let why = |broken: json::Broken| {
-            failures.push((at as u32, format!("{} is not JSON: {}", shown(text), broken.reason)))
+        let why = |error: json::SyntaxError| {
+            failures.push((at as u32, format!("{} is not JSON: {}", shown(text), error.reason)))
         };
         let value = json::validate(text).map_err(why).ok().filter(|value| *value != "null");
         value.map(|value| out.extend_from_slice(value.as_bytes())).is_some()
@@ -339,9 +341,9 @@ pub fn to_json(column: &Column) -> Column {
         return column.clone();
     }
     let texts = to_text(column);
-    let is_odd = |value: &Option<f64>| value.is_some_and(|value| !value.is_finite());
+    let is_not_finite = |value: &Option<f64>| value.is_some_and(|value| !value.is_finite());
     let is_bare = column.ty.is_number() || column.ty == Type::Bool;
-    if is_bare && !column.values().iter().any(is_odd) {
+    if is_bare && !column.as_values().is_some_and(|floats| floats.iter().any(is_not_finite)) {
         return Column::of_texts(Type::Json, texts.into_owned());
     }
     let each = |text: Option<&str>, out: &mut Vec<u8>| {

@@ -20,13 +20,13 @@ pub trait Records {
 
 /// The one record, with no fields, of a formula that stands outside a flow.
 #[derive(Default)]
-pub(crate) struct Alone {
+pub(crate) struct Standalone {
     pub run: i64,
     pub failure: Option<String>,
     pub log: Vec<(Level, String)>,
 }
 
-impl Records for Alone {
+impl Records for Standalone {
     fn field(&mut self, _: usize, rows: &Selection) -> Arc<Column> {
         Arc::new(Column::nulls(Type::Null, rows.len()))
     }
@@ -63,16 +63,18 @@ impl Expr {
             Node::Constant(value) => (value.repeat(rows.len()), ""),
             Node::Field(slot) => return records.field(*slot, rows),
             Node::Fact(fact) => (records.fact(*fact, rows), ""),
-            Node::Convert { operand, subject, meets } => {
-                let convert = if *meets { convert::widen } else { convert::convert };
+            Node::Convert { operand, subject, widens } => {
+                let convert = if *widens { convert::widen } else { convert::convert };
                 (convert(&operand.eval(records, rows), self.ty, &mut failures), subject.as_str())
             }
             Node::Compute(operator, both, subject) => {
-                let (a, b) = (both[0].eval(records, rows), both[1].eval(records, rows));
+                let a = both[0].eval(records, rows);
+                let b = both[1].eval(records, rows);
                 (operators::compute(*operator, &a, &b, self.ty, &mut failures), subject.as_str())
             }
             Node::Compare(operator, both, subject) => {
-                let (a, b) = (both[0].eval(records, rows), both[1].eval(records, rows));
+                let a = both[0].eval(records, rows);
+                let b = both[1].eval(records, rows);
                 (operators::compare(*operator, &a, &b, &mut failures), subject.as_str())
             }
             Node::Join(parts) => (operators::join(&eval_all(parts, records, rows), rows.len(), &mut failures), "&"),
@@ -83,7 +85,8 @@ impl Expr {
             Node::Choice(parts) => return choose(parts, records, rows),
             Node::Coalesce(sides) => return coalesce(sides, self.ty, records, rows),
             Node::Log(level, both) => {
-                let (messages, value) = (both[0].eval(records, rows), both[1].eval(records, rows));
+                let messages = both[0].eval(records, rows);
+                let value = both[1].eval(records, rows);
                 records.log(*level, rows, messages.texts());
                 return value;
             }

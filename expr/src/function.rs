@@ -42,7 +42,7 @@ pub enum Param {
 }
 
 /// An argument's type, and its value if it is constant.
-type Known = (Type, Option<Value>);
+type ArgumentInfo = (Type, Option<Value>);
 
 /// The type of a function's result.
 #[derive(Clone, Copy)]
@@ -51,16 +51,16 @@ pub enum Returns {
     /// The type of the first argument, after its conversion.
     First,
     /// Worked out from the arguments' types, and their values where constant.
-    By(fn(&[Known]) -> Type),
+    By(fn(&[ArgumentInfo]) -> Type),
     /// Of this type, and different each time.
     Random(Type),
     /// Built into the checker, which alone can be lazy or reach the run.
     #[doc(hidden)]
-    Special(Special),
+    Intrinsic(Intrinsic),
 }
 
 #[derive(Clone, Copy)]
-pub enum Special {
+pub enum Intrinsic {
     Data,
     If,
     Coalesce,
@@ -139,7 +139,10 @@ impl<'a> Args<'a> {
     /// A date or timestamp argument.
     #[inline]
     pub fn moment(self, place: usize) -> Moment {
-        self.optional(place).unwrap_or_else(|| Moment::midnight(self.get(place)))
+        match self.columns.get(place) {
+            Some(column) if column.ty == Type::Date => Moment::midnight(self.get(place)),
+            _ => self.get(place),
+        }
     }
 
     /// The `date_format` of a text argument's source.
@@ -178,15 +181,16 @@ impl<'a> Call<'a> {
     }
 
     /// Each record's arguments, or nothing for a record with a null among them.
-    fn whole(&self) -> impl ExactSizeIterator<Item = Option<Args<'a>>> + use<'a> {
-        let gappy: Vec<&Column> = self.args.iter().map(|column| &**column).filter(|column| column.has_null()).collect();
-        self.all().map(move |args| (!gappy.iter().any(|column| column.is_null(args.at))).then_some(args))
+    fn without_nulls(&self) -> impl ExactSizeIterator<Item = Option<Args<'a>>> + use<'a> {
+        let nullable: Vec<&Column> =
+            self.args.iter().map(|column| &**column).filter(|column| column.has_null()).collect();
+        self.all().map(move |args| (!nullable.iter().any(|column| column.is_null(args.at))).then_some(args))
     }
 
     /// Computes a fixed-size result for each record. A null argument gives null; `Err` makes an error row.
     #[inline]
     pub fn map<T: Native>(&mut self, mut each: impl FnMut(Args<'a>) -> Result<Option<T>, String>) -> Column {
-        let all = self.whole();
+        let all = self.without_nulls();
         let each = |args: Option<Args<'a>>| {
             let args = args?;
             each(args).map_err(|why| self.failures.push((args.at as u32, why))).ok()?
@@ -198,9 +202,10 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn write(&mut self, mut each: impl FnMut(Args<'a>, &mut String) -> Result<bool, String>) -> Column {
         let mut texts = TextsBuilder::default();
-        for args in self.whole() {
+        for args in self.without_nulls() {
             texts.write(|out| {
-                let (Some(args), start) = (args, out.len()) else { return false };
+                let Some(args) = args else { return false };
+                let start = out.len();
                 let written =
                     each(args, out).and_then(|some| Texts::check_size(out.len() - start, start).map(|()| some));
                 written.map_err(|why| self.failures.push((args.at as u32, why))).unwrap_or(false)
@@ -212,7 +217,8 @@ impl<'a> Call<'a> {
     /// Picks a part of each record's first argument, without copying it. A null argument gives null.
     #[inline]
     pub fn slice(&mut self, mut each: impl FnMut(Args<'a>) -> Result<Option<&'a str>, String>) -> Column {
-        let (texts, all) = (self.args[0].texts(), self.whole());
+        let texts = self.args[0].texts();
+        let all = self.without_nulls();
         let each = |args: Option<Args<'a>>| {
             let args = args?;
             let part = each(args).map_err(|why| self.failures.push((args.at as u32, why))).ok()??;

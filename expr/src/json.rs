@@ -8,16 +8,16 @@ pub const MAX_DEPTH: usize = 128;
 
 /// Where a scan failed, and why.
 #[derive(Debug)]
-pub struct Broken {
+pub struct SyntaxError {
     pub at: usize,
     pub reason: &'static str,
 }
 
-type Scan = Result<usize, Broken>;
+type ScanResult = Result<usize, SyntaxError>;
 
 #[cold]
-fn broken(text: &[u8], at: usize, reason: &'static str) -> Broken {
-    Broken { at, reason: if at >= text.len() { "it ends too soon" } else { reason } }
+fn error(text: &[u8], at: usize, reason: &'static str) -> SyntaxError {
+    SyntaxError { at, reason: if at >= text.len() { "it ends too soon" } else { reason } }
 }
 
 /// The first place at or after `at` that is not white space.
@@ -56,19 +56,19 @@ pub fn needs_escapes(text: &[u8]) -> bool {
 
 /// The end of the string that opens at `at`.
 #[inline(always)]
-pub fn skip_string(text: &[u8], at: usize) -> Scan {
+pub fn skip_string(text: &[u8], at: usize) -> ScanResult {
     let mut at = at + 1;
     loop {
         at = find_special(text, at);
         match text.get(at) {
             Some(b'"') => return Ok(at + 1),
             Some(b'\\') => at = skip_escape(text, at)?,
-            _ => return Err(broken(text, at, "a string holds a line break or control character")),
+            _ => return Err(error(text, at, "a string holds a line break or control character")),
         }
     }
 }
 
-fn skip_escape(text: &[u8], at: usize) -> Scan {
+fn skip_escape(text: &[u8], at: usize) -> ScanResult {
     let unit = |at: usize| {
         let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
         digits.iter().try_fold(0, |unit, &digit| Some(unit * 16 + char::from(digit).to_digit(16)?))
@@ -77,18 +77,18 @@ fn skip_escape(text: &[u8], at: usize) -> Scan {
         (Some(b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't'), _) => Ok(at + 2),
         (_, Some(0xd800..=0xdbff)) if matches!(unit(at + 6), Some(0xdc00..=0xdfff)) => Ok(at + 12),
         (_, Some(..0xd800 | 0xe000..)) => Ok(at + 6),
-        _ => Err(broken(text, at, "a string holds an unknown escape")),
+        _ => Err(error(text, at, "a string holds an unknown escape")),
     }
 }
 
 #[inline(always)]
-fn skip_number(text: &[u8], start: usize) -> Scan {
+fn skip_number(text: &[u8], start: usize) -> ScanResult {
     let digits = |from: usize| {
         let mut at = from;
         while text.get(at).is_some_and(u8::is_ascii_digit) {
             at += 1;
         }
-        if at > from { Ok(at) } else { Err(broken(text, at, "expected a value")) }
+        if at > from { Ok(at) } else { Err(error(text, at, "expected a value")) }
     };
     let mut at = start + usize::from(text.get(start) == Some(&b'-'));
     at = if text.get(at) == Some(&b'0') { at + 1 } else { digits(at)? };
@@ -103,7 +103,7 @@ fn skip_number(text: &[u8], start: usize) -> Scan {
 
 /// The end of the value that starts at `at`, `depth` levels down.
 #[inline(always)]
-pub fn skip_value(text: &[u8], at: usize, depth: usize) -> Scan {
+pub fn skip_value(text: &[u8], at: usize, depth: usize) -> ScanResult {
     match text.get(at) {
         Some(b'"') => skip_string(text, at),
         Some(b'{' | b'[') => skip_nested(text, at, depth),
@@ -114,9 +114,9 @@ pub fn skip_value(text: &[u8], at: usize, depth: usize) -> Scan {
     }
 }
 
-fn skip_nested(text: &[u8], at: usize, depth: usize) -> Scan {
+fn skip_nested(text: &[u8], at: usize, depth: usize) -> ScanResult {
     match text[at] {
-        _ if depth >= MAX_DEPTH => Err(broken(text, at, "it is nested past the limit of 128 levels")),
+        _ if depth >= MAX_DEPTH => Err(error(text, at, "it is nested past the limit of 128 levels")),
         b'{' => members(text, at, depth, |_, _| {}),
         _ => elements(text, at, depth, |_| {}),
     }
@@ -124,7 +124,7 @@ fn skip_nested(text: &[u8], at: usize, depth: usize) -> Scan {
 
 /// Goes through the items between the bracket at `at` and `close`; `item` returns where each ends.
 #[inline(always)]
-fn items(text: &[u8], at: usize, close: u8, mut item: impl FnMut(usize) -> Scan) -> Scan {
+fn items(text: &[u8], at: usize, close: u8, mut item: impl FnMut(usize) -> ScanResult) -> ScanResult {
     let mut at = skip_space(text, at + 1);
     if text.get(at) == Some(&close) {
         return Ok(at + 1);
@@ -134,22 +134,22 @@ fn items(text: &[u8], at: usize, close: u8, mut item: impl FnMut(usize) -> Scan)
         match text.get(at) {
             Some(b',') => at = skip_space(text, at + 1),
             Some(&byte) if byte == close => return Ok(at + 1),
-            _ => return Err(broken(text, at, "expected a comma or a closing bracket")),
+            _ => return Err(error(text, at, "expected a comma or a closing bracket")),
         }
     }
 }
 
 /// Gives the key (with its quotes) and value of each member of the object that opens at `at`, and returns its end.
 #[inline(always)]
-pub fn members(text: &[u8], at: usize, depth: usize, mut each: impl FnMut(Range<usize>, Range<usize>)) -> Scan {
+pub fn members(text: &[u8], at: usize, depth: usize, mut each: impl FnMut(Range<usize>, Range<usize>)) -> ScanResult {
     items(text, at, b'}', |at| {
         if text.get(at) != Some(&b'"') {
-            return Err(broken(text, at, "expected a key in double quotes"));
+            return Err(error(text, at, "expected a key in double quotes"));
         }
         let key = at..skip_string(text, at)?;
         let colon = skip_space(text, key.end);
         if text.get(colon) != Some(&b':') {
-            return Err(broken(text, colon, "expected a colon"));
+            return Err(error(text, colon, "expected a colon"));
         }
         let start = skip_space(text, colon + 1);
         let end = skip_value(text, start, depth + 1)?;
@@ -159,24 +159,25 @@ pub fn members(text: &[u8], at: usize, depth: usize, mut each: impl FnMut(Range<
 }
 
 /// Gives each element of the array that opens at `at`, and returns its end.
-pub fn elements(text: &[u8], at: usize, depth: usize, mut each: impl FnMut(Range<usize>)) -> Scan {
+pub fn elements(text: &[u8], at: usize, depth: usize, mut each: impl FnMut(Range<usize>)) -> ScanResult {
     items(text, at, b']', |at| skip_value(text, at, depth + 1).inspect(|&end| each(at..end)))
 }
 
 /// The one JSON value that `text` holds, without the space round it.
-pub fn validate(text: &str) -> Result<&str, Broken> {
+pub fn validate(text: &str) -> Result<&str, SyntaxError> {
     let bytes = text.as_bytes();
     let start = skip_space(bytes, 0);
     let end = skip_value(bytes, start, 0)?;
     match skip_space(bytes, end) {
-        rest if rest < bytes.len() => Err(broken(bytes, rest, "more follows the value")),
+        rest if rest < bytes.len() => Err(error(bytes, rest, "more follows the value")),
         _ => Ok(&text[start..end]),
     }
 }
 
 /// The value of a key of a valid JSON object, matched like a field's name.
 pub fn member<'a>(object: &'a str, name: &str) -> Option<&'a str> {
-    let (mut exact, mut loose) = (None, None);
+    let mut exact = None;
+    let mut loose = None;
     if object.starts_with('{') {
         let each = |key: Range<usize>, value| match unquote(&object[key]) {
             key if key == name => exact = Some(value),

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::hash::BuildHasher;
 use std::hint::black_box;
 
-use crate::{Column, Data, Decimal, Strand, Type, json, weave};
+use crate::{Column, Data, Decimal, RowPart, Type, concat_rows, json};
 
 /// Appends the key of one value. Keys of several values can be joined end to end.
 #[inline]
@@ -48,21 +48,21 @@ pub fn of_row(columns: &[impl Borrow<Column>], at: usize, out: &mut Vec<u8>) {
 
 /// Keys, end to end.
 #[derive(Clone, Default)]
-struct List {
+struct KeyList {
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
-impl List {
+impl KeyList {
     /// The key of each row, as [`of_row`] gives it.
-    fn of_rows(columns: &[impl Borrow<Column>], len: usize) -> List {
+    fn of_rows(columns: &[impl Borrow<Column>], len: usize) -> KeyList {
         let columns = || columns.iter().map(Borrow::<Column>::borrow);
         if len > 4 && columns().all(|column| matches!(column.ty, Type::Text | Type::Untyped)) {
-            let strand = |column: &Column| Strand::new(column.texts().clone()).between(1, 0xff).or_null(&[0]);
-            let (bytes, ends) = weave(&columns().map(strand).collect::<Vec<_>>(), len, b"");
-            return List { bytes, ends };
+            let part = |column: &Column| RowPart::new(column.texts().clone()).between(1, 0xff).or_null(&[0]);
+            let (bytes, ends) = concat_rows(&columns().map(part).collect::<Vec<_>>(), len, b"");
+            return KeyList { bytes, ends };
         }
-        let mut list = List::default();
+        let mut list = KeyList::default();
         for at in 0..len {
             columns().for_each(|column| write(column, at, &mut list.bytes));
             list.ends.push(list.bytes.len());
@@ -86,7 +86,7 @@ struct Slot {
 /// A set of keys, numbered from 0 in the order in which they came.
 #[derive(Clone, Default)]
 pub struct Keys {
-    list: List,
+    list: KeyList,
     /// At most half full. A library's table would not let [`Keys::warm`] fetch its memory ahead.
     slots: Vec<Slot>,
     hasher: foldhash::fast::RandomState,
@@ -133,7 +133,7 @@ impl Keys {
 
     /// Hashes some keys, and brings what their searches will read into the cache. The loads of each step here do not
     /// wait for one another, as those of a search must.
-    fn warm(&self, keys: &List, rows: std::ops::Range<usize>) -> Vec<u32> {
+    fn warm(&self, keys: &KeyList, rows: std::ops::Range<usize>) -> Vec<u32> {
         let hashes: Vec<u32> = rows.map(|at| self.hash(keys.get(at))).collect();
         if self.len() > 4096 && hashes.len() > 1 {
             black_box(hashes.iter().fold(0, |all, &hash| all ^ self.slots[self.home(hash)].hash));
@@ -159,7 +159,8 @@ impl Keys {
         if len == 1 {
             return vec![self.find_row(columns, 0)];
         }
-        let (keys, mut numbers) = (List::of_rows(columns, len), Vec::with_capacity(len));
+        let keys = KeyList::of_rows(columns, len);
+        let mut numbers = Vec::with_capacity(len);
         for first in (0..len).step_by(BATCH) {
             let hashes = self.warm(&keys, first..len.min(first + BATCH)).into_iter().enumerate();
             numbers.extend(
@@ -171,7 +172,9 @@ impl Keys {
 
     /// Adds each row's key. Returns their numbers, and the places of the rows whose keys were new.
     pub fn insert_rows(&mut self, columns: &[impl Borrow<Column>], len: usize) -> (Vec<u32>, Vec<u32>) {
-        let (keys, mut numbers, mut new_places) = (List::of_rows(columns, len), Vec::with_capacity(len), Vec::new());
+        let keys = KeyList::of_rows(columns, len);
+        let mut numbers = Vec::with_capacity(len);
+        let mut new_places = Vec::new();
         for first in (0..len).step_by(BATCH) {
             for (hash, at) in self.warm(&keys, first..len.min(first + BATCH)).into_iter().zip(first..) {
                 let (number, is_new) = self.insert_hashed(keys.get(at), hash);
@@ -223,7 +226,9 @@ mod tests {
     #[test]
     fn keys_are_numbered_as_they_come_whether_alone_or_by_rows() {
         let texts = (0..30_000).map(|n| (n % 9000 > 0).then(|| (n % 9000).to_string())).collect();
-        let (columns, mut keys, mut key) = ([Column::of_texts(Type::Text, texts)], Keys::default(), Vec::new());
+        let columns = [Column::of_texts(Type::Text, texts)];
+        let mut keys = Keys::default();
+        let mut key = Vec::new();
         let (numbers, new_places) = keys.insert_rows(&columns, 30_000);
         assert!(numbers.iter().copied().eq((0..30_000).map(|n| n % 9000)) && new_places.into_iter().eq(0..9000));
         for (at, found) in keys.find_rows(&columns, 30_000).into_iter().enumerate() {

@@ -7,6 +7,7 @@
 pub mod bytes;
 mod check;
 mod column;
+mod concat;
 pub mod convert;
 mod decimal;
 mod eval;
@@ -25,10 +26,10 @@ pub mod time;
 mod tree;
 mod types;
 mod value;
-mod weave;
 
 pub use check::{Formula, Meaning, Scope};
 pub use column::{Column, Data, NO_ROW, Native};
+pub use concat::{RowPart, concat_rows};
 pub use decimal::Decimal;
 pub use eval::Records;
 pub use function::{Args, Call, Function, Library, Param, Returns};
@@ -43,7 +44,13 @@ pub use time::Moment;
 pub use tree::{Fact, Level};
 pub use types::Type;
 pub use value::Value;
-pub use weave::{Strand, weave};
 
 /// The places in a column that could not be computed, each with its reason, in rising order.
 pub type Failures = Vec<(u32, String)>;
+
+/// Property tests try the same cases in every run, and leave no files.
+#[cfg(test)]
+fn fixed_cases(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -28,7 +28,9 @@ pub enum SeenMark {
 
 impl SeenMark {
     pub fn among<'a>(texts: impl Iterator<Item = &'a str>) -> SeenMark {
-        let (mut commas, mut points, mut unsure_points) = (0, 0, 0);
+        let mut commas = 0;
+        let mut points = 0;
+        let mut unsure_points = 0;
         let is_marked_number = |text: &&str| {
             let is_numeric = |byte: u8| !byte.is_ascii_alphabetic();
             text.bytes().all(is_numeric) && text.bytes().any(|byte| byte == b',' || byte == b'.')

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::column::by_storage;
 use crate::syntax::{Arithmetic, Comparison};
-use crate::{Column, Data, Decimal, Failures, Native, Span, Strand, Texts, Type, json, shown, weave};
+use crate::{Column, Data, Decimal, Failures, Native, RowPart, Span, Texts, Type, concat_rows, json, shown};
 
 /// Computes each value by `quick`, and then by `operation` those for which that gave nothing.
 #[inline]
@@ -21,7 +21,9 @@ fn compute_twice<T: Native + std::fmt::Display>(
     for (at, (result, pair)) in results.iter_mut().zip(pairs).enumerate() {
         if let (None, (Some(a), Some(b))) = (&*result, pair) {
             *result = operation(*a, *b);
-            failures.extend(result.is_none().then(|| (at as u32, why_not(a, b, *b == T::default(), ty))));
+            if result.is_none() {
+                failures.push((at as u32, why_not(a, b, *b == T::default(), ty)));
+            }
         }
     }
     Column::new(ty, results)
@@ -129,7 +131,8 @@ fn compare_json(operator: Comparison, a: &Texts, b: &Texts, failures: &mut Failu
                 truths[at] = Some(same == (operator == Comparison::Equal))
             }
             (_, Some(a), Some(b)) => {
-                let (a, b) = (shown(&json::unquote(a)), shown(&json::unquote(b)));
+                let a = shown(&json::unquote(a));
+                let b = shown(&json::unquote(b));
                 failures.push((
                     at as u32,
                     format!("{a} and {b} have no order; declare `types`, or convert with Decimal, Date or Text"),
@@ -160,17 +163,21 @@ pub fn order(a: &Column, a_at: usize, b: &Column, b_at: usize) -> Ordering {
 /// Joins text columns row by row, with null as empty.
 pub(crate) fn join(parts: &[Arc<Column>], len: usize, failures: &mut Failures) -> Column {
     let mut parts: Vec<Texts> = parts.iter().map(|part| part.texts().clone()).collect();
-    let (mut spans, mut end) = (vec![Span::NULL; len], 0);
+    let mut spans = vec![Span::NULL; len];
+    let mut end = 0;
     for (at, span) in spans.iter_mut().enumerate() {
         let size: usize = parts.iter().map(|part| part.spans[at].len as usize).sum();
         match Texts::check_size(size, end) {
-            Ok(()) => (*span, end) = (Span::between(end, end + size), end + size),
+            Ok(()) => {
+                *span = Span::between(end, end + size);
+                end += size;
+            }
             Err(why) => {
                 failures.push((at as u32, why));
                 parts.iter_mut().for_each(|part| part.spans[at] = Span::NULL);
             }
         }
     }
-    let strands: Vec<Strand> = parts.into_iter().map(Strand::new).collect();
-    Column::of_texts(Type::Text, Texts::of_bytes(weave(&strands, len, b"").0, spans))
+    let parts: Vec<RowPart> = parts.into_iter().map(RowPart::new).collect();
+    Column::of_texts(Type::Text, Texts::of_bytes(concat_rows(&parts, len, b"").0, spans))
 }

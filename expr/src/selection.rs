@@ -23,7 +23,8 @@ impl Selection {
     #[inline]
     pub fn filter(&self, mut keep: impl FnMut(usize, u32) -> bool) -> Selection {
         // Written without a branch: conditions on data are hard to predict.
-        let (mut kept, mut count) = (vec![0; self.len()], 0);
+        let mut kept = vec![0; self.len()];
+        let mut count = 0;
         for (at, &row) in self.iter().enumerate() {
             kept[count] = row;
             count += usize::from(keep(at, row));
@@ -34,7 +35,8 @@ impl Selection {
 
     /// The rows that lie in `rows`.
     pub fn within(&self, rows: Range<u32>) -> Selection {
-        let (from, to) = (self.partition_point(|&row| row < rows.start), self.partition_point(|&row| row < rows.end));
+        let from = self.partition_point(|&row| row < rows.start);
+        let to = self.partition_point(|&row| row < rows.end);
         if to - from == self.len() { self.clone() } else { self[from..to].iter().copied().collect() }
     }
 
@@ -43,9 +45,11 @@ impl Selection {
         if self.is_empty() || other.is_empty() {
             return if self.is_empty() { other.clone() } else { self.clone() };
         }
-        let (mut a, mut b) = (0, 0);
+        let mut a = 0;
+        let mut b = 0;
         let next = |_| {
-            let (left, right) = (self.get(a).copied().unwrap_or(NO_ROW), other.get(b).copied().unwrap_or(NO_ROW));
+            let left = self.get(a).copied().unwrap_or(NO_ROW);
+            let right = other.get(b).copied().unwrap_or(NO_ROW);
             a += usize::from(left < right);
             b += usize::from(left >= right);
             left.min(right)

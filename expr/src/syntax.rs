@@ -55,13 +55,13 @@ pub(crate) enum Operator {
 
 #[derive(Debug)]
 pub(crate) struct Ast {
-    pub form: Form,
+    pub kind: AstKind,
     pub at: Range<usize>,
     depth: usize,
 }
 
 #[derive(Debug)]
-pub(crate) enum Form {
+pub(crate) enum AstKind {
     Literal(Value),
     Name(String),
     Variable(String),
@@ -168,17 +168,17 @@ impl<'a> Parser<'a> {
             .help("split it over several fields of a `set`")
     }
 
-    fn node(&self, start: usize, form: Form) -> Result<Ast, Mistake> {
-        let children: &[Ast] = match &form {
-            Form::Literal(_) | Form::Name(_) | Form::Variable(_) => &[],
-            Form::Member(one, _) | Form::Not(one) | Form::Negate(one) => std::slice::from_ref(one),
-            Form::Index(two) | Form::Binary(_, two) => &two[..],
-            Form::Choice(three) => &three[..],
-            Form::Call(_, all) => all,
+    fn node(&self, start: usize, kind: AstKind) -> Result<Ast, Mistake> {
+        let children: &[Ast] = match &kind {
+            AstKind::Literal(_) | AstKind::Name(_) | AstKind::Variable(_) => &[],
+            AstKind::Member(one, _) | AstKind::Not(one) | AstKind::Negate(one) => std::slice::from_ref(one),
+            AstKind::Index(two) | AstKind::Binary(_, two) => &two[..],
+            AstKind::Choice(three) => &three[..],
+            AstKind::Call(_, all) => all,
         };
         let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
         let at = start..self.text[..self.at].trim_end().len();
-        if depth > MAX_DEPTH { Err(self.too_deep()) } else { Ok(Ast { form, at, depth }) }
+        if depth > MAX_DEPTH { Err(self.too_deep()) } else { Ok(Ast { kind, at, depth }) }
     }
 
     fn deeper(&mut self, parse: impl FnOnce(&mut Self) -> Result<Ast, Mistake>) -> Result<Ast, Mistake> {
@@ -197,7 +197,7 @@ impl<'a> Parser<'a> {
             let then = parser.choice()?;
             parser.expect(":")?;
             let otherwise = parser.choice()?;
-            parser.node(condition.at.start, Form::Choice(Box::new([condition, then, otherwise])))
+            parser.node(condition.at.start, AstKind::Choice(Box::new([condition, then, otherwise])))
         })
     }
 
@@ -211,7 +211,7 @@ impl<'a> Parser<'a> {
         {
             self.at += token.len();
             let right = self.binary(power)?;
-            left = self.node(start, Form::Binary(operator, Box::new([left, right])))?;
+            left = self.node(start, AstKind::Binary(operator, Box::new([left, right])))?;
         }
         Ok(left)
     }
@@ -223,25 +223,25 @@ impl<'a> Parser<'a> {
             return self.postfix(start);
         };
         let operand = Box::new(self.deeper(|parser| parser.binary(power))?);
-        self.node(start, if token == "-" { Form::Negate(operand) } else { Form::Not(operand) })
+        self.node(start, if token == "-" { AstKind::Negate(operand) } else { AstKind::Not(operand) })
     }
 
     fn postfix(&mut self, start: usize) -> Result<Ast, Mistake> {
         let mut ast = self.primary(start)?;
         loop {
-            let form = if self.eat(".") {
-                Form::Member(Box::new(ast), self.name()?)
+            let kind = if self.eat(".") {
+                AstKind::Member(Box::new(ast), self.name()?)
             } else if self.eat("[") {
                 let index = self.choice()?;
                 self.expect("]")?;
-                match index.form {
-                    Form::Literal(Value::Text(name)) => Form::Member(Box::new(ast), name),
-                    _ => Form::Index(Box::new([ast, index])),
+                match index.kind {
+                    AstKind::Literal(Value::Text(name)) => AstKind::Member(Box::new(ast), name),
+                    _ => AstKind::Index(Box::new([ast, index])),
                 }
             } else {
                 return Ok(ast);
             };
-            ast = self.node(start, form)?;
+            ast = self.node(start, kind)?;
         }
     }
 
@@ -257,20 +257,20 @@ impl<'a> Parser<'a> {
             let inner = self.choice()?;
             return self.expect(")").map(|()| Ast { at: start..self.at, ..inner });
         }
-        let form = match self.rest().as_bytes() {
-            [quote @ (b'"' | b'\''), ..] => Form::Literal(Value::Text(self.text(char::from(*quote))?)),
-            [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => Form::Literal(self.number()?),
+        let kind = match self.rest().as_bytes() {
+            [quote @ (b'"' | b'\''), ..] => AstKind::Literal(Value::Text(self.text(char::from(*quote))?)),
+            [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => AstKind::Literal(self.number()?),
             [b'$', b'{', ..] => return Err(self.expected("a name").help("in a formula, write $name without braces")),
             [b'$', ..] => {
                 self.at += 1;
-                Form::Variable(self.name()?)
+                AstKind::Variable(self.name()?)
             }
             _ => self.word()?,
         };
-        self.node(start, form)
+        self.node(start, kind)
     }
 
-    fn word(&mut self) -> Result<Form, Mistake> {
+    fn word(&mut self) -> Result<AstKind, Mistake> {
         let name = self.name()?;
         if self.eat("(") {
             let mut args = Vec::new();
@@ -281,22 +281,23 @@ impl<'a> Parser<'a> {
                 args.push(self.choice()?);
             }
             return Ok(match &args[..] {
-                [Ast { form: Form::Literal(Value::Text(field)), .. }] if name.eq_ignore_ascii_case("data") => {
-                    Form::Name(field.clone())
+                [Ast { kind: AstKind::Literal(Value::Text(field)), .. }] if name.eq_ignore_ascii_case("data") => {
+                    AstKind::Name(field.clone())
                 }
-                _ => Form::Call(name, args),
+                _ => AstKind::Call(name, args),
             });
         }
         Ok(match name.to_lowercase().as_str() {
-            "true" => Form::Literal(Value::Bool(true)),
-            "false" => Form::Literal(Value::Bool(false)),
-            "null" => Form::Literal(Value::Null),
-            _ => Form::Name(name),
+            "true" => AstKind::Literal(Value::Bool(true)),
+            "false" => AstKind::Literal(Value::Bool(false)),
+            "null" => AstKind::Literal(Value::Null),
+            _ => AstKind::Name(name),
         })
     }
 
     fn number(&mut self) -> Result<Value, Mistake> {
-        let (start, rest) = (self.at, self.rest());
+        let start = self.at;
+        let rest = self.rest();
         let is_date = |text: &&str| crate::time::parse_plain_iso(text.as_bytes()).is_some();
         if let Some(date) = rest.get(..10).filter(is_date) {
             return Err(Mistake::new(&(start..start + 10), "as a formula, this is a subtraction")

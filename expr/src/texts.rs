@@ -128,7 +128,8 @@ impl Texts {
 
     /// Whether each text equals the one at its place in `other`. Short ones need no branch on their bytes.
     pub(crate) fn equals(&self, other: &Texts) -> impl Iterator<Item = bool> {
-        let (ours, theirs) = (self.buffer.as_bytes(), other.buffer.as_bytes());
+        let ours = self.buffer.as_bytes();
+        let theirs = other.buffer.as_bytes();
         self.spans.iter().zip(&other.spans).map(move |(&a, &b)| {
             match (Texts::start_of(ours, a), Texts::start_of(theirs, b)) {
                 (Some(our), Some(their)) if a.len.min(b.len) <= 16 => {
@@ -147,15 +148,19 @@ impl Texts {
 
     /// The same texts in a buffer of their own, end to end.
     pub fn compacted(&self) -> Texts {
-        let (from, size) = (self.buffer.as_bytes(), self.text_bytes());
+        let from = self.buffer.as_bytes();
+        let size = self.text_bytes();
         let follows = |end: u32, span: &Span| (span.start == end || span.is_null()).then_some(end + span.len);
         if size == from.len() && self.spans.iter().try_fold(0, follows).is_some() {
             return self.clone();
         }
-        let (mut buffer, mut spans, mut end) = (vec![0; size + 32], self.spans.clone(), 0);
+        let mut buffer = vec![0; size + 32];
+        let mut spans = self.spans.clone();
+        let mut end = 0;
         let out = &mut buffer[..];
         for span in &mut spans {
-            let (start, len) = (if span.is_null() { 0 } else { span.start as usize }, span.len as usize);
+            let start = if span.is_null() { 0 } else { span.start as usize };
+            let len = span.len as usize;
             // A block of a fixed size is quicker to copy than the exact length, and the next text overwrites the rest.
             if let Some(block) = from.get(start..start + 32) {
                 out[end..end + 32].copy_from_slice(block);
@@ -177,6 +182,14 @@ impl Texts {
             spans: places.iter().map(pick).collect(),
             notations: self.notations.take(places),
         }
+    }
+
+    /// The first text, `len` times.
+    pub(crate) fn repeat(&self, len: usize) -> Texts {
+        // Room after the text lets it be read in whole blocks.
+        let buffer = Arc::new(format!("{}{}", self.get(0).unwrap_or_default(), " ".repeat(64)));
+        let span = if self.spans[0].is_null() { Span::NULL } else { Span { start: 0, ..self.spans[0] } };
+        Texts::new(buffer, vec![span; len])
     }
 
     /// Copies `other`'s texts to the end of this buffer, and gives each one's new span to `place`.

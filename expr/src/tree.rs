@@ -46,11 +46,11 @@ pub(crate) enum Node {
     Constant(Arc<Column>),
     Field(usize),
     Fact(Fact),
-    /// `subject` is the text of the operand, for messages. `meets` selects [`crate::convert::widen`].
+    /// `subject` is the text of the operand, for messages. `widens` selects [`crate::convert::widen`].
     Convert {
         operand: Box<Expr>,
         subject: String,
-        meets: bool,
+        widens: bool,
     },
     Compute(Arithmetic, Box<[Expr; 2]>, String),
     Compare(Comparison, Box<[Expr; 2]>, String),

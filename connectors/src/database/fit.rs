@@ -6,7 +6,8 @@ use super::engine::DbColumn;
 
 /// Lists the texts that a column would cut.
 pub(super) fn check_texts(column: &DbColumn, values: &Column, failures: &mut Failures) {
-    let (texts, most) = (values.texts(), column.limit.map_or(usize::MAX, |limit| limit as usize));
+    let Some(texts) = values.as_texts() else { return };
+    let most = column.limit.map_or(usize::MAX, |limit| limit as usize);
     if most == usize::MAX
         && column.places.is_none()
         && (texts.buffer.len() <= 16 * texts.text_bytes() || texts.is_empty())

@@ -1,7 +1,7 @@
 //! Checks calls of functions.
 
 use super::{Checker, constant};
-use crate::function::Special;
+use crate::function::Intrinsic;
 use crate::functions::time::DATE_OF;
 use crate::syntax::{Ast, Mistake};
 use crate::tree::{Expr, Node};
@@ -22,21 +22,21 @@ impl Checker<'_> {
             return self.mistake(Mistake::new(&ast.at, message).help(format!("write {}", function.signature)));
         }
         match function.returns {
-            Returns::Special(Special::Data) => {
+            Returns::Intrinsic(Intrinsic::Data) => {
                 self.mistake(Mistake::new(&ast.at, "Data takes a field's name in quotes"))
             }
-            Returns::Special(Special::If) => self.choice(args),
-            Returns::Special(Special::Coalesce) => {
-                let (ty, sides) = self.meeting(args, true);
+            Returns::Intrinsic(Intrinsic::If) => self.choice(args),
+            Returns::Intrinsic(Intrinsic::Coalesce) => {
+                let (ty, sides) = self.check_to_common_type(args, true);
                 Expr { ty, node: Node::Coalesce(sides) }
             }
-            Returns::Special(Special::Log(level)) => self.log(level, args, ast),
-            Returns::Special(Special::Fact(fact, ty)) => self.fact(fact, ty),
-            Returns::Special(Special::Today) => Expr {
+            Returns::Intrinsic(Intrinsic::Log(level)) => self.log(level, args, ast),
+            Returns::Intrinsic(Intrinsic::Fact(fact, ty)) => self.fact(fact, ty),
+            Returns::Intrinsic(Intrinsic::Today) => Expr {
                 ty: Type::Date,
                 node: Node::Call(&DATE_OF, vec![self.fact(Fact::Now, Type::Timestamptz)], String::new()),
             },
-            Returns::Special(Special::Convert(to)) if args.len() == 1 => self.conversion(&args[0], to),
+            Returns::Intrinsic(Intrinsic::Convert(to)) if args.len() == 1 => self.conversion(&args[0], to),
             _ => self.plain_call(function, args, ast),
         }
     }
@@ -78,8 +78,9 @@ impl Checker<'_> {
         if !self.mistakes.is_empty() {
             return constant(&Value::Null);
         }
+        self.is_random |= matches!(function.returns, Returns::Random(_));
         let ty = match function.returns {
-            Returns::Is(ty) | Returns::Random(ty) | Returns::Special(Special::Convert(ty)) => ty,
+            Returns::Is(ty) | Returns::Random(ty) | Returns::Intrinsic(Intrinsic::Convert(ty)) => ty,
             Returns::By(rule) => rule(&args.iter().map(|arg| (arg.ty, arg.value())).collect::<Vec<_>>()),
             _ => args.first().map_or(Type::Null, |first| first.ty),
         };

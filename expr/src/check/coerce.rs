@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{Checker, constant};
-use crate::eval::Alone;
-use crate::syntax::{Ast, Form, Mistake};
+use crate::eval::Standalone;
+use crate::syntax::{Ast, AstKind, Mistake};
 use crate::tree::{Expr, Node};
 use crate::{Level, Returns, Selection, Type, Value};
 
@@ -13,11 +13,11 @@ impl Expr {
         if let Node::Constant(column) = &self.node { Some(column.value(0)) } else { None }
     }
 
-    pub(super) fn converted(self, to: Type, subject: &str, meets: bool) -> Expr {
+    pub(super) fn converted(self, to: Type, subject: &str, widens: bool) -> Expr {
         if self.ty == to {
             return self;
         }
-        Expr { ty: to, node: Node::Convert { operand: Box::new(self), subject: subject.to_owned(), meets } }.folded()
+        Expr { ty: to, node: Node::Convert { operand: Box::new(self), subject: subject.to_owned(), widens } }.folded()
     }
 
     /// Works out a part that is the same for every record. One that fails is left to fail where it is reached.
@@ -32,15 +32,15 @@ impl Expr {
         if !operands.iter().all(|operand| matches!(operand.node, Node::Constant(_))) {
             return self;
         }
-        let mut alone = Alone::default();
-        let value = self.eval(&mut alone, &Selection::range(0..1));
-        if alone.failure.is_some() { self } else { Expr { ty: self.ty, node: Node::Constant(value) } }
+        let mut standalone = Standalone::default();
+        let value = self.eval(&mut standalone, &Selection::range(0..1));
+        if standalone.failure.is_some() { self } else { Expr { ty: self.ty, node: Node::Constant(value) } }
     }
 }
 
 impl Checker<'_> {
     pub(super) fn check_as(&mut self, ast: &Ast, to: Type) -> Expr {
-        let (ty, mut sides) = self.meeting(std::slice::from_ref(ast), false);
+        let (ty, mut sides) = self.check_to_common_type(std::slice::from_ref(ast), false);
         let from_anything =
             matches!(ty, Type::Null | Type::Untyped | Type::Json) || matches!(to, Type::Text | Type::Json);
         let related = (ty.is_number() && to.is_number()) || (to.is_time() && (ty.is_time() || ty == Type::Text));
@@ -60,12 +60,12 @@ impl Checker<'_> {
 
     /// Converts, and reports at once a literal that cannot be converted.
     pub(super) fn convert(&mut self, expr: Expr, to: Type, ast: &Ast) -> Expr {
-        if let Form::Literal(value) = &ast.form
+        if let AstKind::Literal(value) = &ast.kind
             && let Err(why) = value.convert(to)
         {
             self.mistake(Mistake::new(&ast.at, why));
         }
-        let subject = if let Form::Name(name) = &ast.form { name.clone() } else { self.subject(&ast.at) };
+        let subject = if let AstKind::Name(name) = &ast.kind { name.clone() } else { self.subject(&ast.at) };
         expr.converted(to, &subject, false)
     }
 
@@ -103,11 +103,11 @@ impl Checker<'_> {
     }
 
     /// Checks the sides of a choice and converts them to the type where they meet.
-    pub(super) fn meeting(&mut self, asts: &[Ast], later_are_lazy: bool) -> (Type, Vec<Expr>) {
+    pub(super) fn check_to_common_type(&mut self, asts: &[Ast], is_rest_lazy: bool) -> (Type, Vec<Expr>) {
         let mut sides = Vec::new();
         for (place, ast) in asts.iter().enumerate() {
             let side =
-                if later_are_lazy && place > 0 { self.lazily(|checker| checker.check(ast)) } else { self.check(ast) };
+                if is_rest_lazy && place > 0 { self.lazily(|checker| checker.check(ast)) } else { self.check(ast) };
             sides.push((ast, side));
         }
         let ty =
@@ -129,5 +129,5 @@ fn is_blank(ast: &Ast, side: &Expr) -> bool {
 }
 
 fn is_bare_log(ast: &Ast, level: Level) -> bool {
-    matches!(&ast.form, Form::Call(name, args) if args.len() == 1 && name.eq_ignore_ascii_case(level.name()))
+    matches!(&ast.kind, AstKind::Call(name, args) if args.len() == 1 && name.eq_ignore_ascii_case(level.name()))
 }

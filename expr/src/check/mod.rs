@@ -7,8 +7,8 @@ mod names;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::eval::Alone;
-use crate::syntax::{self, Arithmetic, Ast, Comparison, Form, Mistake, Operator};
+use crate::eval::Standalone;
+use crate::syntax::{self, Arithmetic, Ast, AstKind, Comparison, Mistake, Operator};
 use crate::tree::{Expr, Node};
 use crate::{Column, Fact, Level, Library, Records, Selection, Type, Value};
 
@@ -45,6 +45,8 @@ pub struct Formula {
     pub facts: Vec<Fact>,
     /// Its `Info`, `Warning` and `Error` calls that run under no condition.
     pub sure_logs: Vec<(Level, Range<usize>)>,
+    /// Whether it calls a function such as `Uuid`.
+    is_random: bool,
 }
 
 impl Formula {
@@ -56,15 +58,23 @@ impl Formula {
         library: &Library,
     ) -> Result<Formula, Vec<Mistake>> {
         let ast = syntax::parse(text).map_err(|mistake| vec![mistake])?;
-        let mut checker =
-            Checker { text, scope, library, mistakes: Vec::new(), facts: Vec::new(), sure_logs: Vec::new(), lazy: 0 };
+        let mut checker = Checker {
+            text,
+            scope,
+            library,
+            mistakes: Vec::new(),
+            facts: Vec::new(),
+            sure_logs: Vec::new(),
+            is_random: false,
+            lazy: 0,
+        };
         let expr = match wanted {
             Some(ty) => checker.check_as(&ast, ty),
             None => checker.check(&ast),
         };
         let subject = checker.subject(&ast.at);
-        let Checker { mistakes, facts, sure_logs, .. } = checker;
-        if mistakes.is_empty() { Ok(Formula { expr, subject, facts, sure_logs }) } else { Err(mistakes) }
+        let Checker { mistakes, facts, sure_logs, is_random, .. } = checker;
+        if mistakes.is_empty() { Ok(Formula { expr, subject, facts, sure_logs, is_random }) } else { Err(mistakes) }
     }
 
     /// A formula that reads one field.
@@ -74,6 +84,7 @@ impl Formula {
             subject: name.to_owned(),
             facts: Vec::new(),
             sure_logs: Vec::new(),
+            is_random: false,
         }
     }
 
@@ -94,6 +105,11 @@ impl Formula {
     /// Whether it could make an error row.
     pub fn can_fail(&self) -> bool {
         self.expr.can_fail()
+    }
+
+    /// Whether it may give one record another value in another run.
+    pub fn is_volatile(&self) -> bool {
+        self.is_random || self.facts.iter().any(|fact| matches!(fact, Fact::Now | Fact::RunId))
     }
 
     /// The value, if it is the same for every record.
@@ -119,10 +135,10 @@ impl Formula {
 
     /// Evaluates a formula that reads no field, in run number `run`. Its log entries go to `log`; `Error` fails it.
     pub fn eval_alone(&self, run: i64, log: &mut Vec<(Level, String)>) -> Result<Value, String> {
-        let mut alone = Alone { run, ..Alone::default() };
-        let value = self.eval(&mut alone, &Selection::range(0..1)).value(0);
-        log.append(&mut alone.log);
-        alone.failure.map_or(Ok(value), Err)
+        let mut standalone = Standalone { run, ..Standalone::default() };
+        let value = self.eval(&mut standalone, &Selection::range(0..1)).value(0);
+        log.append(&mut standalone.log);
+        standalone.failure.map_or(Ok(value), Err)
     }
 }
 
@@ -133,6 +149,7 @@ struct Checker<'a> {
     mistakes: Vec<Mistake>,
     facts: Vec<Fact>,
     sure_logs: Vec<(Level, Range<usize>)>,
+    is_random: bool,
     /// How many lazy sides the part being checked is inside.
     lazy: usize,
 }
@@ -161,18 +178,18 @@ impl Checker<'_> {
     }
 
     fn check(&mut self, ast: &Ast) -> Expr {
-        let expr = match &ast.form {
-            Form::Literal(value) => constant(value),
-            Form::Name(_) | Form::Member(..) | Form::Index(_) => self.path(ast),
-            Form::Variable(name) => self.variable(name, ast),
-            Form::Not(operand) => self.not(operand),
-            Form::Negate(operand) => self.negate(operand, ast),
-            Form::Binary(Operator::Compute(operator), both) => self.compute(*operator, both, ast),
-            Form::Binary(Operator::Compare(operator), both) => self.compare(*operator, both, ast),
-            Form::Binary(Operator::Join, both) => self.join(both),
-            Form::Binary(operator, both) => self.connect(*operator == Operator::And, both),
-            Form::Choice(parts) => self.choice(&parts[..]),
-            Form::Call(name, args) => self.call(name, args, ast),
+        let expr = match &ast.kind {
+            AstKind::Literal(value) => constant(value),
+            AstKind::Name(_) | AstKind::Member(..) | AstKind::Index(_) => self.path(ast),
+            AstKind::Variable(name) => self.variable(name, ast),
+            AstKind::Not(operand) => self.not(operand),
+            AstKind::Negate(operand) => self.negate(operand, ast),
+            AstKind::Binary(Operator::Compute(operator), both) => self.compute(*operator, both, ast),
+            AstKind::Binary(Operator::Compare(operator), both) => self.compare(*operator, both, ast),
+            AstKind::Binary(Operator::Join, both) => self.join(both),
+            AstKind::Binary(operator, both) => self.connect(*operator == Operator::And, both),
+            AstKind::Choice(parts) => self.choice(&parts[..]),
+            AstKind::Call(name, args) => self.call(name, args, ast),
         };
         expr.folded()
     }
@@ -204,7 +221,7 @@ impl Checker<'_> {
 
     fn compare(&mut self, operator: Comparison, sides: &[Ast; 2], ast: &Ast) -> Expr {
         let orders = !matches!(operator, Comparison::Equal | Comparison::NotEqual);
-        let is_null = |ast: &Ast| matches!(ast.form, Form::Literal(Value::Null));
+        let is_null = |ast: &Ast| matches!(ast.kind, AstKind::Literal(Value::Null));
         let tests_null = !orders && sides.iter().any(is_null);
         let exprs =
             sides.iter().map(|side| if tests_null { self.row_or_value(side) } else { self.check(side) }).collect();
@@ -239,7 +256,7 @@ impl Checker<'_> {
     /// A condition and one or two sides.
     fn choice(&mut self, parts: &[Ast]) -> Expr {
         let condition = self.check_as(&parts[0], Type::Bool);
-        let (ty, sides) = self.lazily(|checker| checker.meeting(&parts[1..], false));
+        let (ty, sides) = self.lazily(|checker| checker.check_to_common_type(&parts[1..], false));
         let mut sides = sides.into_iter();
         let mut side = || sides.next().unwrap_or_else(|| constant(&Value::Null).converted(ty, "", true));
         Expr { ty, node: Node::Choice(Box::new([condition, side(), side()])) }

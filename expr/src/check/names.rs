@@ -2,22 +2,22 @@
 
 use super::{Checker, Meaning, constant};
 use crate::functions::json::{ELEMENT, MEMBER};
-use crate::syntax::{Ast, Form, Mistake};
+use crate::syntax::{Ast, AstKind, Mistake};
 use crate::tree::{Expr, Node};
 use crate::{Type, Value, did_you_mean};
 
 /// `a.b.c`, if the path is names alone.
 fn dotted(ast: &Ast) -> Option<String> {
-    match &ast.form {
-        Form::Name(name) => Some(name.clone()),
-        Form::Member(owner, name) => Some(format!("{}.{name}", dotted(owner)?)),
+    match &ast.kind {
+        AstKind::Name(name) => Some(name.clone()),
+        AstKind::Member(owner, name) => Some(format!("{}.{name}", dotted(owner)?)),
         _ => None,
     }
 }
 
 impl Checker<'_> {
     fn meaning(&mut self, ast: &Ast) -> Option<Meaning> {
-        self.scope.field(&dotted(ast)?, matches!(ast.form, Form::Name(_)))
+        self.scope.field(&dotted(ast)?, matches!(ast.kind, AstKind::Name(_)))
     }
 
     /// A value that is only tested for null, which a row can be.
@@ -34,16 +34,18 @@ impl Checker<'_> {
             return self.mistake(mistake.help(format!("write `{name}_1` for the first, `{name}_2` for the second")));
         }
         let subject = self.subject(&ast.at);
-        let (function, args) = match (self.meaning(ast), &ast.form) {
+        let (function, args) = match (self.meaning(ast), &ast.kind) {
             (Some(Meaning::Field(slot, ty)), _) => return Expr { ty, node: Node::Field(slot) },
             (Some(Meaning::Row(_)), _) => {
                 let help = format!("use `{subject}.column`, or test `{subject} == null`");
                 return self.mistake(Mistake::new(&ast.at, format!("`{subject}` is a whole row")).help(help));
             }
-            (None, Form::Member(owner, name)) if !matches!(self.meaning(owner), Some(Meaning::Row(_))) => {
+            (None, AstKind::Member(owner, name)) if !matches!(self.meaning(owner), Some(Meaning::Row(_))) => {
                 (&MEMBER, vec![self.container(owner), constant(&Value::Text(name.clone()))])
             }
-            (None, Form::Index(both)) => (&ELEMENT, vec![self.container(&both[0]), self.check_as(&both[1], Type::Int)]),
+            (None, AstKind::Index(both)) => {
+                (&ELEMENT, vec![self.container(&both[0]), self.check_as(&both[1], Type::Int)])
+            }
             _ => return self.unknown_field(ast),
         };
         Expr { ty: Type::Json, node: Node::Call(function, args, subject) }

@@ -35,7 +35,8 @@ fn power(exponent: u32) -> I256 {
 
 /// Divides, rounding half away from zero.
 fn divide_rounded(top: I256, bottom: I256) -> I256 {
-    let (quotient, rest) = (top / bottom, (top % bottom).abs());
+    let quotient = top / bottom;
+    let rest = (top % bottom).abs();
     if rest >= bottom.abs() - rest { quotient + top.signum() * bottom.signum() } else { quotient }
 }
 
@@ -129,7 +130,8 @@ impl Decimal {
     /// The same value with no trailing zero.
     #[inline]
     pub fn shortest(self) -> Decimal {
-        let (mut units, mut scale) = (self.units, self.scale);
+        let mut units = self.units;
+        let mut scale = self.scale;
         if let Ok(mut small) = i64::try_from(units) {
             while scale > 0 && small % 10 == 0 {
                 (small, scale) = (small / 10, scale - 1);
@@ -166,7 +168,8 @@ impl Decimal {
 
     #[inline(always)]
     pub(crate) fn quick_mul(self, other: Decimal) -> Option<Decimal> {
-        let (units, scale) = (i128::from(self.small()?) * i128::from(other.small()?), self.scale + other.scale);
+        let units = i128::from(self.small()?) * i128::from(other.small()?);
+        let scale = self.scale + other.scale;
         (u32::from(scale) <= MAX_DIGITS).then_some(Decimal { units, scale, padded: false })
     }
 
@@ -208,7 +211,8 @@ impl Decimal {
             let away = (top - quotient * b).abs() * 2 >= b.abs();
             return Decimal::new(quotient + if away { top.signum() * b.signum() } else { 0 }, DIVISION_PLACES);
         }
-        let (top, bottom) = (self.shortest(), other.shortest());
+        let top = self.shortest();
+        let bottom = other.shortest();
         let shift = (DIVISION_PLACES + bottom.scale()) as i32 - top.scale() as i32;
         let scaled = |value: Decimal, shift: i32| I256::new(value.units).checked_mul(power(shift.max(0) as u32));
         Decimal::narrow(divide_rounded(scaled(top, shift)?, scaled(bottom, -shift)?), DIVISION_PLACES)

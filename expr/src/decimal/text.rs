@@ -19,7 +19,8 @@ fn from_digits(digits: u64) -> u64 {
 #[inline(always)]
 fn to_digits(number: u64) -> u64 {
     static FOURS: [u32; 10_000] = {
-        let (mut fours, mut n) = ([0; 10_000], 0);
+        let mut fours = [0; 10_000];
+        let mut n = 0;
         while n < 10_000 {
             fours[n as usize] =
                 u32::from_le_bytes([(n / 1000) as u8, (n / 100 % 10) as u8, (n / 10 % 10) as u8, (n % 10) as u8]);
@@ -39,9 +40,11 @@ impl Decimal {
             return None;
         }
         let mut digits = (u64::from_le_bytes(word) ^ ZEROS) >> (8 * sign) << (8 * (8 + sign - len));
-        let (others, mut scale) = ((digits.wrapping_add(ONES * 0x76) | digits) & (ONES << 7), 0);
+        let others = (digits.wrapping_add(ONES * 0x76) | digits) & (ONES << 7);
+        let mut scale = 0;
         if others != 0 {
-            let (point, before) = (others >> 7, (others >> 7) - 1);
+            let point = others >> 7;
+            let before = (others >> 7) - 1;
             if !point.is_power_of_two() || digits & (point * 0xff) != point * u64::from(b'.' ^ b'0') || len == sign + 1
             {
                 return None;
@@ -60,7 +63,8 @@ impl Decimal {
         if unsigned.len() > 18 {
             return Decimal::parse_any(text);
         }
-        let (mut units, mut point) = (0i64, None);
+        let mut units = 0i64;
+        let mut point = None;
         for (at, &byte) in unsigned.iter().enumerate() {
             match byte {
                 b'0'..=b'9' => units = units * 10 + i64::from(byte - b'0'),
@@ -85,7 +89,8 @@ impl Decimal {
             return None;
         }
         // Zeros are held back, so that any number of them may lead or trail.
-        let (mut units, mut zeros) = (0i128, 0usize);
+        let mut units = 0i128;
+        let mut zeros = 0usize;
         for byte in whole.bytes().chain(fraction.bytes()) {
             match byte {
                 b'0' => zeros += usize::from(units != 0),
@@ -107,14 +112,17 @@ impl Decimal {
     /// Appends the value's text.
     #[inline(always)]
     pub fn write(self, out: &mut Vec<u8>) {
-        let (size, scale) = (self.units().unsigned_abs(), self.scale());
+        let size = self.units().unsigned_abs();
+        let scale = self.scale();
         if size >= 100_000_000 || scale > 7 {
             return self.write_long(out);
         }
-        let (digits, point) = (to_digits(size as u64), 8 * (7 - scale));
+        let digits = to_digits(size as u64);
+        let point = 8 * (7 - scale);
         let unneeded = (digits | 1 << point).trailing_zeros() / 8;
         let places = if self.padded { scale } else { scale.saturating_sub(digits.leading_zeros() / 8) };
-        let (sign, whole) = (usize::from(self.units() < 0), (8 - scale - unneeded) as usize);
+        let sign = usize::from(self.units() < 0);
+        let whole = (8 - scale - unneeded) as usize;
         let start = out.len();
         out.extend_from_slice(&[b'-'; 24]);
         let text = &mut out[start + sign..];
@@ -154,21 +162,37 @@ impl fmt::Display for Decimal {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn the_ways_for_short_texts_agree_with_those_for_any() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..200_000 {
-            let word = [(); 8].map(|()| *random.choice(b"000123456789012345.-+/: \xc3").unwrap());
-            let text = &word[..random.usize(..=8)];
-            let (short, any) = (Decimal::parse_word(word, text.len() as u32), Decimal::parse_any(text));
-            assert_eq!((short.or(any.filter(|_| text[0] == b'+')), Decimal::parse(text)), (any, any), "{text:?}");
-            let (Some(value), mut ours, mut theirs) = (short, Vec::new(), Vec::new()) else { continue };
-            let value = Decimal { padded: random.bool(), ..value };
-            value.write(&mut ours);
-            value.write_long(&mut theirs);
-            assert_eq!(ours, theirs);
+    /// Mostly digits, with the bytes on both sides of them and those that a number may have.
+    const BYTES: &[u8] = b"000123456789012345.-+/: \xc3";
+
+    proptest! {
+        #![proptest_config(crate::fixed_cases(50_000))]
+
+        #[test]
+        fn short_texts_are_parsed_and_printed_as_any_others_are(
+            word in prop::array::uniform8(prop::sample::select(BYTES)),
+            len in 0..=8usize,
+            padded: bool,
+        ) {
+            let text = &word[..len];
+            let general = Decimal::parse_any(text);
+            prop_assert_eq!(Decimal::parse(text), general);
+            let Some(short) = Decimal::parse_word(word, len as u32) else {
+                prop_assert!(general.is_none() || text[0] == b'+');
+                return Ok(());
+            };
+            prop_assert_eq!(Some(short), general);
+
+            let value = Decimal { padded, ..short };
+            let mut printed = Vec::new();
+            value.write(&mut printed);
+            let mut printed_generally = Vec::new();
+            value.write_long(&mut printed_generally);
+            prop_assert_eq!(printed, printed_generally);
         }
     }
 }

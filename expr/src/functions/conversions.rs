@@ -1,11 +1,11 @@
 //! Conversions asked for by name, and tests of whether they would work.
 
 use super::{TEXT, function};
-use crate::function::Special;
+use crate::function::Intrinsic;
 use crate::{Call, Column, Function, Param, Returns, Type, convert, shown};
 
 const fn to(ty: Type) -> Returns {
-    Returns::Special(Special::Convert(ty))
+    Returns::Intrinsic(Intrinsic::Convert(ty))
 }
 const TRUTH: Returns = Returns::Is(Type::Bool);
 

@@ -17,7 +17,8 @@ pub(super) static ALL: [Function; 9] = [
     function!("JsonLength(json)", [JSON], 1..=1 => Returns::Is(Type::Int), "The number of elements or members; null for any other value.",
     [r#"JsonLength("[1, 2, 3]")"# => "3"],
     |call| call.map(|args| {
-        let (text, mut count) = (args.text(0).as_bytes(), 0i64);
+        let text = args.text(0).as_bytes();
+        let mut count = 0i64;
         Ok(match text.first() {
             Some(b'[') => json::elements(text, 0, 0, |_| count += 1).ok().map(|_| count),
             Some(b'{') => json::members(text, 0, 0, |_, _| count += 1).ok().map(|_| count),
@@ -37,7 +38,8 @@ pub(super) static ALL: [Function; 9] = [
     })),
     function!("JsonKeys(json)", [JSON], 1..=1 => GIVES_JSON, "An array of an object's keys.", [r#"JsonKeys('{"a": 1, "b": 2}')"# => r#"["a","b"]"#],
     |call| call.write(|args, out| {
-        let (text, mut keys) = (args.text(0), Vec::new());
+        let text = args.text(0);
+        let mut keys = Vec::new();
         let is_object = text.starts_with('{') && json::members(text.as_bytes(), 0, 0, |key, _| keys.push(&text[key])).is_ok();
         out.extend(["[", &keys.join(","), "]"]);
         Ok(is_object)
@@ -59,7 +61,8 @@ pub(super) static ALL: [Function; 9] = [
     function!("JoinAll(array, separator)", [JSON, TEXT], 2..=2 => Returns::Is(Type::Text), "The elements that are not null, joined.",
     [r#"JoinAll('["a", null, 2]', "-")"# => "a-2"],
     |call| call.write(|args, out| {
-        let (text, mut parts) = (args.text(0), Vec::new());
+        let text = args.text(0);
+        let mut parts = Vec::new();
         let each = |element| parts.extend(present(text.get(element)).map(json::unquote));
         text.starts_with('[').then(|| json::elements(text.as_bytes(), 0, 0, each)).ok_or("the value is not an array")?.ok();
         Texts::check_size(parts.len().saturating_mul(args.text(1).len()), out.len())?;

@@ -3,12 +3,12 @@
 use std::cmp::Ordering;
 
 use super::{MANY, TEXT, function};
-use crate::function::Special;
+use crate::function::Intrinsic;
 use crate::syntax::Comparison;
 use crate::{Call, Column, Fact, Function, Level, NO_ROW, Param, Returns, Type, operators};
 
-const fn special(special: Special) -> Returns {
-    Returns::Special(special)
+const fn intrinsic(intrinsic: Intrinsic) -> Returns {
+    Returns::Intrinsic(intrinsic)
 }
 
 /// The checker turns these functions into nodes of their own.
@@ -17,26 +17,26 @@ fn built_in(call: &mut Call) -> Column {
 }
 
 pub(super) static RECORD: [Function; 8] = [
-    function!("Data(name)", [TEXT], 1..=1 => special(Special::Data), "The field of that name, which may hold spaces or signs.", [], built_in),
-    function!("RECNUM()", [], 0..=0 => special(Special::Fact(Fact::RecordNumber, Type::Int)),
+    function!("Data(name)", [TEXT], 1..=1 => intrinsic(Intrinsic::Data), "The field of that name, which may hold spaces or signs.", [], built_in),
+    function!("RECNUM()", [], 0..=0 => intrinsic(Intrinsic::Fact(Fact::RecordNumber, Type::Int)),
         "The record's number in the source, from 1, error rows included.", [], built_in),
-    function!("LineNumber()", [], 0..=0 => special(Special::Fact(Fact::LineNumber, Type::Int)),
+    function!("LineNumber()", [], 0..=0 => intrinsic(Intrinsic::Fact(Fact::LineNumber, Type::Int)),
         "The line of its file on which the record starts; null if it has none.", [], built_in),
-    function!("FileName()", [], 0..=0 => special(Special::Fact(Fact::FileName, Type::Text)),
+    function!("FileName()", [], 0..=0 => intrinsic(Intrinsic::Fact(Fact::FileName, Type::Text)),
         "The name of the record's file, without its folder.", [], built_in),
-    function!("RunId()", [], 0..=0 => special(Special::Fact(Fact::RunId, Type::Int)), "The number of this run of the app.", [], built_in),
-    function!("Info(message[, value])", [], 1..=2 => special(Special::Log(Level::Info)),
+    function!("RunId()", [], 0..=0 => intrinsic(Intrinsic::Fact(Fact::RunId, Type::Int)), "The number of this run of the app.", [], built_in),
+    function!("Info(message[, value])", [], 1..=2 => intrinsic(Intrinsic::Log(Level::Info)),
         "Writes to the batch log, and gives `value` or empty text.", [r#"Info("seen", 7)"# => "7"], built_in),
-    function!("Warning(message[, value])", [], 1..=2 => special(Special::Log(Level::Warning)),
+    function!("Warning(message[, value])", [], 1..=2 => intrinsic(Intrinsic::Log(Level::Warning)),
         "As `Info`, and counts as a warning.", [r#"Warning("too high")"# => ""], built_in),
-    function!("Error(message[, value])", [], 1..=2 => special(Special::Log(Level::Error)),
+    function!("Error(message[, value])", [], 1..=2 => intrinsic(Intrinsic::Log(Level::Error)),
         "Writes to the batch log and aborts the flow.", [r#"1 < 2 ? 5 : Error("never")"# => "5"], built_in),
 ];
 
 pub(super) static CONDITIONS: [Function; 8] = [
-    function!("If(condition, then[, else])", [], 2..=3 => special(Special::If),
+    function!("If(condition, then[, else])", [], 2..=3 => intrinsic(Intrinsic::If),
         "As `condition ? then : else`. Only the side taken runs.", [r#"If(2 > 1, "yes", "no")"# => "yes"], built_in),
-    function!("Coalesce(value, …)", [], 1..=MANY => special(Special::Coalesce),
+    function!("Coalesce(value, …)", [], 1..=MANY => intrinsic(Intrinsic::Coalesce),
         "The first value that is not null. Later ones do not run.", ["Coalesce(null, 2, 1 / 0)" => "2"], built_in),
     function!("IsNull(value)", [Param::Any], 1..=1 => Returns::Is(Type::Bool), "Whether the value is null.", ["IsNull(null)" => "true"],
         |call| Column::new(Type::Bool, call.all().map(|args| Some(args.is_null(0))).collect())),

@@ -45,9 +45,9 @@ macro_rules! function {
 use function;
 
 /// Remembers what was made of the last text, since a pattern or zone is nearly always the same for every record.
-struct Last<T>(Option<(String, T)>);
+struct LastParsed<T>(Option<(String, T)>);
 
-impl<T> Last<T> {
+impl<T> LastParsed<T> {
     #[inline]
     fn get(&mut self, text: &str, make: impl FnOnce(&str) -> Result<T, String>) -> Result<&T, String> {
         if self.0.as_ref().is_some_and(|(last, _)| last != text) {

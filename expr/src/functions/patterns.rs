@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use regex::Regex;
 
-use super::{INT, Last, TEXT, function};
+use super::{INT, LastParsed, TEXT, function};
 use crate::{Function, Param, Returns, Texts, Type, shown};
 
 const PATTERN: Param = Param::Checked(|pattern| compile(pattern).map(drop));
@@ -16,14 +16,14 @@ pub(super) static ALL: [Function; 3] = [
     function!("RegexMatch(text, pattern)", [TEXT, PATTERN], 2..=2 => Returns::Is(Type::Bool),
     "Whether the pattern matches anywhere; anchor it with `^` and `$`.", [r#"RegexMatch("SKU-12", "^SKU-\d+$")"# => "true"],
     |call| {
-        let mut last = Last(None);
+        let mut last = LastParsed(None);
         call.map(|args| Ok(Some(last.get(args.text(1), compile)?.is_match(args.text(0)))))
     }),
     function!("RegexExtract(text, pattern[, group])", [TEXT, PATTERN, INT], 2..=3 => Returns::Is(Type::Text),
     "A group of the first match: by default the first, or the whole match if there is no group. Null if nothing matches.",
     [r#"RegexExtract("a@example.org", "@(.+)")"# => "example.org", r#"RegexExtract("x12y", "\d+")"# => "12"],
     |call| {
-        let mut last = Last(None);
+        let mut last = LastParsed(None);
         let mut groups = None;
         call.slice(|args| {
             let regex = last.get(args.text(1), |pattern| compile(pattern).inspect(|regex| groups = Some(regex.capture_locations())))?;
@@ -40,7 +40,8 @@ pub(super) static ALL: [Function; 3] = [
     function!("RegexReplace(text, pattern, new)", [TEXT, PATTERN, TEXT], 3..=3 => Returns::Is(Type::Text),
     "With every match replaced. In `new`, `$1` or `${1}` is a group.", [r#"RegexReplace("3 of 4", "(\d)", "$1x")"# => "3x of 4x"],
     |call| {
-        let (mut last, mut last_new) = (Last(None), Last(None));
+        let mut last = LastParsed(None);
+        let mut last_new = LastParsed(None);
             call.write(|args, out| {
                 let regex = last.get(args.text(1), compile)?;
                 let (new, most) = last_new.get(args.text(2), braced)?;

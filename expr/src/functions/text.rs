@@ -49,7 +49,10 @@ pub(super) static ALL: [Function; 22] = [
     })),
     function!("Replace(text, old, new)", [TEXT], 3..=3 => GIVES_TEXT, "With every `old` replaced.", [r#"Replace("a-b-c", "-", "+")"# => "a+b+c"],
     |call| call.write(|args, out| {
-        let (text, old, new, start) = (args.text(0), args.text(1), args.text(2), out.len());
+        let text = args.text(0);
+        let old = args.text(1);
+        let new = args.text(2);
+        let start = out.len();
         let mut copied = 0;
         for (at, _) in text.match_indices(old).filter(|_| !old.is_empty()) {
             Texts::check_size(out.len() - start, start)?;

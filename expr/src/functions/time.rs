@@ -4,9 +4,9 @@ use jiff::civil::DateTime;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::{AmbiguousOffset, Offset};
 
-use super::{INT, Last, function};
-use crate::function::Special;
-use crate::time::{self, Reading, Unit, zone};
+use super::{INT, LastParsed, function};
+use crate::function::Intrinsic;
+use crate::time::{self, ParsedTime, Unit, zone};
 use crate::{Args, Call, Column, Decimal, Fact, Function, Moment, Param, Returns, Type, convert, shown};
 
 const TIME: Param = Param::Time;
@@ -27,14 +27,16 @@ const fn date_of() -> Function {
 }
 
 pub(super) static ALL: [Function; 23] = [
-    function!("Now()", [], 0..=0 => Returns::Special(Special::Fact(Fact::Now, Type::Timestamptz)), "The present instant.",
+    function!("Now()", [], 0..=0 => Returns::Intrinsic(Intrinsic::Fact(Fact::Now, Type::Timestamptz)), "The present instant.",
         ["Year(Now()) > 2000" => "true"], |call| Column::nulls(call.ty, call.len)),
-    function!("Today()", [], 0..=0 => Returns::Special(Special::Today), "Today's date in UTC.", ["Year(Today()) > 2000" => "true"],
+    function!("Today()", [], 0..=0 => Returns::Intrinsic(Intrinsic::Today), "Today's date in UTC.", ["Year(Today()) > 2000" => "true"],
         |call| Column::nulls(call.ty, call.len)),
     date_of(),
     function!("MakeDate(year, month, day)", [INT], 3..=3 => Returns::Is(Type::Date), "A date from its parts.", ["MakeDate(2024, 2, 29)" => "2024-02-29"],
     |call| call.map(|args| {
-        let (year, month, day) = (args.get(0), args.get(1), args.get(2));
+        let year = args.get(0);
+        let month = args.get(1);
+        let day = args.get(2);
         time::days_of(year, month, day).map(Some).ok_or_else(|| format!("there is no date {year}-{month}-{day}"))
     })),
     function!("Year(time)", [TIME], 1..=1 => GIVES_INT, "The year.", [r#"Year("2024-04-03")"# => "2024"], |call| part(call, |at| at.year())),
@@ -52,19 +54,19 @@ pub(super) static ALL: [Function; 23] = [
     "Adds years, quarters, months, weeks, days, hours, minutes or seconds. A day past the month's end becomes its last.",
     [r#"DateAdd(Date("2024-01-31"), 1, "month")"# => "2024-02-29", r#"DateAdd("2024-01-01 00:10", -15, "minutes")"# => "2023-12-31T23:55:00"],
     |call| {
-        let mut unit = Last(None);
+        let mut unit = LastParsed(None);
         moments(call, |args| unit.get(args.text(2), Unit::parse)?.add(args.moment(0), args.get(1)).ok_or_else(|| OUT_OF_RANGE.into()))
     }),
     function!("DateDiff(from, to, unit)", [TIME, TIME, UNIT], 3..=3 => GIVES_INT, "The whole units from one time to another; negative if `to` is earlier.",
     [r#"DateDiff("2000-05-20", "2024-05-19", "years")"# => "23", r#"DateDiff("2024-03-01", "2024-02-01", "days")"# => "-29"],
     |call| {
-        let mut unit = Last(None);
+        let mut unit = LastParsed(None);
         call.map(|args| Ok(Some(unit.get(args.text(2), Unit::parse)?.between(args.moment(0), args.moment(1)))))
     }),
     function!("DateTrunc(time, unit)", [TIME, UNIT], 2..=2 => Returns::First, "The start of its year, quarter, month, week (Monday), day, hour, minute or second.",
     [r#"DateTrunc(Date("2024-05-20"), "quarter")"# => "2024-04-01", r#"DateTrunc("2024-04-03 10:30", "week")"# => "2024-04-01T00:00:00"],
     |call| {
-        let mut unit = Last(None);
+        let mut unit = LastParsed(None);
         moments(call, |args| unit.get(args.text(1), Unit::parse)?.start(args.moment(0)).ok_or_else(|| OUT_OF_RANGE.into()))
     }),
     function!("EndOfMonth(time)", [TIME], 1..=1 => Returns::Is(Type::Date), "The last date of its month.", [r#"EndOfMonth("2024-02-10")"# => "2024-02-29"],
@@ -78,7 +80,7 @@ pub(super) static ALL: [Function; 23] = [
     function!("ToZone(instant, zone)", [Param::Is(Type::Timestamptz), ZONE], 2..=2 => Returns::Is(Type::Timestamp),
     "The time on that zone's clocks, daylight saving included.", [r#"ToZone("2024-01-01T00:00:00Z", "Pacific/Auckland")"# => "2024-01-01T13:00:00"],
     |call| {
-        let mut last = Last(None);
+        let mut last = LastParsed(None);
         moments(call, |args| args.moment(0).in_zone(last.get(args.text(1), zone)?).ok_or_else(|| OUT_OF_RANGE.into()))
     }),
     function!("FromZone(time, zone)", [Param::TimeOrText, ZONE], 2..=2 => Returns::Is(Type::Timestamptz),
@@ -94,13 +96,14 @@ pub(super) static ALL: [Function; 23] = [
 ];
 
 fn from_zone(call: &mut Call) -> Column {
-    let (ty, mut last) = (call.args[0].ty, Last(None));
+    let ty = call.args[0].ty;
+    let mut last = LastParsed(None);
     call.map(|args| {
-        let Reading { clock, offset } = match ty {
+        let ParsedTime { clock, offset } = match ty {
             Type::Text if args.text(0).trim().is_empty() => return Ok(None),
             Type::Text => convert::read_time(args.text(0), args.date_format(0), true)
                 .map_err(|why| format!("{} {why}", shown(args.text(0))))?,
-            _ => Reading { clock: args.moment(0), offset: (ty == Type::Timestamptz).then_some(0) },
+            _ => ParsedTime { clock: args.moment(0), offset: (ty == Type::Timestamptz).then_some(0) },
         };
         let offset = match offset {
             Some(own) => own,

@@ -9,7 +9,7 @@ use jiff::civil;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-pub use parse::{Reading, Unread, parse};
+pub use parse::{ParseError, ParsedTime, parse};
 pub(crate) use parse::{parse_in_order_of, parse_plain_iso, parse_with};
 pub use unit::Unit;
 
@@ -31,7 +31,8 @@ pub struct Moment {
 pub fn days_of(year: i64, month: i64, day: i64) -> Option<i64> {
     civil::Date::new(year.try_into().ok().filter(|year| *year >= 0)?, month.try_into().ok()?, day.try_into().ok()?)
         .ok()?;
-    let (year, month) = ((year + 400 - i64::from(month < 3)) as u32, (month as u32 + 9) % 12);
+    let year = (year + 400 - i64::from(month < 3)) as u32;
+    let month = (month as u32 + 9) % 12;
     Some(i64::from(365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5) + day - 1 - SHIFT)
 }
 
@@ -41,7 +42,8 @@ pub fn days_of(year: i64, month: i64, day: i64) -> Option<i64> {
 fn calendar_date(days: i64) -> (u32, u32, u32) {
     let quarters = 4 * (days.clamp(*DAYS.start(), *DAYS.end()) + SHIFT) as u32 + 3;
     let in_century = (quarters % 146_097) | 3;
-    let (year, day) = (100 * (quarters / 146_097) + in_century / 1461, in_century % 1461 / 4);
+    let year = 100 * (quarters / 146_097) + in_century / 1461;
+    let day = in_century % 1461 / 4;
     let month = (5 * day + 2) / 153;
     (year + u32::from(month >= 10) - 400, (month + 2) % 12 + 1, day - (153 * month + 2) / 5 + 1)
 }
@@ -142,7 +144,8 @@ impl fmt::Display for Moment {
 #[inline(always)]
 fn append_filled<const N: usize, const PAIRS: usize>(out: &mut Vec<u8>, form: [u8; N], pairs: [(usize, u32); PAIRS]) {
     static TWO_DIGITS: [[u8; 2]; 256] = {
-        let (mut all, mut n) = ([[0; 2]; 256], 0);
+        let mut all = [[0; 2]; 256];
+        let mut n = 0;
         while n < 100 {
             all[n as usize] = [b'0' + n / 10, b'0' + n % 10];
             n += 1;
@@ -169,7 +172,9 @@ mod tests {
     #[test]
     fn every_day_has_the_date_that_the_library_gives_it() {
         for (days, date) in DAYS.zip(std::iter::successors(Some(civil::date(0, 1, 1)), |date| date.tomorrow().ok())) {
-            let (year, month, day) = (date.year(), date.month(), date.day());
+            let year = date.year();
+            let month = date.month();
+            let day = date.day();
             assert!(calendar_date(days) == (year as u32, month as u32, day as u32));
             assert!(days_of(year.into(), month.into(), day.into()) == Some(days));
         }

@@ -21,7 +21,7 @@ const MONTHS: [&str; 12] = [
 
 /// A time as some text gave it.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct ParsedTime {
     pub clock: Moment,
     /// Seconds east of UTC, if the text said.
     pub offset: Option<i64>,
@@ -29,7 +29,7 @@ pub struct Reading {
 
 /// Why text is not a time.
 #[derive(Debug, PartialEq)]
-pub enum Unread {
+pub enum ParseError {
     Invalid,
     /// Day and month, or the century, could be read two ways.
     Ambiguous,
@@ -37,17 +37,18 @@ pub enum Unread {
 
 /// Reads a date, with or without a time, in any spelling that has one meaning.
 #[inline]
-pub fn parse(text: &str) -> Result<Reading, Unread> {
+pub fn parse(text: &str) -> Result<ParsedTime, ParseError> {
     match parse_plain_iso(text.as_bytes()) {
-        Some(clock) => Ok(Reading { clock, offset: None }),
-        None => Spelling(text.trim()).read(),
+        Some(clock) => Ok(ParsedTime { clock, offset: None }),
+        None => TimeParser(text.trim()).read(),
     }
 }
 
 #[inline]
 pub(crate) fn parse_plain_iso(text: &[u8]) -> Option<Moment> {
     let two = |a: u8, b: u8| {
-        let (a, b) = (a.wrapping_sub(b'0'), b.wrapping_sub(b'0'));
+        let a = a.wrapping_sub(b'0');
+        let b = b.wrapping_sub(b'0');
         ((a < 10) & (b < 10)).then(|| i64::from(a) * 10 + i64::from(b))
     };
     let &[a, b, c, d, b'-', e, f, b'-', g, h, ref time @ ..] = text else { return None };
@@ -65,21 +66,21 @@ fn seconds_of(hour: i64, minute: i64, second: i64) -> Option<i64> {
 }
 
 /// Reads a time by a `strftime` pattern.
-pub fn parse_with(text: &str, pattern: &str) -> Option<Reading> {
+pub fn parse_with(text: &str, pattern: &str) -> Option<ParsedTime> {
     let parts = BrokenDownTime::parse(pattern, text.trim()).ok()?;
     if let Some(instant) = parts.timestamp() {
-        return Some(Reading { clock: Moment::from_nanos(instant.as_nanosecond())?, offset: Some(0) });
+        return Some(ParsedTime { clock: Moment::from_nanos(instant.as_nanosecond())?, offset: Some(0) });
     }
     // The library takes `24` for the year 24.
     if parts.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
         return None;
     }
     let offset = parts.offset().map(|offset| offset.seconds().into());
-    Some(Reading { clock: Moment::from_civil(parts.to_datetime().ok()?)?, offset })
+    Some(ParsedTime { clock: Moment::from_civil(parts.to_datetime().ok()?)?, offset })
 }
 
 /// Reads a date by the date's part of a `strftime` pattern, with a time of day in any spelling or with none.
-pub(crate) fn parse_in_order_of(text: &str, pattern: &str) -> Option<Reading> {
+pub(crate) fn parse_in_order_of(text: &str, pattern: &str) -> Option<ParsedTime> {
     let is_gap = |c: char| c.is_whitespace() || ",T".contains(c);
     let time_parts = ["%H", "%I", "%T", "%R", "%k", "%l", "%-H", "%-I"];
     let date_end = time_parts.iter().filter_map(|part| pattern.find(part)).min().unwrap_or(pattern.len());
@@ -90,20 +91,20 @@ pub(crate) fn parse_in_order_of(text: &str, pattern: &str) -> Option<Reading> {
         None => text,
     };
     let days = parse_with(date.trim_end_matches(is_gap), date_pattern)?.clock.days();
-    Spelling(&text[date.len()..]).time(days)
+    TimeParser(&text[date.len()..]).time(days)
 }
 
 /// What is left to read of a date that is not in the plainest ISO form.
-struct Spelling<'a>(&'a str);
+struct TimeParser<'a>(&'a str);
 
 #[derive(Clone, Copy)]
-enum Part {
+enum DatePart {
     /// A value and its count of digits.
     Number(i64, usize),
     Month(i64),
 }
 
-impl<'a> Spelling<'a> {
+impl<'a> TimeParser<'a> {
     fn take(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
         let (taken, rest) = self.0.split_at(self.0.find(|c| !wanted(c)).unwrap_or(self.0.len()));
         self.0 = rest;
@@ -127,30 +128,30 @@ impl<'a> Spelling<'a> {
         self.number().filter(|(_, digits)| *digits <= 2).map(|(value, _)| value)
     }
 
-    fn part(&mut self) -> Option<Part> {
+    fn part(&mut self) -> Option<DatePart> {
         if let Some((value, digits)) = self.number() {
             let _ = ["st", "nd", "rd", "th"].into_iter().any(|ending| self.eat(ending));
-            return Some(Part::Number(value, digits));
+            return Some(DatePart::Number(value, digits));
         }
         let word = self.take(|c| c.is_ascii_alphabetic()).to_lowercase();
         let month = MONTHS.iter().position(|month| word.len() >= 3 && month.starts_with(&word))?;
-        Some(Part::Month(month as i64 + 1))
+        Some(DatePart::Month(month as i64 + 1))
     }
 
     fn gap(&mut self) {
         self.take(|c| c.is_whitespace() || "-/.,".contains(c));
     }
 
-    fn date(&mut self) -> Result<i64, Unread> {
-        use Part::*;
+    fn date(&mut self) -> Result<i64, ParseError> {
+        use DatePart::*;
         if ["mon", "tue", "wed", "thu", "fri", "sat", "sun"].into_iter().any(|day| self.eat(day)) {
             self.take(|c| c.is_ascii_alphabetic());
             self.gap();
         }
-        let first = self.part().ok_or(Unread::Invalid)?;
+        let first = self.part().ok_or(ParseError::Invalid)?;
         let mut next = || {
             self.gap();
-            self.part().ok_or(Unread::Invalid)
+            self.part().ok_or(ParseError::Invalid)
         };
         let (year, month, day) = match first {
             Number(all, 8) if (1800..2200).contains(&(all / 10_000)) => (all / 10_000, all / 100 % 100, all % 100),
@@ -161,16 +162,16 @@ impl<'a> Spelling<'a> {
                 (Number(a, ..=2), Number(b, ..=2), Number(year, 4)) if a > 12 || b > 12 || a == b => {
                     (year, a.min(b), a.max(b))
                 }
-                (Number(_, ..=2) | Month(_), _, Number(_, 2 | 4)) => return Err(Unread::Ambiguous),
-                _ => return Err(Unread::Invalid),
+                (Number(_, ..=2) | Month(_), _, Number(_, 2 | 4)) => return Err(ParseError::Ambiguous),
+                _ => return Err(ParseError::Invalid),
             },
         };
-        days_of(year, month, day).ok_or(Unread::Invalid)
+        days_of(year, month, day).ok_or(ParseError::Invalid)
     }
 
-    fn time(&mut self, days: i64) -> Option<Reading> {
+    fn time(&mut self, days: i64) -> Option<ParsedTime> {
         if self.0.is_empty() {
-            return Some(Reading { clock: Moment::midnight(days), offset: None });
+            return Some(ParsedTime { clock: Moment::midnight(days), offset: None });
         }
         self.take(|c| c.is_whitespace() || ",Tt".contains(c));
         let mut hour = self.small_number()?;
@@ -196,12 +197,12 @@ impl<'a> Spelling<'a> {
             };
             offset = Some((sign as i64 * 2 - 1) * seconds_of(hours, minutes, 0)?);
         }
-        self.0.is_empty().then_some(Reading { clock, offset })
+        self.0.is_empty().then_some(ParsedTime { clock, offset })
     }
 
-    fn read(mut self) -> Result<Reading, Unread> {
+    fn read(mut self) -> Result<ParsedTime, ParseError> {
         let days = self.date()?;
-        self.time(days).ok_or(Unread::Invalid)
+        self.time(days).ok_or(ParseError::Invalid)
     }
 }
 
@@ -216,17 +217,17 @@ mod tests {
         {
             assert_eq!(parse(text).unwrap().clock.to_string(), "2024-04-23T00:00:00", "{text}");
         }
-        let reading = parse("Tue, 23 Apr 2024 1:05:09.25 PM +1230").unwrap();
-        assert_eq!((reading.clock.to_string(), reading.offset), ("2024-04-23T13:05:09.25".into(), Some(45_000)));
+        let parsed = parse("Tue, 23 Apr 2024 1:05:09.25 PM +1230").unwrap();
+        assert_eq!((parsed.clock.to_string(), parsed.offset), ("2024-04-23T13:05:09.25".into(), Some(45_000)));
     }
 
     #[test]
     fn other_spellings_are_refused() {
         for text in ["03/04/2024", "3-Apr-24", "23/04/24"] {
-            assert_eq!(parse(text).err(), Some(Unread::Ambiguous), "{text}");
+            assert_eq!(parse(text).err(), Some(ParseError::Ambiguous), "{text}");
         }
         for text in ["2023-02-29", "2024-04-23 24:00:00", "2024-04", "soon", "2024-04-23 x"] {
-            assert_eq!(parse(text).err(), Some(Unread::Invalid), "{text}");
+            assert_eq!(parse(text).err(), Some(ParseError::Invalid), "{text}");
         }
     }
 }

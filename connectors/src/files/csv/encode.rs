@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ops::Range;
 
-use weir_expr::{Span, Strand, Texts, weave};
+use weir_expr::{RowPart, Span, Texts, concat_rows};
 use weir_runtime::Payload;
 use weir_runtime::target::{Cell, RowsToEncode};
 
@@ -48,9 +48,9 @@ pub(super) fn encode(
     let quoted_rows = source.map_or(Vec::new(), |source| source.quoted_places(rows.rows));
     // Quotes that are not needed must go, which is quickest a field at a time.
     let may_join = quoted_rows.len() * 2 < rows.rows.len();
-    let (mut strands, mut at) = (Vec::new(), 0);
+    let (mut parts, mut at) = (Vec::new(), 0);
     while at < rows.cells.len() {
-        let (strand, width) = match source.zip(own_column(at)) {
+        let (part, width) = match source.zip(own_column(at)) {
             Some((source, first)) => {
                 let more = (1..).take_while(|more| may_join && own_column(at + more) == Some(first + more)).count();
                 (copied(source, rows.rows, &quoted_rows, first..first + more + 1), more + 1)
@@ -59,33 +59,33 @@ pub(super) fn encode(
                 let mut texts = print(at);
                 texts.spans.iter_mut().filter(|span| is_alone && span.len == 0).for_each(|span| *span = Span::NULL);
                 let escape = |text: &str, out: &mut Vec<u8>| write_field(text.as_bytes(), dialect, out);
-                let strand = Strand::escaped(texts, |byte| is_special(byte, delimiter, quote), escape);
-                (strand.or_null(&[quote; 2][..2 * usize::from(is_alone)]), 1)
+                let part = RowPart::escaped(texts, |byte| is_special(byte, delimiter, quote), escape);
+                (part.or_null(&[quote; 2][..2 * usize::from(is_alone)]), 1)
             }
         };
-        strands.push(strand.after(&[delimiter][..at.min(1)]));
+        parts.push(part.after(&[delimiter][..at.min(1)]));
         at += width;
     }
-    let (data, ends) = weave(&strands, rows.rows.len(), &[quote, quote, b'\n'][2 * at.min(1)..]);
+    let (data, ends) = concat_rows(&parts, rows.rows.len(), &[quote, quote, b'\n'][2 * at.min(1)..]);
     Payload::Bytes { data, ends }
 }
 
 /// Neighbouring columns of the source's file. `quoted` are the places of the rows that have a quote.
-fn copied(source: &CsvInput, rows: &[u32], quoted: &[u32], columns: Range<usize>) -> Strand {
+fn copied(source: &CsvInput, rows: &[u32], quoted: &[u32], columns: Range<usize>) -> RowPart {
     let mut spans = source.raw_spans(rows, columns.clone());
     let is_simple = columns.len() == 1 && !source.scan.has_stray_quotes;
     if is_simple && !quoted.is_empty() {
         source.drop_needless_quotes(&mut spans);
     }
-    let mut strand = Strand::new(Texts::new(source.text.clone(), spans));
+    let mut part = RowPart::new(Texts::new(source.text.clone(), spans));
     for &place in quoted.iter().filter(|_| !is_simple) {
         let (place, row) = (place as usize, source.rows[rows[place as usize] as usize]);
         let is_same = |column| as_written(source, row, column) == Some(source.raw(row, column..column + 1));
         if !columns.clone().all(is_same) {
-            strand.replace(place, |out| rewrite(source, row, columns.clone(), out));
+            part.replace(place, |out| rewrite(source, row, columns.clone(), out));
         }
     }
-    strand
+    part
 }
 
 /// The bytes of the source that spell a field as the output must, if any do.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use weir_expr::{Column, Strand, Texts, Type, bytes, convert, json, weave};
+use weir_expr::{Column, RowPart, Texts, Type, bytes, concat_rows, convert, json};
 use weir_runtime::Payload;
 use weir_runtime::source::Field;
 use weir_runtime::target::{Cell, RowsToEncode};
@@ -41,24 +41,24 @@ impl Values {
     }
 
     /// Each member, with `before` in place of its comma.
-    fn strand(self, before: &[u8]) -> Strand {
-        let strand = if self.is_text {
+    fn part(self, before: &[u8]) -> RowPart {
+        let part = if self.is_text {
             let escape = |text: &str, out: &mut Vec<u8>| {
                 let start = out.len();
                 json::quote(text, out);
                 out.remove(start);
                 out.pop();
             };
-            Strand::escaped(self.texts, |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\'), escape)
+            RowPart::escaped(self.texts, |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\'), escape)
                 .between(b'"', b'"')
         } else {
-            Strand::escaped(
+            RowPart::escaped(
                 self.texts,
                 |byte| (byte == b'\n') | (byte == b'\r'),
                 |value, out| json::minify(value.as_bytes(), out),
             )
         };
-        strand.or_null(b"null").after(&[before, &self.lead.0[1..self.lead.1]].concat())
+        part.or_null(b"null").after(&[before, &self.lead.0[1..self.lead.1]].concat())
     }
 
     #[inline(always)]
@@ -133,9 +133,9 @@ impl Encoder {
             None => {
                 let opening = [self.wrapping[0], b"{"].concat();
                 let ending = [if given.is_empty() { &opening[..] } else { b"" }, b"}", self.wrapping[1]].concat();
-                let strand = |(at, values): (usize, Values)| values.strand(if at == 0 { &opening } else { b"," });
+                let part = |(at, values): (usize, Values)| values.part(if at == 0 { &opening } else { b"," });
                 let (data, ends) =
-                    weave(&given.into_iter().enumerate().map(strand).collect::<Vec<_>>(), rows.rows.len(), &ending);
+                    concat_rows(&given.into_iter().enumerate().map(part).collect::<Vec<_>>(), rows.rows.len(), &ending);
                 Payload::Bytes { data, ends }
             }
         }

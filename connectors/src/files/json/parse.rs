@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use weir_expr::json::{self, Broken};
+use weir_expr::json::{self, SyntaxError};
 use weir_expr::{Span, shown};
 
 /// One key and value of a record.
@@ -86,12 +86,13 @@ impl<'a> Parser<'a> {
         let parsed = match text.get(start) {
             Some(b'{') => self.object(text, start),
             None => return Err("the record is empty".into()),
-            _ => json::skip_value(text, start, 0).and(Err(Broken { at: start, reason: "a record must be an object" })),
+            _ => json::skip_value(text, start, 0)
+                .and(Err(SyntaxError { at: start, reason: "a record must be an object" })),
         };
         let reason = match parsed {
             Ok((is_compact, None)) => return Ok(is_compact && start == span.start),
             Ok((_, Some(name))) => format!("the record has the key {} twice", shown(&self.names[name as usize].text)),
-            Err(Broken { at, reason }) => {
+            Err(SyntaxError { at, reason }) => {
                 let before = &text[span.start..at.min(text.len())];
                 let character = before.iter().filter(|&&byte| byte & 0xc0 != 0x80).count() + 1;
                 let (before, rest) = (before.trim_ascii_end(), &text[at.min(text.len())..]);
@@ -104,7 +105,7 @@ impl<'a> Parser<'a> {
 
     /// Returns whether the object is compact, and a name that it repeats.
     #[inline(always)]
-    fn object(&mut self, text: &'a [u8], start: usize) -> Result<(bool, Option<u32>), Broken> {
+    fn object(&mut self, text: &'a [u8], start: usize) -> Result<(bool, Option<u32>), SyntaxError> {
         let (mut at, mut last, mut is_compact, mut repeated) = (start, 0, true, None);
         while at + 1 != text.len() || text[at] != b'}' {
             let mut next = self.leads[last].next;
@@ -127,9 +128,9 @@ impl<'a> Parser<'a> {
 
     /// The lead that starts at `start`, or `None` if the record ends there.
     #[inline(never)]
-    fn find_lead(&mut self, text: &'a [u8], start: usize, is_first: bool) -> Result<Option<usize>, Broken> {
+    fn find_lead(&mut self, text: &'a [u8], start: usize, is_first: bool) -> Result<Option<usize>, SyntaxError> {
         let broken =
-            |at: usize, reason| Broken { at, reason: if at < text.len() { reason } else { "it ends too soon" } };
+            |at: usize, reason| SyntaxError { at, reason: if at < text.len() { reason } else { "it ends too soon" } };
         let mut at = json::skip_space(text, start + usize::from(is_first));
         match text.get(at) {
             Some(b'}') => {

@@ -80,15 +80,16 @@ fn strings(texts: &Texts) -> Result<BinaryArray> {
 }
 
 fn array_of(column: &Column) -> Result<ArrayRef> {
-    let (data, decimals) = (data_type(column.ty), column.values::<Decimal>().iter());
+    let data = data_type(column.ty);
+    let decimals = || column.values::<Decimal>().iter();
     Ok(match data {
         DataType::Int64 => Arc::new(Int64Array::from_iter(column.values::<i64>())),
         DataType::Decimal64(_, places) => Arc::new(
-            Decimal64Array::from_iter(decimals.map(|value| Some((*value)?.units_at(places as u32)? as i64)))
+            Decimal64Array::from_iter(decimals().map(|value| Some((*value)?.units_at(places as u32)? as i64)))
                 .with_data_type(data),
         ),
         DataType::Decimal128(_, places) => Arc::new(
-            Decimal128Array::from_iter(decimals.map(|value| (*value)?.units_at(places as u32))).with_data_type(data),
+            Decimal128Array::from_iter(decimals().map(|value| (*value)?.units_at(places as u32))).with_data_type(data),
         ),
         DataType::Float64 => Arc::new(Float64Array::from_iter(column.values::<f64>())),
         DataType::Boolean => Arc::new(BooleanArray::from_iter(column.values::<bool>())),
@@ -111,7 +112,7 @@ impl Writing for ParquetWriting {
     fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let column = |(at, field): (usize, &Field)| {
             let column = rows.column(at, field.ty).into_owned().compacted();
-            for (row, moment) in column.values::<Moment>().iter().enumerate() {
+            for (row, moment) in column.as_values::<Moment>().unwrap_or_default().iter().enumerate() {
                 let too_fine = moment.filter(|moment| moment.to_micros().is_none());
                 failures.extend(
                     too_fine.map(|at| (row as u32, format!("column {}: {at} is finer than a microsecond", field.name))),

@@ -34,7 +34,7 @@ impl Writing for SheetWriting {
     fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let column = |(at, field): (usize, &Field)| {
             let column = rows.column(at, field.ty).into_owned();
-            let long = column.texts().iter().zip(0..).filter(|(text, _)| {
+            let long = column.as_texts().into_iter().flat_map(|texts| texts.iter()).zip(0..).filter(|(text, _)| {
                 text.is_some_and(|text| text.len() > LONGEST_TEXT && text.encode_utf16().count() > LONGEST_TEXT)
             });
             failures.extend(long.map(|(_, row)| {
