@@ -35,7 +35,7 @@ mod workflow;
 
 pub use app::App;
 pub use error::Error;
-pub use history::{RunRecord, Taken};
+pub use history::{RunRecord, TakenBranches};
 pub use run::Options;
 pub use weir_expr as expr;
 pub use weir_runtime as runtime;

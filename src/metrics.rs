@@ -51,9 +51,9 @@ impl AppMetrics {
 }
 
 /// A gauge of the process: its name, help, labels and value.
-pub(crate) type Reading = (&'static str, &'static str, Vec<(&'static str, String)>, f64);
+pub(crate) type ProcessGauge = (&'static str, &'static str, Vec<(&'static str, String)>, f64);
 
-fn process_readings() -> Vec<Reading> {
+fn process_gauges() -> Vec<ProcessGauge> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let number = |key: &str| {
         status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok())
@@ -83,9 +83,12 @@ fn process_readings() -> Vec<Reading> {
 }
 
 /// Prometheus text for these apps and the process, with each family in one piece.
-pub(crate) fn render<'a>(apps: impl IntoIterator<Item = &'a AppMetrics>, more: Vec<Reading>) -> Result<String, Fault> {
+pub(crate) fn render<'a>(
+    apps: impl IntoIterator<Item = &'a AppMetrics>,
+    more: Vec<ProcessGauge>,
+) -> Result<String, Fault> {
     let own = recorder()?;
-    for (name, help, labels, value) in process_readings().into_iter().chain(more) {
+    for (name, help, labels, value) in process_gauges().into_iter().chain(more) {
         let key = Key::from_parts(
             name,
             labels.into_iter().map(|(name, value)| FlowMetrics::label(name, &value)).collect::<Vec<_>>(),

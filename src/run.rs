@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use weir_expr::{Level, Moment, Type, Value};
-use weir_runtime::config::{Diagnostic, Node};
-use weir_runtime::{BindMode, Cancel, Environment, OrFault, Settings, Status, locked};
+use weir_runtime::config::Diagnostic;
+use weir_runtime::{BindMode, Cancel, Environment, Fault, OrFault, Settings, Status, locked};
 
 use crate::history::History;
 use crate::metrics::AppMetrics;
-use crate::workflow::{Checked, Ending, FAILURE_PATH, Progress, Runner, check, main_steps};
+use crate::workflow::{CheckResult, FAILURE_PATH, Progress, Runner, WorkflowStop, check};
 use crate::{App, Error, RunRecord};
 
 const KEEP: Duration = Duration::from_secs(45 * 86_400);
@@ -40,7 +40,7 @@ pub struct Options {
 impl App {
     /// Checks the app and runs it to its end. It blocks, so async code must call it on a thread of its own.
     pub fn run(&self, options: Options) -> Result<RunRecord, Error> {
-        Ok(Ready::check(self, options)?.start(None, Arc::default())?.finish(Run::workflow))
+        Ok(CheckedRun::check(self, options)?.start(None, Arc::default())?.finish(Run::workflow))
     }
 
     /// Every mistake and warning, as `weir check` finds them. It needs no secret or server.
@@ -48,7 +48,7 @@ impl App {
         Ok(self.check_offline(&[])?.found)
     }
 
-    pub(crate) fn check_offline(&self, params: &[(String, String)]) -> Result<Checked, Error> {
+    pub(crate) fn check_offline(&self, params: &[(String, String)]) -> Result<CheckResult, Error> {
         let (environment, found) = self.environment(BindMode::Offline, params, &Cancel::default())?;
         let mut checked = check(self, &environment, None, found);
         for found in &mut checked.found {
@@ -59,31 +59,35 @@ impl App {
 }
 
 /// An app that has passed its check. Nothing has been touched yet.
-pub(crate) struct Ready {
+pub(crate) struct CheckedRun {
     pub app: App,
     pub options: Options,
     pub environment: Environment,
-    pub checked: Checked,
+    pub checked: CheckResult,
     pub record: RunRecord,
 }
 
-impl Ready {
-    pub fn check(app: &App, options: Options) -> Result<Ready, Error> {
-        Ready::check_with(app, options, |_| {})
+impl CheckedRun {
+    pub fn check(app: &App, options: Options) -> Result<CheckedRun, Error> {
+        CheckedRun::check_with(app, options, |_| {})
     }
 
     /// `adjust` may change what the check sees.
-    pub fn check_with(app: &App, options: Options, adjust: impl FnOnce(&mut Environment)) -> Result<Ready, Error> {
+    pub fn check_with(app: &App, options: Options, adjust: impl FnOnce(&mut Environment)) -> Result<CheckedRun, Error> {
         let only = options.flow.as_deref();
-        only.map(|flow| app.flow(flow)).transpose()?;
+        if let Some(flow) = only {
+            app.flow(flow)?;
+        }
         let (mut environment, found) = app.environment(BindMode::Check, &options.params, &options.cancel)?;
-        (environment.dry_run, environment.shard) = (options.dry_run, options.shard);
+        environment.dry_run = options.dry_run;
+        environment.shard = options.shard;
         adjust(&mut environment);
         let checked = check(app, &environment, only, found);
         if checked.has_errors() {
             return Err(Error::Mistakes(environment.secrets.scrub(&app.render(&checked.found, false))));
         }
-        let (started, steps) = (Moment::now(), main_steps(app, only).iter().map(Node::to_json).collect::<String>());
+        let started = Moment::now();
+        let steps: String = app.main_steps(only).iter().map(|step| step.node.to_json()).collect();
         let record = RunRecord {
             status: Status::Running,
             started,
@@ -94,13 +98,16 @@ impl Ready {
             workflow: crc32fast::hash(steps.as_bytes()),
             ..RunRecord::default()
         };
-        Ok(Ready { app: app.clone(), options, environment, checked, record })
+        Ok(CheckedRun { app: app.clone(), options, environment, checked, record })
     }
 
     /// Gives the run its number.
     pub fn start(self, history: Option<History>, metrics: Arc<AppMetrics>) -> Result<Run, Error> {
-        let Ready { app, options, environment, mut record, .. } = self;
-        let history = history.map_or_else(|| History::open(&app, options.state.as_deref()), Ok)?;
+        let CheckedRun { app, options, environment, mut record, .. } = self;
+        let history = match history {
+            Some(history) => history,
+            None => History::open(&app, options.state.as_deref())?,
+        };
         history.check_owner(&app)?;
         if !options.dry_run {
             history.set_owner(&app)?;
@@ -113,13 +120,13 @@ impl Ready {
             live: Mutex::default(),
             changed: Mutex::default(),
         };
-        let (variables, store) = (Arc::new(Mutex::new(environment.variables.clone())), history.store.clone());
+        let variables = Arc::new(Mutex::new(environment.variables.clone()));
         let runner = Runner {
             app,
             environment,
             variables,
             settings: options.settings,
-            store,
+            store: history.store.clone(),
             log,
             metrics,
             progress: Arc::new(progress),
@@ -135,47 +142,54 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    /// Carries out the app's steps, and its `on_failure` steps if those fail.
-    pub fn workflow(&self) -> Result<(), Ending> {
-        let (runner, only) = (&self.runner, locked(&self.runner.progress.record).only_flow.clone());
-        let ended = runner.steps(&main_steps(&runner.app, only.as_deref()), "");
-        if let Err(Ending { status: Status::Failed | Status::Aborted, error }) = &ended {
+    /// Runs the app's steps, and its `on_failure` steps if those fail.
+    pub fn workflow(&self) -> Result<(), WorkflowStop> {
+        let runner = &self.runner;
+        let only = locked(&runner.progress.record).only_flow.clone();
+        let ended = runner.steps(&runner.app.main_steps(only.as_deref()), "");
+        if let Err(WorkflowStop { status: Status::Failed | Status::Aborted, error }) = &ended {
             let message = runner.environment.secrets.scrub(error.as_deref().unwrap_or_default());
             locked(&runner.variables).declare("error_message", Value::Text(message), Type::Text);
             let path = format!("{FAILURE_PATH} {}:", runner.log.run);
-            if let Err(Ending { error: Some(error), .. }) = runner.steps(runner.app.root.list("on_failure"), &path) {
-                runner.say(Level::Error, &format!("an `on_failure` step failed too: {error}"));
+            if let Err(WorkflowStop { error: Some(error), .. }) = runner.steps(runner.app.failure_steps(), &path) {
+                runner.log_message(Level::Error, &format!("an `on_failure` step failed too: {error}"));
             }
         }
         ended
     }
 
     /// Does the run's work, and stores its ending.
-    pub fn finish(self, work: impl FnOnce(&Run) -> Result<(), Ending>) -> RunRecord {
+    pub fn finish(self, work: impl FnOnce(&Run) -> Result<(), WorkflowStop>) -> RunRecord {
         let runner = &self.runner;
-        let ended = weir_runtime::Fault::catch("the workflow", || self.while_pruning(|| work(&self)))
+        let ended = Fault::catch("the workflow", || self.while_pruning(|| work(&self)))
             .unwrap_or_else(|fault| Err(fault.into()));
-        let Ending { status, error } = ended.err().unwrap_or(Ending { status: Status::Succeeded, error: None });
+        let WorkflowStop { status, error } =
+            ended.err().unwrap_or(WorkflowStop { status: Status::Succeeded, error: None });
         let error = error.map(|error| runner.environment.secrets.scrub(&error));
         // A flow has logged its own failure.
-        let is_news = |error: &&String| {
-            !locked(&runner.progress.record).flows.iter().any(|flow| flow.error.as_ref() == Some(error))
-        };
-        error.iter().filter(is_news).for_each(|error| runner.say(Level::Error, error));
+        let is_logged = locked(&runner.progress.record).flows.iter().any(|flow| flow.error == error);
+        if let Some(error) = &error
+            && !is_logged
+        {
+            runner.log_message(Level::Error, error);
+        }
         self.prune();
-        let saved =
-            runner.save(|record| (record.status, record.error, record.ended) = (status, error, Some(Moment::now())));
+        let saved = runner.save(|record| {
+            record.status = status;
+            record.error = error;
+            record.ended = Some(Moment::now());
+        });
         let mut record = runner.progress.snapshot();
         record.error = record.error.or(saved.err().map(|fault| fault.message));
         record
     }
 
     fn keep(&self) -> Duration {
-        self.runner.app.root.duration("keep").unwrap_or(KEEP)
+        self.runner.app.settings.keep.unwrap_or(KEEP)
     }
 
     /// Does `work`, which may never end, and meanwhile holds the history and the run's own log to `keep`.
-    fn while_pruning<T>(&self, work: impl FnOnce() -> T) -> Result<T, weir_runtime::Fault> {
+    fn while_pruning<T>(&self, work: impl FnOnce() -> T) -> Result<T, Fault> {
         std::thread::scope(|scope| {
             // Dropping the sender ends the thread, in a panic too.
             let (_working, ended) = sync_channel(0);
@@ -197,7 +211,7 @@ impl Run {
             if let Some(why) = &fault
                 && fault != last_fault
             {
-                self.runner.say(Level::Warning, &format!("the history was not pruned: {why}"));
+                self.runner.log_message(Level::Warning, &format!("the history was not pruned: {why}"));
             }
             last_fault = fault;
         }
@@ -207,7 +221,7 @@ impl Run {
         if self.runner.environment.dry_run {
             return;
         }
-        let said = match self.history.prune(self.keep()) {
+        let message = match self.history.prune(self.keep()) {
             Ok(spared) if spared.is_empty() => return,
             Ok(spared) => format!(
                 "{} runs, from run {}, are kept past `keep` because their error rows wait for `weir replay` or `weir errors --discard`",
@@ -216,6 +230,6 @@ impl Run {
             ),
             Err(fault) => format!("old runs were not pruned: {fault}"),
         };
-        self.runner.say(Level::Warning, &said);
+        self.runner.log_message(Level::Warning, &message);
     }
 }

@@ -57,7 +57,7 @@ pub mod target {
 
 pub use base::{
     BlockCount, Cancel, Cause, Counts, Fault, FlowReport, OrFault, Payload, Reason, RecordId, Secrets, Status,
-    Variable, Variables, io_runtime, locked,
+    Variable, Variables, io_runtime, locked, passwords,
 };
 pub use environment::{BindMode, Connection, ConnectionKind, Connections, Environment};
 pub use execution::{

@@ -1,8 +1,9 @@
 //! An app file, read but not yet checked.
 
-mod keys;
+mod literal_secrets;
 mod places;
 mod schedule;
+mod settings;
 mod values;
 
 use std::collections::HashSet;
@@ -10,14 +11,15 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use keys::APP_KEYS;
+pub(crate) use literal_secrets::without_secrets;
 pub(crate) use places::render;
 pub(crate) use schedule::Schedule;
+pub(crate) use settings::AppSettings;
 pub(crate) use values::{accepted_type, assign};
 use weir_expr::did_you_mean;
-use weir_runtime::bind::FlowDefinition;
-use weir_runtime::config::{Diagnostic, Node, Shape, parse};
-use weir_runtime::{BindMode, Cancel, Connections, Environment, Fault, Registry, Secrets};
+use weir_runtime::bind::{Bound, FlowDefinition, bind_flow};
+use weir_runtime::config::{Content, Diagnostic, Node, Setting, parse};
+use weir_runtime::{BindMode, Cancel, Cause, Connections, Environment, Fault, Registry, Secrets};
 
 use crate::Error;
 
@@ -35,10 +37,11 @@ pub struct Parts {
     pub(crate) path: PathBuf,
     pub(crate) folder: PathBuf,
     pub(crate) text: String,
-    pub(crate) root: Node,
+    root: Node,
+    pub(crate) settings: AppSettings,
     pub(crate) registry: Arc<Registry>,
     /// What the YAML reader found.
-    traps: Vec<Diagnostic>,
+    yaml_findings: Vec<Diagnostic>,
 }
 
 impl std::ops::Deref for App {
@@ -88,7 +91,10 @@ impl App {
     /// Reads an app file that may use whatever `registry` holds.
     pub fn load_with(path: impl AsRef<Path>, registry: Registry) -> Result<App, Error> {
         let (app, unreadable) = App::read(path.as_ref(), registry)?;
-        unreadable.map_or(Ok(app.clone()), |found| Err(Error::Mistakes(app.render(&found, false))))
+        match unreadable {
+            None => Ok(app),
+            Some(found) => Err(Error::Mistakes(app.render(&found, false))),
+        }
     }
 
     /// As [`App::load_with`], but YAML that does not parse gives an empty app and its mistakes.
@@ -102,21 +108,29 @@ impl App {
         text: String,
         registry: Registry,
     ) -> Result<(App, Option<Vec<Diagnostic>>), Error> {
-        let mut traps = Vec::new();
-        let root = parse(&text, &mut traps);
-        let unreadable = root.as_ref().err().map(|mistake| [&traps[..], &[(**mistake).clone()]].concat());
-        let root = root.unwrap_or(Node { content: weir_runtime::config::Content::Map(Vec::new()), at: 0..0 });
+        let mut yaml_findings = Vec::new();
+        let mut unreadable = None;
+        let root = match parse(&text, &mut yaml_findings) {
+            Ok(root) => root,
+            Err(mistake) => {
+                unreadable = Some(yaml_findings.iter().cloned().chain([*mistake]).collect());
+                Node { content: Content::Map(Vec::new()), at: 0..0 }
+            }
+        };
+        // Every key is optional, so any value can be read. Validation reports what is wrong with it.
+        let settings = AppSettings::read(&root).ok_or_else(|| Fault::of(Cause::Bug, "cannot read the app's keys"))?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let absolute = std::path::absolute(path)
             .map_err(|error| Fault::new(format!("cannot find {}: {error}", path.display())))?;
         let parts = Parts {
-            name: root.text("name").unwrap_or(&stem).to_owned(),
+            name: settings.name.clone().unwrap_or_else(|| stem.into_owned()),
             path: path.to_owned(),
             folder: absolute.parent().unwrap_or(Path::new("/")).to_owned(),
             registry: Arc::new(registry),
             text,
             root,
-            traps,
+            settings,
+            yaml_findings,
         };
         Ok((App(Arc::new(parts)), unreadable))
     }
@@ -127,12 +141,12 @@ impl App {
     }
 
     pub(crate) fn flows(&self) -> impl Iterator<Item = (&str, &Node)> + Clone {
-        self.root.map("flows").map(|(name, _, node)| (name, node))
+        self.settings.flows.iter().flat_map(|flows| flows.iter()).map(|(name, flow)| (name.as_str(), &flow.0))
     }
 
     pub(crate) fn flow(&self, name: &str) -> Result<&Node, Error> {
         let names = || self.flows().map(|(name, _)| name);
-        self.root.get("flows").and_then(|flows| flows.get(name)).ok_or_else(|| {
+        self.flows().find(|(known, _)| *known == name).map(|(_, flow)| flow).ok_or_else(|| {
             let listed = || format!("its flows are {}", names().collect::<Vec<_>>().join(", "));
             Error::usage(format!(
                 "the app has no flow `{name}`; {}",
@@ -153,24 +167,26 @@ impl App {
         params: &[(String, String)],
         cancel: &Cancel,
     ) -> Result<(Environment, Vec<Diagnostic>), Error> {
-        let mut found = self.traps.clone();
-        Shape::Map(APP_KEYS).validate(&self.root, &*self.registry, &mut found);
-        if self.root.is_map() && self.root.get("flows").is_none() && self.root.get("workflow").is_none() {
+        let mut found = self.yaml_findings.clone();
+        AppSettings::SHAPE.validate(&self.root, &*self.registry, &mut found);
+        if self.root.is_map() && self.settings.flows.is_none() && self.settings.workflow.is_none() {
             found.push(
                 Diagnostic::error(&self.root.at, "an app needs `flows`").help("`weir init` writes one to start from"),
             );
         }
-        found.extend(
-            self.root.get("schedule").and_then(|schedule| Schedule::of(schedule).err()).map(|mistake| *mistake),
-        );
+        if let Some(schedule) = &self.settings.schedule
+            && let Err(mistake) = Schedule::of(schedule)
+        {
+            found.push(*mistake);
+        }
         let secrets = Secrets::default();
         let environment = Environment {
             app: self.name.clone(),
             folder: self.folder.clone(),
             mode,
-            variables: values::declare(&self.root, params, mode, &secrets, &mut found)?,
+            variables: values::declare(&self.settings, params, mode, &secrets, &mut found)?,
             connections: Arc::new(Connections::declare(
-                self.root.get("connections"),
+                self.settings.connections.as_deref(),
                 &self.registry.connections,
                 &*self.registry,
                 &mut found,
@@ -190,4 +206,14 @@ impl App {
     pub(crate) fn definition<'a>(&'a self, name: &'a str, node: &'a Node) -> FlowDefinition<'a> {
         FlowDefinition { name, node, registry: &self.registry, stubs: None }
     }
+
+    /// Binds a flow to learn its plan and its mistakes, with no saved state.
+    pub(crate) fn bind(&self, name: &str, node: &Node, environment: &Environment) -> Bound {
+        bind_flow(environment, &self.definition(name, node), &[], None, None)
+    }
+}
+
+/// The map of a flow's source.
+pub(crate) fn query_of(flow: &Node) -> Option<&Node> {
+    flow.get("query")
 }

@@ -1,13 +1,15 @@
 //! Shows mistakes at their places in the app file.
 
 use std::ops::Range;
+use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde_json::json;
 use weir_runtime::Secrets;
-use weir_runtime::config::{Diagnostic, secret_places};
+use weir_runtime::config::Diagnostic;
 
 use super::App;
+use super::literal_secrets::secret_places;
 
 /// `text` with stars for its secrets, byte for byte so that places still hold.
 fn masked(text: &str, secrets: &[Range<usize>]) -> String {
@@ -19,7 +21,7 @@ fn masked(text: &str, secrets: &[Range<usize>]) -> String {
 }
 
 /// A mistake whose words quote none of the secrets at its place.
-fn discreet(found: &Diagnostic, text: &str, secrets: &[Range<usize>]) -> Diagnostic {
+fn without_quoted_secrets(found: &Diagnostic, text: &str, secrets: &[Range<usize>]) -> Diagnostic {
     let quoted = Secrets::default();
     for secret in secrets.iter().filter(|secret| secret.start < found.at.end && found.at.start < secret.end) {
         for piece in text[secret.clone()].split(['"', '\'', ',', '{', '}', '[', ']']) {
@@ -31,10 +33,11 @@ fn discreet(found: &Diagnostic, text: &str, secrets: &[Range<usize>]) -> Diagnos
 }
 
 /// Mistakes for people, each with its lines of the file.
-pub(crate) fn render(path: &std::path::Path, text: &str, found: &[Diagnostic], in_color: bool) -> String {
+pub(crate) fn render(path: &Path, text: &str, found: &[Diagnostic], in_color: bool) -> String {
     let secrets = secret_places(text);
-    let found: Vec<Diagnostic> = found.iter().map(|found| discreet(found, text, &secrets)).collect();
-    let (text, path) = (masked(text, &secrets), path.display().to_string());
+    let found: Vec<Diagnostic> = found.iter().map(|found| without_quoted_secrets(found, text, &secrets)).collect();
+    let text = masked(text, &secrets);
+    let path = path.display().to_string();
     let renderer = if in_color { Renderer::styled() } else { Renderer::plain() };
     let each = found.iter().map(|found| {
         let level = if found.is_error() { Level::ERROR } else { Level::WARNING };
@@ -62,7 +65,7 @@ impl App {
             "block": found.block,
             "line": before.matches('\n').count() + 1,
             "column": before.chars().rev().take_while(|c| *c != '\n').count() + 1,
-            "message": discreet(found, &self.text, &secret_places(&self.text)).text(),
+            "message": without_quoted_secrets(found, &self.text, &secret_places(&self.text)).text(),
         })
     }
 }

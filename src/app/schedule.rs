@@ -1,11 +1,24 @@
 //! When an app runs by the clock.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use croner::Cron;
 use jiff::Timestamp;
 use jiff::tz::{AmbiguousOffset, TimeZone};
-use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::config::{Diagnostic, Placed};
+
+weir_runtime::settings! {
+    /// `every` keeps its place even if its value is no length of time.
+    pub(crate) struct ScheduleSettings {
+        /// Five fields, such as `30 2 * * *`.
+        cron: Option<Placed<String>>,
+        /// The time zone of `cron`. Default: UTC.
+        zone: Option<Placed<String>>,
+        /// The time from one start to the next.
+        every: Option<Placed<Option<Duration>>>,
+    }
+}
 
 pub(crate) enum Schedule {
     Cron(Box<Cron>, TimeZone),
@@ -13,24 +26,31 @@ pub(crate) enum Schedule {
 }
 
 impl Schedule {
-    pub fn of(node: &Node) -> Result<Schedule, Box<Diagnostic>> {
-        let mistake = |key: &str, message: String| Box::new(Diagnostic::error(node.place_of(key), message));
-        let schedule = match (node.text("cron"), node.duration("every")) {
-            (Some(cron), None) => {
-                Schedule::Cron(
-                    Box::new(cron.parse().map_err(|why| {
-                        mistake("cron", format!("this is no cron pattern, such as `30 2 * * *`: {why}"))
-                    })?),
-                    weir_expr::time::zone(node.text("zone").unwrap_or("UTC")).map_err(|why| mistake("zone", why))?,
-                )
+    pub fn of(settings: &ScheduleSettings) -> Result<Schedule, Box<Diagnostic>> {
+        let every = settings.every.as_ref().and_then(|every| every.value);
+        match (&settings.cron, every) {
+            (Some(cron), None) => Schedule::by_cron(cron, settings.zone.as_ref()),
+            (None, Some(every)) if !every.is_zero() && settings.zone.is_none() => Ok(Schedule::Every(every)),
+            _ => {
+                let at = settings.every.as_ref().map_or(&settings.place, |every| &every.at);
+                Err(mistake(at, "a schedule is {cron, zone} or {every}, with a time above zero"))
             }
-            (None, Some(every)) if !every.is_zero() && node.get("zone").is_none() => Schedule::Every(every),
-            _ => return Err(mistake("every", "a schedule is {cron, zone} or {every}, with a time above zero".into())),
+        }
+    }
+
+    fn by_cron(cron: &Placed<String>, zone: Option<&Placed<String>>) -> Result<Schedule, Box<Diagnostic>> {
+        let pattern = cron
+            .parse()
+            .map_err(|why| mistake(&cron.at, format!("this is no cron pattern, such as `30 2 * * *`: {why}")))?;
+        let zone = match zone {
+            Some(name) => weir_expr::time::zone(name).map_err(|why| mistake(&name.at, why))?,
+            None => TimeZone::UTC,
         };
-        schedule
-            .after(Timestamp::now())
-            .map(|_| schedule)
-            .ok_or_else(|| mistake("cron", "this time never comes".into()))
+        let schedule = Schedule::Cron(Box::new(pattern), zone);
+        if schedule.after(Timestamp::now()).is_none() {
+            return Err(mistake(&cron.at, "this time never comes"));
+        }
+        Ok(schedule)
     }
 
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
@@ -54,6 +74,10 @@ impl Schedule {
             Schedule::Cron(..) => self.after(now),
         }
     }
+}
+
+fn mistake(at: &Range<usize>, message: impl Into<String>) -> Box<Diagnostic> {
+    Box::new(Diagnostic::error(at, message))
 }
 
 /// Such a pattern keeps its pace when the clocks change, in a day of 23 or 25 hours.
@@ -80,6 +104,8 @@ fn next_time_of_day(cron: &Cron, zone: &TimeZone, after: Timestamp) -> Option<Ti
 
 #[cfg(test)]
 mod tests {
+    use weir_runtime::config::Setting;
+
     use super::*;
 
     #[test]
@@ -114,7 +140,7 @@ mod tests {
     #[test]
     fn a_daily_job_runs_once_on_the_days_the_clocks_change() {
         let node = weir_runtime::config::parse("{cron: 30 2 * * *, zone: Europe/Berlin}", &mut Vec::new()).unwrap();
-        let schedule = Schedule::of(&node).unwrap();
+        let schedule = Schedule::of(&Setting::read(&node).unwrap()).unwrap();
         for (from, days) in [("2026-03-28T12:00Z", [29, 30, 31]), ("2026-10-24T12:00Z", [25, 26, 27])] {
             // A service asks again after each start, and may be restarted at any time.
             let starts = std::iter::successors(schedule.after(from.parse().unwrap()), |last| {

@@ -2,15 +2,15 @@
 
 use std::io::Write;
 
-use super::terminal::{counted, has_color, json_line, say};
-use super::{Subject, name_and_value};
+use super::terminal::{counted, has_color, json_line, print_message};
+use super::{AppArguments, name_and_value};
 use crate::{App, Error};
 
 /// Find every mistake in an app, with no secret or server
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
-    subject: Subject,
+    app_arguments: AppArguments,
     /// Set a param
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = name_and_value)]
     params: Vec<(String, String)>,
@@ -20,7 +20,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let (app, unreadable) = App::read(&arguments.subject.app, crate::registry())?;
+    let (app, unreadable) = App::read(&arguments.app_arguments.app, crate::registry())?;
     let found = unreadable.map_or_else(|| app.check_offline(&arguments.params).map(|checked| checked.found), Ok)?;
     let errors = found.iter().filter(|found| found.is_error()).count();
     if arguments.json {
@@ -29,7 +29,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
         if !found.is_empty() {
             let _ = writeln!(std::io::stderr(), "{}\n", app.render(&found, has_color(&std::io::stderr())));
         }
-        say(&format!(
+        print_message(&format!(
             "{}: {}, {}",
             app.path.display(),
             counted(errors as u64, "error"),

@@ -2,10 +2,10 @@
 
 use std::io::Write;
 
-use super::Subject;
-use super::terminal::{complain, counted, json_line, one_line, say};
+use super::AppArguments;
+use super::terminal::{counted, json_line, one_line, print_message, report_failure};
 use crate::Error;
-use crate::history::{History, Kept};
+use crate::history::{History, StoredErrorRow};
 use crate::repair::export_csv;
 
 /// Show or export a run's error rows
@@ -13,7 +13,7 @@ use crate::repair::export_csv;
 #[command(after_help = "Example:\n  weir errors orders.yaml --csv > bad.csv\n  weir replay orders.yaml --from bad.csv")]
 pub(super) struct Arguments {
     #[command(flatten)]
-    subject: Subject,
+    app_arguments: AppArguments,
     /// The run [default: the latest]
     #[arg(long, value_name = "N")]
     run: Option<i64>,
@@ -35,13 +35,13 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let (_, history) = arguments.subject.history()?;
+    let (_, history) = arguments.app_arguments.history()?;
     let (record, mut code, mut shown) = (history.run(arguments.run)?, 0, 0);
     if arguments.discard {
-        say(&format!("discarded {}", counted(history.discard(&record)? as u64, "error row")));
+        print_message(&format!("discarded {}", counted(history.discard(&record)? as u64, "error row")));
         return Ok(0);
     }
-    let keeps = |kept: &Kept| {
+    let keeps = |kept: &StoredErrorRow| {
         (arguments.all || kept.ending().is_none()) && arguments.flow.as_ref().is_none_or(|flow| *flow == kept.row.flow)
     };
     if arguments.csv {
@@ -49,7 +49,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     }
     for kept in history.error_rows(&record)? {
         match kept {
-            Err(fault) => code = complain(&format!("error: {fault}"), 1),
+            Err(fault) => code = report_failure(&format!("error: {fault}"), 1),
             Ok(kept) if arguments.csv || !keeps(&kept) => {}
             Ok(kept) if arguments.json => json_line(&kept.to_json(), out)?,
             Ok(kept) => {
@@ -60,7 +60,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     }
     if !(arguments.csv || arguments.json) {
         out.flush()?;
-        say(&format!("run {}: {}", record.run, counted(shown, "error row")));
+        print_message(&format!("run {}: {}", record.run, counted(shown, "error row")));
         if arguments.run.is_none() {
             name_other_runs(&history, record.run)?;
         }
@@ -68,7 +68,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     Ok(code)
 }
 
-fn show(kept: &Kept, out: &mut dyn Write) -> std::io::Result<()> {
+fn show(kept: &StoredErrorRow, out: &mut dyn Write) -> std::io::Result<()> {
     let row = &kept.row;
     let ending = kept.ending().map_or(String::new(), |ending| format!(" ({ending})"));
     let why = if row.file.is_some() { row.message() } else { row.reason.clone() };
@@ -83,7 +83,7 @@ fn name_other_runs(history: &History, shown: i64) -> Result<(), Error> {
         let named: Vec<String> = others.iter().take(MOST_NAMED).map(i64::to_string).collect();
         let more = if others.len() > MOST_NAMED { " and more" } else { "" };
         let runs = if others.len() == 1 { "run" } else { "runs" };
-        say(&format!("error rows wait in {runs} {}{more}; `--run N` shows them", named.join(", ")));
+        print_message(&format!("error rows wait in {runs} {}{more}; `--run N` shows them", named.join(", ")));
     }
     Ok(())
 }

@@ -2,17 +2,17 @@
 
 use std::io::Write;
 
-use super::Subject;
+use super::AppArguments;
 use super::progress::flow_line;
-use super::terminal::{duration, json_line, one_line, say, table, time};
+use super::terminal::{duration, json_line, one_line, print_message, table, time};
 use crate::history::History;
-use crate::{Counts, Error, RunRecord};
+use crate::{Error, RunRecord};
 
 /// List an app's runs, or show one
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
-    subject: Subject,
+    app_arguments: AppArguments,
     /// Show this run in full
     #[arg(long, value_name = "N")]
     run: Option<i64>,
@@ -26,15 +26,15 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
     let (app, limit) =
-        (arguments.subject.load()?, arguments.limit.unwrap_or(if arguments.json { usize::MAX } else { 20 }));
+        (arguments.app_arguments.load()?, arguments.limit.unwrap_or(if arguments.json { usize::MAX } else { 20 }));
     let runs = match arguments.run {
-        Some(run) => vec![arguments.subject.history()?.1.run(Some(run))?],
-        None => History::find(&app, arguments.subject.state.as_deref())?
+        Some(run) => vec![arguments.app_arguments.history()?.1.run(Some(run))?],
+        None => History::find(&app, arguments.app_arguments.state.as_deref())?
             .map_or(Ok(Vec::new()), |history| history.runs(None, limit))?,
     };
     match &runs[..] {
         _ if arguments.json => runs.iter().try_for_each(|record| json_line(&record.to_json(), out))?,
-        [] => say(&format!("{} has not run yet", app.name)),
+        [] => print_message(&format!("{} has not run yet", app.name)),
         [record] if arguments.run.is_some() => show(record, out)?,
         _ => {
             let head =
@@ -55,8 +55,7 @@ fn remark(record: &RunRecord) -> String {
 }
 
 fn row(record: &RunRecord) -> Vec<String> {
-    let total =
-        |count: fn(&Counts) -> u64| record.flows.iter().map(|flow| count(&flow.counts)).sum::<u64>().to_string();
+    let total = |count| record.total(count).to_string();
     vec![
         record.run.to_string(),
         record.status.name().into(),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use weir_expr::{Decimal, Type, Value, json};
 use weir_runtime::{Cancel, OrFault, Secrets, Settings};
 
-use super::terminal::say;
+use super::terminal::print_message;
 use crate::harness::{Captured, Harness, cut_short};
 use crate::{App, Error};
 
@@ -153,21 +153,21 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
         settings(&target, "target").join(", ")
     ));
     create(&path, &lines.join("\n"))?;
-    say(&format!("wrote {0}; next, try `weir preview {0}` and `weir run {0}`", path.display()));
+    print_message(&format!("wrote {0}; next, try `weir preview {0}` and `weir run {0}`", path.display()));
     Ok(0)
 }
 
 fn sample(path: &Path, probe: String) -> Result<Captured, Error> {
     let app = App::of_text(path, probe, crate::registry())?.0;
     let (environment, _) = app.environment(weir_runtime::BindMode::Check, &[], &Cancel::default())?;
-    let mut got = Harness::default().run(
+    let mut result = Harness::default().run(
         &environment,
         app.definition("load", &cut_short(app.flow("load")?, SAMPLED_RECORDS)?),
         &[],
         &Settings::default(),
     )?;
-    let sample = got.targets.pop().filter(|_| got.report.error.is_none());
-    sample.ok_or_else(|| weir_runtime::Fault::new(got.report.error.unwrap_or_default()).into())
+    let sample = result.targets.pop().filter(|_| result.report.error.is_none());
+    sample.ok_or_else(|| weir_runtime::Fault::new(result.report.error.unwrap_or_default()).into())
 }
 
 /// The type that every sampled value has, if taking it would lose nothing, such as a leading zero.

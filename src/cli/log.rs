@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use weir_runtime::store::LogFrame;
 
-use super::Subject;
-use super::terminal::{complain, json_line, one_line, say, time};
+use super::AppArguments;
+use super::terminal::{json_line, one_line, print_message, report_failure, time};
 use crate::Error;
 use crate::history::{LogFilter, entry_json, time_json};
 
@@ -15,7 +15,7 @@ use crate::history::{LogFilter, entry_json, time_json};
 #[command(after_help = "Example:\n  weir log orders.yaml --level warning --flow load --follow")]
 pub(super) struct Arguments {
     #[command(flatten)]
-    subject: Subject,
+    app_arguments: AppArguments,
     /// The run [default: the latest]
     #[arg(long, value_name = "N")]
     run: Option<i64>,
@@ -30,7 +30,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let (app, history) = arguments.subject.history()?;
+    let (app, history) = arguments.app_arguments.history()?;
     let record = history.run(arguments.run)?;
     let is_past = |name: &&String| !record.flows.iter().any(|flow| flow.name == **name);
     arguments.filter.flow.as_ref().filter(is_past).map(|name| app.flow(name)).transpose()?;
@@ -41,12 +41,12 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
             let frame = frames.next();
             if std::mem::take(&mut frames.has_skipped) {
                 out.flush()?;
-                say("entries older than `keep` have been removed");
+                print_message("entries older than `keep` have been removed");
             }
             let Some(frame) = frame else { break };
             match frame {
                 Ok(frame) => show(&frame, &arguments, out)?,
-                Err(fault) => code = complain(&format!("error: {fault}"), 1),
+                Err(fault) => code = report_failure(&format!("error: {fault}"), 1),
             }
         }
         if !(arguments.follow && frames.is_growing) {

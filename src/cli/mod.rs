@@ -66,7 +66,7 @@ enum Command {
 
 /// An app, and where its history is.
 #[derive(Args)]
-struct Subject {
+struct AppArguments {
     /// The app file
     app: PathBuf,
     /// The folder for history and saved state [default: .weir beside the app file]
@@ -74,7 +74,7 @@ struct Subject {
     state: Option<PathBuf>,
 }
 
-impl Subject {
+impl AppArguments {
     fn load(&self) -> Result<App, Error> {
         App::load(&self.app)
     }
@@ -113,8 +113,8 @@ pub fn main() -> ExitCode {
     let flushed = out.flush();
     ExitCode::from(done.and_then(|code| Ok(flushed.map(|()| code)?)).unwrap_or_else(|error| match error {
         Error::Fault(fault) if fault.cause == weir_runtime::Cause::OutputClosed => 0,
-        Error::Mistakes(text) => terminal::complain(&text, 2),
-        Error::Usage(text) => terminal::complain(&format!("error: {text}"), 2),
-        Error::Fault(fault) => terminal::complain(&format!("error: {fault}"), 1),
+        Error::Mistakes(text) => terminal::report_failure(&text, 2),
+        Error::Usage(text) => terminal::report_failure(&format!("error: {text}"), 2),
+        Error::Fault(fault) => terminal::report_failure(&format!("error: {fault}"), 1),
     }))
 }

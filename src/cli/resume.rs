@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use super::Subject;
-use super::run::How;
+use super::AppArguments;
+use super::run::RunArguments;
 use crate::Error;
 use crate::repair::resume;
 use crate::run::Run;
@@ -12,13 +12,13 @@ use crate::run::Run;
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
-    subject: Subject,
+    app_arguments: AppArguments,
     #[command(flatten)]
-    how: How,
+    run_arguments: RunArguments,
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let (app, history) = arguments.subject.history()?;
-    let ready = resume(&app, &history, arguments.how.options(&arguments.subject)?)?;
-    arguments.how.carry_out(ready, Run::workflow, out)
+    let (app, history) = arguments.app_arguments.history()?;
+    let ready = resume(&app, &history, arguments.run_arguments.options(&arguments.app_arguments)?)?;
+    arguments.run_arguments.execute(ready, Run::workflow, out)
 }

@@ -11,11 +11,11 @@ use clap::builder::RangedU64ValueParser;
 use weir_connectors::files::CLOSED_PIPE;
 use weir_runtime::{Fault, OrFault, Reason, Settings, Status, io_runtime};
 
-use super::{Subject, name_and_value, progress, signals, terminal};
+use super::{AppArguments, name_and_value, progress, signals, terminal};
 use crate::history::History;
 use crate::metrics::{self, AppMetrics};
-use crate::run::{Ready, Run};
-use crate::workflow::Ending;
+use crate::run::{CheckedRun, Run};
+use crate::workflow::WorkflowStop;
 use crate::{Error, Options};
 
 /// Run an app
@@ -23,7 +23,7 @@ use crate::{Error, Options};
 #[command(after_help = "Example:\n  weir run orders.yaml --param input=may.csv --metrics-file orders.prom")]
 pub(super) struct Arguments {
     #[command(flatten)]
-    subject: Subject,
+    app_arguments: AppArguments,
     /// Run just this flow, and not the workflow
     #[arg(long)]
     flow: Option<String>,
@@ -34,7 +34,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "I/N", value_parser = shard)]
     shard: Option<(u64, u64)>,
     #[command(flatten)]
-    how: How,
+    run_arguments: RunArguments,
 }
 
 fn shard(text: &str) -> Result<(u64, u64), &'static str> {
@@ -65,7 +65,7 @@ impl Tuning {
 }
 
 #[derive(Args)]
-pub(super) struct How {
+pub(super) struct RunArguments {
     /// Set a param
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = name_and_value)]
     params: Vec<(String, String)>,
@@ -86,31 +86,33 @@ pub(super) struct How {
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let Arguments { subject, flow, restart, shard, how } = arguments;
-    let mut options = Options { flow, shard, ..how.options(&subject)? };
+    let Arguments { app_arguments, flow, restart, shard, run_arguments } = arguments;
+    let mut options = Options { flow, shard, ..run_arguments.options(&app_arguments)? };
     options.settings.restart = restart;
-    how.carry_out(Ready::check(&subject.load()?, options)?, Run::workflow, out)
+    run_arguments.execute(CheckedRun::check(&app_arguments.load()?, options)?, Run::workflow, out)
 }
 
-impl How {
+impl RunArguments {
     /// Options whose `cancel` heeds signals.
-    pub fn options(&self, subject: &Subject) -> Result<Options, Fault> {
-        let (params, state) = (self.params.clone(), subject.state.clone());
+    pub fn options(&self, app_arguments: &AppArguments) -> Result<Options, Fault> {
+        let (params, state) = (self.params.clone(), app_arguments.state.clone());
         let options =
             Options { params, state, dry_run: self.dry_run, settings: self.tuning.settings(), ..Options::default() };
-        signals::heed(&options.cancel).map(|()| options)
+        signals::cancel_on_signal(&options.cancel).map(|()| options)
     }
 
     /// Does a run's work with its progress bar and metrics, reports it, and gives the exit code.
-    pub fn carry_out(
+    pub fn execute(
         &self,
-        ready: Ready,
-        work: impl FnOnce(&Run) -> Result<(), Ending>,
+        ready: CheckedRun,
+        work: impl FnOnce(&Run) -> Result<(), WorkflowStop>,
         out: &mut dyn Write,
     ) -> Result<u8, Error> {
         let (app, cancel) = (ready.app.clone(), ready.options.cancel.clone());
         if !ready.checked.found.is_empty() {
-            terminal::say(&(ready.environment.secrets.scrub(&app.render(&ready.checked.found, false)) + "\n"));
+            terminal::print_message(
+                &(ready.environment.secrets.scrub(&app.render(&ready.checked.found, false)) + "\n"),
+            );
         }
         let listener = self.metrics.as_ref().map(|address| listen(address)).transpose()?;
         let history = History::open(&app, ready.options.state.as_deref())?;
@@ -136,9 +138,9 @@ impl How {
         {
             return Err(Fault::of(weir_runtime::Cause::OutputClosed, CLOSED_PIPE).into());
         }
-        terminal::say(&progress::summary(&record, &app.path.display().to_string()));
+        terminal::print_message(&progress::summary(&record, &app.path.display().to_string()));
         // The run's own ending decides the exit code, so that a job which has published is not run again.
-        written.err().inspect(|fault| terminal::say(&format!("warning: {fault}")));
+        written.err().inspect(|fault| terminal::print_message(&format!("warning: {fault}")));
         if self.json {
             let _ = terminal::json_line(&record.to_json(), out).and_then(|()| out.flush());
         }

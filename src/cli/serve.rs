@@ -10,7 +10,7 @@ use weir_runtime::{Cancel, OrFault, io_runtime};
 
 use super::run::{Tuning, listen};
 use super::signals;
-use super::terminal::say;
+use super::terminal::print_message;
 use crate::Error;
 use crate::app::yaml_files;
 use crate::service::{Access, Service, Setup, router, token};
@@ -68,13 +68,13 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
         greeting += &format!("\nthe console is at http://{address}/#token={}", access.token);
     }
     let stop = Cancel::default();
-    signals::heed(&stop)?;
+    signals::cancel_on_signal(&stop)?;
     let service = Arc::new(Service::new(Setup {
         folder: arguments.folder,
         state: arguments.state,
         store,
         settings: arguments.tuning.settings(),
-        say,
+        print_message,
         stop,
     })?);
     let (io, routes) = (io_runtime()?, router(service.clone(), access));
@@ -83,6 +83,6 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
         axum::serve(axum::serve::ListenerExt::tap_io(listener, |socket| drop(socket.set_nodelay(true))), routes)
             .into_future(),
     );
-    say(&greeting);
+    print_message(&greeting);
     Ok(u8::from(!service.run(arguments.grace)))
 }

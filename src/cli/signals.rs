@@ -4,7 +4,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use weir_runtime::{Cancel, Fault, OrFault, Reason, io_runtime};
 
 /// The first signal cancels. A second ends the process at once, and the next start recovers as after a crash.
-pub(super) fn heed(cancel: &Cancel) -> Result<(), Fault> {
+pub(super) fn cancel_on_signal(cancel: &Cancel) -> Result<(), Fault> {
     let (io, cancel) = (io_runtime()?, cancel.clone());
     let _entered = io.enter();
     let listen = |kind| signal(kind).or_fault("cannot listen for signals");

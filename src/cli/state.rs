@@ -10,8 +10,8 @@ use weir_runtime::state::{adopt, adopt_flow, forget_groups, targets_ahead};
 use weir_runtime::store::{Change, Kind, StateStore};
 use weir_runtime::{BindMode, Cancel, Checkpoint, Fault, Plan, calls};
 
-use super::terminal::{json_line, say, table};
-use super::{Subject, name_and_value};
+use super::terminal::{json_line, print_message, table};
+use super::{AppArguments, name_and_value};
 use crate::history::{History, exact};
 use crate::{App, Error};
 
@@ -30,7 +30,7 @@ const WRITE_PHASE: &str = "write_phase";
   weir state sync.yaml --flow orders --adopt old_name")]
 pub(super) struct Arguments {
     #[command(flatten)]
-    subject: Subject,
+    app_arguments: AppArguments,
     /// Only this flow
     #[arg(long)]
     flow: Option<String>,
@@ -113,7 +113,7 @@ fn forget_all(state_store: &StateStore, kind: Kind) -> Result<Vec<Change>, Fault
 }
 
 /// The flows that the command is about: the app's own, and any other that still has state under its name.
-fn chosen_shelves(app: &App, history: &History, only: Option<&str>) -> Result<Vec<StateStore>, Error> {
+fn chosen_stores(app: &App, history: &History, only: Option<&str>) -> Result<Vec<StateStore>, Error> {
     let mut flows: Vec<String> = app.flows().map(|(name, _)| name.to_owned()).collect();
     for flow in history.store.flows(&history.app)? {
         if !flows.contains(&flow) {
@@ -130,19 +130,19 @@ fn chosen_shelves(app: &App, history: &History, only: Option<&str>) -> Result<Ve
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let (app, state) = (arguments.subject.load()?, arguments.subject.state.as_deref());
+    let (app, state) = (arguments.app_arguments.load()?, arguments.app_arguments.state.as_deref());
     let adopts = arguments.adopt.is_some() || arguments.adopt_app.is_some();
     let history = if arguments.set.is_empty() && !adopts {
         History::find(&app, state)?
     } else {
         Some(History::open(&app, state)?)
     };
-    let mut shelves = Vec::new();
+    let mut stores = Vec::new();
     match &history {
         Some(history) => {
-            shelves = chosen_shelves(&app, history, arguments.flow.as_deref())?;
+            stores = chosen_stores(&app, history, arguments.flow.as_deref())?;
             if adopts {
-                take_over(&app, history, &shelves, &arguments)?;
+                take_over(&app, history, &stores, &arguments)?;
             } else {
                 history.check_owner(&app)?;
             }
@@ -150,13 +150,13 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
         None => drop(arguments.flow.as_ref().map(|flow| app.flow(flow)).transpose()?),
     }
     for name in &arguments.reset {
-        reset(&shelves, name)?;
+        reset(&stores, name)?;
     }
     for (name, text) in &arguments.set {
-        set(&app, &shelves, &arguments.params, name, text)?;
+        set(&app, &stores, &arguments.params, name, text)?;
     }
     let mut rows = vec![["flow", "name", "value", "source"].map(String::from).to_vec()];
-    for state_store in &shelves {
+    for state_store in &stores {
         for Saved { name, value, about: source, .. } in saved(state_store)? {
             if arguments.json {
                 json_line(&json!({"flow": state_store.flow, "name": name, "value": value, "source": source}), out)?;
@@ -171,14 +171,14 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     }
     match rows.len() {
         _ if arguments.json => {}
-        1 => say("nothing is saved"),
+        1 => print_message("nothing is saved"),
         _ => table(&rows, out)?,
     }
     Ok(0)
 }
 
-fn take_over(app: &App, history: &History, shelves: &[StateStore], arguments: &Arguments) -> Result<(), Error> {
-    let own: Vec<&StateStore> = shelves.iter().filter(|state_store| app.flow(&state_store.flow).is_ok()).collect();
+fn take_over(app: &App, history: &History, stores: &[StateStore], arguments: &Arguments) -> Result<(), Error> {
+    let own: Vec<&StateStore> = stores.iter().filter(|state_store| app.flow(&state_store.flow).is_ok()).collect();
     let old_flow = arguments.adopt.as_deref().filter(|name| !name.is_empty());
     if let Some(old) = old_flow {
         if own.len() != 1 {
@@ -228,9 +228,9 @@ fn change(state_store: &StateStore, changes: &[Change], forgets_write_phase: boo
     Ok(state_store.change(changes, true)?)
 }
 
-fn reset(shelves: &[StateStore], name: &str) -> Result<(), Error> {
+fn reset(stores: &[StateStore], name: &str) -> Result<(), Error> {
     let mut is_found = name.is_empty();
-    for state_store in shelves {
+    for state_store in stores {
         let chosen = saved(state_store)?.into_iter().filter(|saved| name.is_empty() || saved.name == name);
         let changes: Vec<Change> = chosen.flat_map(|saved| saved.forgetting).collect();
         is_found |= !changes.is_empty();
@@ -239,7 +239,7 @@ fn reset(shelves: &[StateStore], name: &str) -> Result<(), Error> {
     if is_found { Ok(()) } else { Err(Error::usage(format!("nothing is saved as `{name}`"))) }
 }
 
-fn set(app: &App, shelves: &[StateStore], params: &[(String, String)], name: &str, text: &str) -> Result<(), Error> {
+fn set(app: &App, stores: &[StateStore], params: &[(String, String)], name: &str, text: &str) -> Result<(), Error> {
     let (environment, _) = app.environment(BindMode::Check, params, &Cancel::default())?;
     let change_for = |plan: &Plan| match (
         &plan.properties.positioning,
@@ -255,15 +255,8 @@ fn set(app: &App, shelves: &[StateStore], params: &[(String, String)], name: &st
         _ => None,
     };
     let mut changes = Vec::new();
-    for state_store in shelves.iter().filter(|state_store| app.flow(&state_store.flow).is_ok()) {
-        let plan = weir_runtime::bind::bind_flow(
-            &environment,
-            &app.definition(&state_store.flow, app.flow(&state_store.flow)?),
-            &[],
-            None,
-            None,
-        )
-        .plan;
+    for state_store in stores.iter().filter(|state_store| app.flow(&state_store.flow).is_ok()) {
+        let plan = app.bind(&state_store.flow, app.flow(&state_store.flow)?, &environment).plan;
         let change = change_for(&plan).transpose().map_err(|fault| Error::usage(format!("{name}: {fault}")))?;
         changes.extend(change.map(|change| (state_store, change)));
     }

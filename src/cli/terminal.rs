@@ -19,13 +19,13 @@ pub(super) fn one_line(text: &str) -> Cow<'_, str> {
 }
 
 /// Writes to standard error, which may be closed.
-pub(super) fn say(text: &str) {
+pub(super) fn print_message(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", escaped(text, &['\n', '\t']));
 }
 
 /// Says why the command ends with `code`.
-pub(super) fn complain(text: &str, code: u8) -> u8 {
-    say(text);
+pub(super) fn report_failure(text: &str, code: u8) -> u8 {
+    print_message(text);
     code
 }
 

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use weir_runtime::OrFault;
-use weir_runtime::config::{Node, Shape, parse};
+use weir_runtime::config::{Setting, parse};
 
 use super::terminal::one_line;
 use crate::app::{is_test_file, read_text, render, yaml_files};
-use crate::harness::{TEST_FILE_KEYS, run_case};
+use crate::harness::TestFile;
 use crate::{App, Error};
 
 /// Run your tests of your flows, with no file or server
@@ -31,71 +31,76 @@ pub(super) struct Arguments {
     junit: Option<PathBuf>,
 }
 
-struct Outcome {
+struct TestResult {
     file: String,
     name: String,
     seconds: f64,
     differences: Vec<String>,
 }
 
-fn load(path: &Path) -> Result<(App, Node), Error> {
-    let (text, mut found) = (read_text(path)?, Vec::new());
+fn load(path: &Path) -> Result<(App, TestFile), Error> {
+    let text = read_text(path)?;
+    let mut found = Vec::new();
     let root = parse(&text, &mut found).map_err(|mistake| Error::Mistakes(render(path, &text, &[*mistake], false)))?;
-    Shape::Map(TEST_FILE_KEYS).validate(&root, &crate::registry(), &mut found);
-    if !found.is_empty() {
-        return Err(Error::Mistakes(render(path, &text, &found, false)));
-    }
+    TestFile::SHAPE.validate(&root, &crate::registry(), &mut found);
+    let tests = match TestFile::read(&root) {
+        Some(tests) if found.is_empty() => tests,
+        _ => return Err(Error::Mistakes(render(path, &text, &found, false))),
+    };
     let usual = path.file_name().unwrap_or_default().to_string_lossy().replace(".test.", ".");
-    Ok((App::load(path.with_file_name(root.text("app").unwrap_or(&usual)))?, root))
+    Ok((App::load(path.with_file_name(tests.app.as_ref().unwrap_or(&usual)))?, tests))
+}
+
+fn test_files(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+    let mut files = Vec::new();
+    for path in paths {
+        if path.is_dir() {
+            files.extend(yaml_files(&path)?.into_iter().filter(|file| is_test_file(file)));
+        } else if is_test_file(&path) {
+            files.push(path);
+        } else {
+            files.push(path.with_extension("test").with_added_extension(path.extension().unwrap_or_default()));
+        }
+    }
+    Ok(files)
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let (mut files, mut outcomes) = (Vec::new(), Vec::new());
-    for path in arguments.paths {
-        match () {
-            _ if path.is_dir() => files.extend(yaml_files(&path)?.into_iter().filter(|file| is_test_file(file))),
-            _ if is_test_file(&path) => files.push(path),
-            _ => files.push(path.with_extension("test").with_added_extension(path.extension().unwrap_or_default())),
-        }
-    }
-    for file in files {
-        let (app, root) = load(&file)?;
-        for (case, name) in root
-            .list("tests")
-            .iter()
-            .filter_map(|case| Some((case, case.text("name").filter(|name| name.contains(&arguments.only))?)))
-        {
-            let (started, file) = (Instant::now(), file.strip_prefix(".").unwrap_or(&file).display().to_string());
+    let mut results = Vec::new();
+    for path in test_files(arguments.paths)? {
+        let (app, test_file) = load(&path)?;
+        let file = path.strip_prefix(".").unwrap_or(&path).display().to_string();
+        for case in test_file.tests.iter().filter(|case| case.name.contains(&arguments.only)) {
+            let started = Instant::now();
             let differences =
-                run_case(&app, case).unwrap_or_else(|error| error.to_string().lines().map(String::from).collect());
-            writeln!(out, "{} {file}: {}", if differences.is_empty() { "ok  " } else { "FAIL" }, one_line(name))?;
-            differences.iter().try_for_each(|line| writeln!(out, "     {}", one_line(line)))?;
-            outcomes.push(Outcome {
-                file,
-                name: name.to_owned(),
-                seconds: started.elapsed().as_secs_f64(),
-                differences,
-            });
+                case.run(&app).unwrap_or_else(|error| error.to_string().lines().map(String::from).collect());
+            let verdict = if differences.is_empty() { "ok  " } else { "FAIL" };
+            writeln!(out, "{verdict} {file}: {}", one_line(&case.name))?;
+            for line in &differences {
+                writeln!(out, "     {}", one_line(line))?;
+            }
+            let seconds = started.elapsed().as_secs_f64();
+            results.push(TestResult { file: file.clone(), name: case.name.clone(), seconds, differences });
         }
     }
-    if outcomes.is_empty() {
+    if results.is_empty() {
         return Err(Error::usage(
             "there is no test to run; write NAME.test.yaml beside NAME.yaml, as `weir test --help` shows",
         ));
     }
-    let failed = outcomes.iter().filter(|outcome| !outcome.differences.is_empty()).count();
-    writeln!(out, "{} passed, {failed} failed", outcomes.len() - failed)?;
+    let failed = results.iter().filter(|outcome| !outcome.differences.is_empty()).count();
+    writeln!(out, "{} passed, {failed} failed", results.len() - failed)?;
     if let Some(path) = arguments.junit {
-        std::fs::write(&path, junit(&outcomes, failed)).or_fault(format_args!("cannot write {}", path.display()))?;
+        std::fs::write(&path, junit(&results, failed)).or_fault(format_args!("cannot write {}", path.display()))?;
     }
     Ok(u8::from(failed > 0))
 }
 
-fn junit(outcomes: &[Outcome], failed: usize) -> String {
+fn junit(results: &[TestResult], failed: usize) -> String {
     let escaped = |text: &str| {
         one_line(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
     };
-    let case = |Outcome { file, name, seconds, differences }: &Outcome| {
+    let case = |TestResult { file, name, seconds, differences }: &TestResult| {
         let lines: Vec<String> = differences.iter().map(|line| escaped(line)).collect();
         let failure = lines
             .first()
@@ -106,7 +111,8 @@ fn junit(outcomes: &[Outcome], failed: usize) -> String {
             escaped(name)
         )
     };
-    let (cases, count): (String, _) = (outcomes.iter().map(case).collect(), outcomes.len());
+    let cases: String = results.iter().map(case).collect();
+    let count = results.len();
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite name=\"weir\" tests=\"{count}\" failures=\"{failed}\">\n{cases}</testsuite>\n</testsuites>\n"
     )

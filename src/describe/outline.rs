@@ -5,13 +5,15 @@ use weir_runtime::config::{Content, Node};
 use weir_runtime::{BlockInfo, Plan};
 
 use crate::App;
-use crate::workflow::{branches_of, kind_of, main_steps};
+use crate::app::without_secrets;
+use crate::history::block_node;
+use crate::workflow::Step;
 
 /// Keys that are shown in other ways, or that may hold a secret.
 const NOT_SETTINGS: [&str; 9] =
     ["then", "else", "do", "group", "exclusive", "inclusive", "label", "description", "webhook"];
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Outline {
     pub workflow: Vec<Part>,
     pub on_failure: Vec<Part>,
@@ -19,7 +21,7 @@ pub(crate) struct Outline {
 }
 
 /// A step or a block.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Part {
     /// A step's path, or a block's unique label.
     pub id: String,
@@ -32,7 +34,7 @@ pub(crate) struct Part {
     pub branches: Vec<Branch>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Branch {
     pub label: String,
     pub parts: Vec<Part>,
@@ -45,15 +47,15 @@ impl Outline {
             Some(Branch { label: name.to_owned(), parts: blocks(node, &plan.blocks, None) })
         };
         Outline {
-            workflow: steps(&main_steps(app, None), ""),
-            on_failure: steps(app.root.list("on_failure"), "failure:"),
+            workflow: steps(&app.main_steps(None), ""),
+            on_failure: steps(app.failure_steps(), "failure:"),
             flows: app.flows().filter_map(flow).collect(),
         }
     }
 }
 
 fn part(id: String, kind: &str, node: &Node, branches: Vec<Branch>) -> Part {
-    let node = &node.without_secrets();
+    let node = &without_secrets(node);
     let own = node.get(kind).unwrap_or(node);
     let place = [
         "file", "table", "stream", "subject", "get", "post", "put", "patch", "delete", "sql", "in", "while", "message",
@@ -100,35 +102,35 @@ fn settings(node: &Node, indent: &str) -> String {
     }
 }
 
-fn steps(list: &[Node], path: &str) -> Vec<Part> {
-    let step = |(step, number): (&Node, usize)| {
-        let (id, step) = (format!("{path}{number}"), &step.without_secrets());
-        let branch = |(fork, number): (crate::workflow::Fork, usize)| Branch {
-            label: fork.label().to_owned(),
-            parts: steps(fork.steps, &format!("{id}.{number}.")),
-        };
-        let branches = branches_of(step).into_iter().zip(1..).map(branch).collect();
-        Some(part(id, kind_of(step)?.0, step, branches))
-    };
-    list.iter().zip(1..).filter_map(step).collect()
-}
-
-fn node_at<'a>(node: &'a Node, block: &BlockInfo) -> Option<&'a Node> {
-    match &node.content {
-        _ if node.at == block.at && node.is_map() => Some(node),
-        Content::List(items) => items.iter().find_map(|item| node_at(item, block)),
-        _ => node.entries().find_map(|(.., value)| node_at(value, block)),
+fn steps(list: &[Step], path: &str) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for (step, number) in list.iter().zip(1..).filter(|(step, _)| step.action.is_some()) {
+        // A branch's condition may hold a secret too.
+        let Some(step) = Step::read(&without_secrets(&step.node)) else { continue };
+        let id = format!("{path}{number}");
+        let mut branches = Vec::new();
+        for (branch, number) in step.branches().iter().zip(1..) {
+            let parts = steps(branch.steps(), &format!("{id}.{number}."));
+            branches.push(Branch { label: branch.name().to_owned(), parts });
+        }
+        parts.push(part(id, step.kind, &step.node, branches));
     }
+    parts
 }
 
+/// The blocks that stand under `parent`: a block's number and one of its keys.
 fn blocks(flow: &Node, all: &[BlockInfo], parent: Option<(u32, &str)>) -> Vec<Part> {
-    let block = |(block, at): (&BlockInfo, u32)| {
-        let branch = |key: &str| Branch { label: key.to_owned(), parts: blocks(flow, all, Some((at, key))) };
-        let branches = ["then", "else", "do", "group"].map(branch).into_iter();
-        let branches = branches.filter(|branch| {
-            !branch.parts.is_empty() || (block.name == "if" && ["then", "else"].contains(&&*branch.label))
-        });
-        Some(part(block.unique_label.clone(), block.name, node_at(flow, block)?, branches.collect()))
-    };
-    all.iter().zip(0..).filter(|(block, _)| block.parent == parent).filter_map(block).collect()
+    let mut parts = Vec::new();
+    for (block, at) in all.iter().zip(0..).filter(|(block, _)| block.parent == parent) {
+        let Some(node) = block_node(flow, &block.at) else { continue };
+        let mut branches = Vec::new();
+        for key in ["then", "else", "do", "group"] {
+            let inner = blocks(flow, all, Some((at, key)));
+            if !inner.is_empty() || (block.name == "if" && matches!(key, "then" | "else")) {
+                branches.push(Branch { label: key.to_owned(), parts: inner });
+            }
+        }
+        parts.push(part(block.unique_label.clone(), block.name, node, branches));
+    }
+    parts
 }

@@ -4,9 +4,9 @@ use weir_runtime::bind::{BLOCK_KEYS, FLOW_KEYS};
 use weir_runtime::config::{Key, Shape, Spec};
 use weir_runtime::{ConnectionKind, Registry};
 
-use crate::app::APP_KEYS;
-use crate::harness::TEST_FILE_KEYS;
-use crate::workflow::{STEP_KEYS, STEPS};
+use crate::app::AppSettings;
+use crate::harness::TestFile;
+use crate::workflow::{STEPS, StepCommon};
 
 fn cell(text: &str) -> String {
     text.replace('|', "\\|")
@@ -64,7 +64,7 @@ fn entry(spec: &Spec) -> String {
 
 pub(crate) fn reference(registry: &Registry) -> String {
     let sections = [
-        ("App", keys(APP_KEYS)),
+        ("App", keys(AppSettings::KEYS)),
         ("Flows", keys(FLOW_KEYS)),
         (
             "Connections",
@@ -92,7 +92,7 @@ pub(crate) fn reference(registry: &Registry) -> String {
                 .collect(),
         ),
         ("Blocks", keys(BLOCK_KEYS) + &registry.blocks.iter().map(|kind| entry(&kind.spec)).collect::<String>()),
-        ("Steps", keys(STEP_KEYS) + &STEPS.iter().map(entry).collect::<String>()),
+        ("Steps", keys(StepCommon::KEYS) + &STEPS.iter().map(entry).collect::<String>()),
         (
             "Functions",
             registry
@@ -125,7 +125,7 @@ pub(crate) fn reference(registry: &Registry) -> String {
                 })
                 .collect(),
         ),
-        ("Tests", keys(TEST_FILE_KEYS)),
+        ("Tests", keys(TestFile::KEYS)),
     ];
     let links: Vec<String> =
         sections.iter().map(|(title, _)| format!("[{title}](#{})", title.to_lowercase())).collect();

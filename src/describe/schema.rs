@@ -6,11 +6,11 @@ use weir_runtime::bind::{BLOCK_KEYS, FLOW_KEYS};
 use weir_runtime::config::{Key, Shape, Spec};
 use weir_runtime::{ConnectionKind, Registry};
 
-use crate::app::APP_KEYS;
-use crate::workflow::{STEP_KEYS, STEPS};
+use crate::app::AppSettings;
+use crate::workflow::{STEPS, StepCommon};
 
 pub(crate) fn json_schema(registry: &Registry) -> Value {
-    let mut schema = object(APP_KEYS.iter(), registry);
+    let mut schema = object(AppSettings::KEYS.iter(), registry);
     let choice = |specs: Vec<&Spec>, common: &[Key]| {
         let one = |spec: &Spec| {
             object(
@@ -23,7 +23,7 @@ pub(crate) fn json_schema(registry: &Registry) -> Value {
     (schema["$schema"], schema["title"]) = ("http://json-schema.org/draft-07/schema#".into(), "A Weir app".into());
     schema["definitions"] = json!({
         "block": choice(registry.blocks.iter().map(|kind| &kind.spec).collect(), BLOCK_KEYS),
-        "step": choice(STEPS.iter().collect(), STEP_KEYS),
+        "step": choice(STEPS.iter().collect(), StepCommon::KEYS),
     });
     schema
 }

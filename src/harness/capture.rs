@@ -31,7 +31,10 @@ pub(super) struct Capture {
 impl Capture {
     pub fn new(block: &BlockInfo, outline: TargetOutline, columns: &[Field], real: Option<Arc<dyn Target>>) -> Capture {
         Capture {
-            name: outline.name.filter(|_| block.label == block.name).unwrap_or_else(|| block.label.clone()),
+            name: match outline.name {
+                Some(name) if block.label == block.name => name,
+                _ => block.label.clone(),
+            },
             columns: real.as_ref().map_or(columns, |real| real.columns()).to_vec(),
             replaces: outline.replaces,
             takes_any_key: real.as_ref().map_or(outline.takes_any_key, |real| real.takes_any_key()),
@@ -102,7 +105,9 @@ impl Target for Capture {
 
     fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         // For the rows that it would refuse.
-        self.real.as_ref().map(|real| real.encode(rows, failures));
+        if let Some(real) = &self.real {
+            real.encode(rows, failures);
+        }
         let own = self.columns.iter().enumerate().map(|(at, column)| rows.column(at, column.ty).into_owned());
         // After them comes the source's record, if its other keys go to the target too.
         let takes_record = rows.is_whole && self.takes_any_key;

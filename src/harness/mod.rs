@@ -2,14 +2,15 @@
 
 mod capture;
 mod case;
-mod given;
+mod expect;
 mod json_rows;
+mod test_source;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use capture::Captured;
-pub(crate) use case::{TEST_FILE_KEYS, run_case};
+pub(crate) use case::TestFile;
 use weir_expr::{Level, Value};
 use weir_runtime::bind::FlowDefinition;
 use weir_runtime::config::{Content, Node, parse};
@@ -21,18 +22,24 @@ use weir_runtime::{
 };
 
 use capture::Capture;
+use case::TestCase;
 
-/// The watched record at a block's place in the plan: whether it is entering, and its values.
-pub(crate) type Sighting = (u32, bool, Vec<(String, Value)>);
+/// The watched record as it enters or leaves a block.
+pub(crate) struct TraceEvent {
+    /// The block's place in the plan.
+    pub block: u32,
+    pub is_entering: bool,
+    pub values: Vec<(String, Value)>,
+}
 
 #[derive(Default)]
 pub(crate) struct Harness {
     /// A test, whose rows stand in for every source.
-    pub given: Option<Node>,
+    test: Option<TestCase>,
     pub watched: Option<u64>,
     /// By their places in the app file, because a flow is bound more than once.
     captures: Mutex<BTreeMap<usize, Arc<Capture>>>,
-    sightings: Mutex<Vec<Sighting>>,
+    trace: Mutex<Vec<TraceEvent>>,
 }
 
 /// All that a flow did.
@@ -42,20 +49,20 @@ pub(crate) struct HarnessRun {
     /// The entries that records wrote.
     pub log: Vec<(Level, u64, String)>,
     pub errors: Vec<ErrorRow>,
-    pub sightings: Vec<Sighting>,
+    pub trace: Vec<TraceEvent>,
 }
 
 impl Stubs for Harness {
     fn is_offline(&self) -> bool {
-        self.given.is_some()
+        self.test.is_some()
     }
 
     fn source(&self, outline: SourceOutline, name: Option<&str>, is_optional: bool) -> Result<Arc<dyn Source>, String> {
-        given::source(self.given.as_ref().ok_or("only a test gives rows")?, outline, name, is_optional)
+        test_source::source(self.test.as_ref().ok_or("only a test gives rows")?, outline, name, is_optional)
     }
 
     fn reply(&self, name: &str) -> Value {
-        let body = self.given.as_ref().and_then(|case| case.get("replies")?.get(name));
+        let body = self.test.as_ref().and_then(|case| case.replies.by_name(name));
         body.map_or(Value::Null, |body| Value::Json(body.to_json()))
     }
 
@@ -76,7 +83,7 @@ impl Stubs for Harness {
     }
 
     fn see(&self, block: u32, is_entering: bool, values: Vec<(String, Value)>) {
-        locked(&self.sightings).push((block, is_entering, values));
+        locked(&self.trace).push(TraceEvent { block, is_entering, values });
     }
 }
 
@@ -93,13 +100,13 @@ impl Harness {
         saved: &[Change],
         settings: &Settings,
     ) -> Result<HarnessRun, Fault> {
-        let (folder, harness, app) =
-            (tempfile::tempdir().or_fault("cannot make a temporary folder")?, Arc::new(self), &environment.app);
+        let folder = tempfile::tempdir().or_fault("cannot make a temporary folder")?;
+        let harness = Arc::new(self);
+        let app = &environment.app;
         let store = Arc::new(Store::open(folder.path())?);
         StateStore { store: store.clone(), app: app.clone(), flow: flow.name.to_owned() }.change(saved, false)?;
         let log = Arc::new(store.start_run(app, "")?);
         let environment = Environment { dry_run: true, ..environment.clone() };
-        let (meters, live) = Default::default();
         let report = run_flow(FlowJob {
             hooks: Default::default(),
             environment,
@@ -109,8 +116,8 @@ impl Harness {
             log,
             task: 0,
             step: None,
-            meters,
-            live,
+            meters: Default::default(),
+            live: Default::default(),
             replay: None,
         });
         let mut log = Vec::new();
@@ -122,11 +129,14 @@ impl Harness {
         let errors = store.error_rows(app, 1).collect::<Result<Vec<_>, _>>()?.concat();
         let mut targets: Vec<Captured> = Vec::new();
         for mut captured in locked(&harness.captures).values().map(|capture| capture.captured()) {
-            let twins = targets.iter().filter(|known| known.name.split(" #").next() == Some(&captured.name)).count();
-            captured.name += &if twins > 0 { format!(" #{}", twins + 1) } else { String::new() };
+            let namesakes =
+                targets.iter().filter(|known| known.name.split(" #").next() == Some(&captured.name)).count();
+            if namesakes > 0 {
+                captured.name += &format!(" #{}", namesakes + 1);
+            }
             targets.push(captured);
         }
-        Ok(HarnessRun { report, targets, log, errors, sightings: std::mem::take(&mut locked(&harness.sightings)) })
+        Ok(HarnessRun { report, targets, log, errors, trace: std::mem::take(&mut locked(&harness.trace)) })
     }
 }
 

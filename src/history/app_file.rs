@@ -51,7 +51,7 @@ impl History {
         }
         Err(Fault::new(format!(
             "the history and saved state of `{}` in {} belong to {}; give this app a `name` of its own, or, if it is \
-             the same app in a new place, run `weir state {} --adopt`",
+             the same app in a new position, run `weir state {} --adopt`",
             self.app,
             self.store.folder().display(),
             theirs.display(),

@@ -7,9 +7,9 @@ use weir_runtime::store::frame::Stored;
 use weir_runtime::store::{Change, Kind};
 use weir_runtime::{Fault, FlowReport, Plan, Status};
 
-use super::key_log::{KeyLog, Place};
+use super::key_log::{KeyLog, RecordPosition};
 use super::outcomes::TaskId;
-use super::reading::Reading;
+use super::signature::TaskSignature;
 use super::{History, RunRecord};
 
 const NAME: &str = "backlog";
@@ -18,17 +18,17 @@ const MOST_TASKS: usize = 2000;
 
 /// A task whose rows wait.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Waiting {
+pub(super) struct WaitingTask {
     pub id: TaskId,
     /// That of its first error row.
-    pub place: Place,
+    pub position: RecordPosition,
     /// The turn in which the flow last began at its source's first record.
     pub pass: u64,
     pub rows: u64,
     /// Whether fewer than `rows` may wait.
     pub needs_count: bool,
     /// `None` for a task of version 0.1.0.
-    pub reading: Option<Reading>,
+    pub signature: Option<TaskSignature>,
     /// Why Weir cannot tell whether its rows are superseded: those of a file, or with `None` all of them.
     pub doubts: BTreeMap<Option<String>, String>,
 }
@@ -36,10 +36,10 @@ pub(super) struct Waiting {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Backlog {
     /// Oldest first.
-    pub tasks: Vec<Waiting>,
+    pub tasks: Vec<WaitingTask>,
     /// The latest run that it has taken account of, with its turn and pass. They stand still while nothing waits.
     pub last_run: i64,
-    pub last_turn: u64,
+    pub last_sequence: u64,
     pub last_pass: u64,
 }
 
@@ -48,7 +48,7 @@ impl Stored for Backlog {
 }
 
 /// A task's turn, unless runs overlap and its flow has already had a later one.
-pub(super) fn usual_turn(id: TaskId) -> u64 {
+pub(super) fn usual_sequence(id: TaskId) -> u64 {
     ((id.run as u64) << 20) + u64::from(id.task)
 }
 
@@ -92,19 +92,19 @@ impl Backlog {
             }
             let records: BTreeSet<u64> = history.waiting_rows(flow, id)?.flatten().map(|row| row.record).collect();
             let Some(&record) = records.first() else { continue };
-            let (turn, rows) = (usual_turn(id), records.len() as u64);
-            let place = Place { turn, record };
-            backlog.add(Waiting {
+            let (sequence, rows) = (usual_sequence(id), records.len() as u64);
+            let position = RecordPosition { sequence, record };
+            backlog.add(WaitingTask {
                 id,
-                place,
-                pass: turn,
+                position,
+                pass: sequence,
                 rows,
                 needs_count: false,
-                reading: None,
+                signature: None,
                 doubts: BTreeMap::new(),
             });
-            backlog.last_turn = turn;
-            backlog.last_pass = turn;
+            backlog.last_sequence = sequence;
+            backlog.last_pass = sequence;
         }
         backlog.last_run = backlog.tasks.first().map_or(0, |oldest| oldest.id.run - 1);
         Ok((!ids.is_empty()).then_some(backlog))
@@ -125,11 +125,11 @@ impl Backlog {
         Ok(())
     }
 
-    pub fn task(&mut self, id: TaskId) -> Option<&mut Waiting> {
+    pub fn task(&mut self, id: TaskId) -> Option<&mut WaitingTask> {
         self.tasks.iter_mut().rfind(|task| task.id == id)
     }
 
-    pub fn add(&mut self, task: Waiting) {
+    pub fn add(&mut self, task: WaitingTask) {
         if self.tasks.len() == MOST_TASKS {
             self.tasks.remove(0);
         }
@@ -144,8 +144,8 @@ impl Backlog {
         self.tasks.retain(|task| task.rows > 0);
     }
 
-    pub fn oldest(&self) -> Option<Place> {
-        self.tasks.first().map(|task| task.place)
+    pub fn oldest(&self) -> Option<RecordPosition> {
+        self.tasks.first().map(|task| task.position)
     }
 
     pub fn save(&self) -> Result<Change, Fault> {
@@ -186,14 +186,14 @@ impl History {
         if let Some((_, why)) = doubts.find(|(file, _)| file.as_ref().is_none_or(|file| files.contains(file))) {
             return Ok(Some(why.clone()));
         }
-        let first = Place { turn: task.place.turn, record: first_record };
+        let first = RecordPosition { sequence: task.position.sequence, record: first_record };
         let keys = KeyLog::load(&self.state_store(flow))?;
         if !keys.is_whole_after(first) {
             return Ok(Some("the flow has written more keys since than Weir keeps".into()));
         }
         // Keys are logged under their target's name, so those of a target that has been renamed are not found.
         let keyed = plan.into_iter().flat_map(Plan::targets_of_records).filter(|target| !target.key().is_empty());
-        let is_new = |name: &String| task.reading.as_ref().is_some_and(|reading| !reading.targets.contains(name));
+        let is_new = |name: &String| task.signature.as_ref().is_some_and(|signature| !signature.targets.contains(name));
         match keyed.map(|target| target.name()).find(is_new) {
             Some(name) if keys.has_keys_after(first) => {
                 Ok(Some(format!("keys have been written since, and their run did not know {name} by that name")))

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 use weir_runtime::store::{Kind, PublishedRows};
 use weir_runtime::{ErrorRow, Fault, calls};
 
 use super::backlog::Backlog;
 use super::key_log::KeyLog;
-use super::outcomes::{Outcome, Outcomes, TaskId};
+use super::outcomes::{RowOutcome, RowOutcomes, TaskId};
 use super::record_set::RecordSet;
 use super::{History, RunRecord};
 
 /// Where an error row stands.
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RowState {
     /// The records round it were not published, so the next run reads it again.
@@ -29,7 +30,7 @@ pub(crate) enum RowState {
 }
 
 /// An error row as its latest replay left it, under the run and task that first kept it.
-pub(crate) struct Kept {
+pub(crate) struct StoredErrorRow {
     pub run: i64,
     pub row: ErrorRow,
     pub state: RowState,
@@ -37,7 +38,29 @@ pub(crate) struct Kept {
     pub is_edited: bool,
 }
 
-impl Kept {
+/// An error row as `weir errors --json` and the API show it.
+#[derive(Serialize, ToSchema)]
+#[schema(as = ErrorRow)]
+pub(crate) struct ErrorRowJson<'a> {
+    flow: &'a str,
+    block: &'a str,
+    record: u64,
+    line: Option<u64>,
+    message: String,
+    #[schema(value_type = Option<Object>)]
+    fields: Option<&'a RawValue>,
+    file: Option<&'a str>,
+    unparsed: Option<&'a str>,
+    run: i64,
+    task: u32,
+    #[schema(inline)]
+    state: RowState,
+    replayed: bool,
+    superseded: bool,
+    replayable: bool,
+}
+
+impl StoredErrorRow {
     pub fn is_waiting(&self) -> bool {
         self.state == RowState::Waiting
     }
@@ -52,27 +75,9 @@ impl Kept {
         }
     }
 
-    /// The form that `weir errors --json` prints.
-    pub fn to_json(&self) -> impl Serialize {
-        #[derive(Serialize)]
-        struct Shown<'a> {
-            flow: &'a str,
-            block: &'a str,
-            record: u64,
-            line: Option<u64>,
-            message: String,
-            fields: Option<&'a RawValue>,
-            file: Option<&'a str>,
-            unparsed: Option<&'a str>,
-            run: i64,
-            task: u32,
-            state: RowState,
-            replayed: bool,
-            superseded: bool,
-            replayable: bool,
-        }
+    pub fn to_json(&self) -> ErrorRowJson<'_> {
         let ErrorRow { flow, block, record, line, task, fields, file, unparsed, .. } = &self.row;
-        Shown {
+        ErrorRowJson {
             flow,
             block,
             record: *record,
@@ -92,21 +97,21 @@ impl Kept {
 }
 
 /// What the store says of one task's rows.
-struct Account {
+struct TaskRowStates {
     last_published: u64,
-    outcomes: Outcomes,
+    outcomes: RowOutcomes,
 }
 
-impl Account {
+impl TaskRowStates {
     /// `row` is from the error rows of run `kept_by`, which is the task's own or a replay of it.
-    fn kept(&self, mut row: ErrorRow, kept_by: i64) -> Kept {
+    fn kept(&self, mut row: ErrorRow, kept_by: i64) -> StoredErrorRow {
         let state = match self.outcomes.by_record.get(&row.record) {
             _ if row.is_group => RowState::Group,
             _ if row.record > self.last_published => RowState::Unpublished,
-            Some(Outcome::Superseded) => RowState::Superseded,
-            Some(Outcome::Discarded) => RowState::Discarded,
+            Some(RowOutcome::Superseded) => RowState::Superseded,
+            Some(RowOutcome::Discarded) => RowState::Discarded,
             _ if self.outcomes.replayed.contains(&row.record) => RowState::Replayed,
-            None | Some(Outcome::Failed(_)) => RowState::Waiting,
+            None | Some(RowOutcome::Failed(_)) => RowState::Waiting,
         };
         let (TaskId { run, task }, mut is_edited) = (self.outcomes.task, false);
         // A replay that saved nothing, such as a dry run, shows what it met itself.
@@ -117,7 +122,7 @@ impl Account {
             failure.apply_to(&mut row);
             is_edited = failure.edit.is_some();
         }
-        Kept { run, row: ErrorRow { task, ..row }, state, is_edited }
+        StoredErrorRow { run, row: ErrorRow { task, ..row }, state, is_edited }
     }
 }
 
@@ -127,9 +132,9 @@ impl History {
         Ok(self.state_store(flow).get(Kind::Published, &id.to_string())?.unwrap_or_default())
     }
 
-    fn account(&self, flow: &str, id: TaskId) -> Result<Account, Fault> {
+    fn row_states(&self, flow: &str, id: TaskId) -> Result<TaskRowStates, Fault> {
         let last_published = self.published(flow, id)?.last_record;
-        Ok(Account { last_published, outcomes: Outcomes::load(&self.state_store(flow), id)? })
+        Ok(TaskRowStates { last_published, outcomes: RowOutcomes::load(&self.state_store(flow), id)? })
     }
 
     fn rows_as_kept(&self, run: i64) -> impl Iterator<Item = Result<ErrorRow, Fault>> + Send + use<> {
@@ -143,16 +148,16 @@ impl History {
     pub fn error_rows(
         &self,
         record: &RunRecord,
-    ) -> Result<impl Iterator<Item = Result<Kept, Fault>> + Send + use<>, Fault> {
+    ) -> Result<impl Iterator<Item = Result<StoredErrorRow, Fault>> + Send + use<>, Fault> {
         let (run, kept_by) = (record.replays.unwrap_or(record.run), record.run);
-        let mut accounts = Vec::new();
+        let mut states_by_task = Vec::new();
         for (at, flow) in record.flows.iter().enumerate() {
             let task = record.repaired_tasks.get(at).copied().unwrap_or(at as u32);
-            accounts.push(self.account(&flow.name, TaskId { run, task })?);
+            states_by_task.push(self.row_states(&flow.name, TaskId { run, task })?);
         }
-        let kept = move |row: ErrorRow| match accounts.get(row.task as usize) {
-            Some(account) => account.kept(row, kept_by),
-            None => Kept { run, row, state: RowState::Unpublished, is_edited: false },
+        let kept = move |row: ErrorRow| match states_by_task.get(row.task as usize) {
+            Some(row_states) => row_states.kept(row, kept_by),
+            None => StoredErrorRow { run, row, state: RowState::Unpublished, is_edited: false },
         };
         Ok(self.rows_as_kept(record.run).map(move |row| row.map(&kept)))
     }
@@ -163,11 +168,11 @@ impl History {
         flow: &str,
         id: TaskId,
     ) -> Result<impl Iterator<Item = Result<ErrorRow, Fault>> + Send + use<>, Fault> {
-        let (account, mut seen) = (self.account(flow, id)?, RecordSet::default());
+        let (row_states, mut seen) = (self.row_states(flow, id)?, RecordSet::default());
         Ok(self.rows_as_kept(id.run).filter_map(move |row| match row {
             Ok(row) if row.task != id.task => None,
             Ok(row) => {
-                let kept = account.kept(row, id.run);
+                let kept = row_states.kept(row, id.run);
                 (kept.is_waiting() && seen.insert(kept.row.record)).then_some(Ok(kept.row))
             }
             Err(fault) => Some(Err(fault)),
@@ -185,7 +190,7 @@ impl History {
     /// Gives up on a run's waiting rows, so that it can be pruned. Returns how many there were.
     pub fn discard(&self, record: &RunRecord) -> Result<usize, Fault> {
         let mut tasks = BTreeMap::<_, RecordSet>::new();
-        for Kept { run, row, .. } in self.error_rows(record)?.flatten().filter(Kept::is_waiting) {
+        for StoredErrorRow { run, row, .. } in self.error_rows(record)?.flatten().filter(StoredErrorRow::is_waiting) {
             tasks.entry((TaskId { run, task: row.task }, row.flow)).or_default().insert(row.record);
         }
         let mut discarded = 0;
@@ -198,10 +203,10 @@ impl History {
                     "the last Write phase of `{flow}` was cut short; its next run or replay finishes it, and then its rows can be discarded"
                 )));
             }
-            let ((_, mut backlog), mut outcomes) = (Backlog::load(self, &flow)?, Outcomes::load(&state_store, id)?);
+            let ((_, mut backlog), mut outcomes) = (Backlog::load(self, &flow)?, RowOutcomes::load(&state_store, id)?);
             let mut ids = Vec::new();
             for row in self.waiting_rows(&flow, id)?.flatten().filter(|row| records.contains(row.record)) {
-                outcomes.by_record.insert(row.record, Outcome::Discarded);
+                outcomes.by_record.insert(row.record, RowOutcome::Discarded);
                 ids.push(row.id);
             }
             backlog.subtract(id, ids.len() as u64);

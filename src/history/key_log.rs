@@ -20,9 +20,9 @@ const SEGMENT_COST: usize = 8;
 
 /// A record's place among all that its flow has read. A replayed row keeps the place that it first had.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct RecordPosition {
     /// Rises with each run of the flow.
-    pub turn: u64,
+    pub sequence: u64,
     pub record: u64,
 }
 
@@ -36,7 +36,7 @@ fn shortened(key: RecordId) -> Key {
 /// The keys of one Write phase, each with its record.
 #[derive(Serialize, Deserialize)]
 struct Segment {
-    turn: u64,
+    sequence: u64,
     keys: VecDeque<(Key, u64)>,
 }
 
@@ -53,14 +53,14 @@ fn segment_name(number: u64) -> String {
 struct Page {
     segments: Range<u64>,
     size: usize,
-    newest: Place,
+    newest: RecordPosition,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Index {
     pages: VecDeque<Page>,
     /// The newest record whose key has been forgotten though a row waited.
-    forgotten: Place,
+    forgotten: RecordPosition,
 }
 
 impl Stored for Index {
@@ -87,12 +87,12 @@ impl KeyLog {
     }
 
     /// Whether it has every key that was written after a record.
-    pub fn is_whole_after(&self, place: Place) -> bool {
-        self.index.forgotten <= place
+    pub fn is_whole_after(&self, position: RecordPosition) -> bool {
+        self.index.forgotten <= position
     }
 
-    pub fn has_keys_after(&self, place: Place) -> bool {
-        self.index.pages.iter().any(|page| page.newest > place)
+    pub fn has_keys_after(&self, position: RecordPosition) -> bool {
+        self.index.pages.iter().any(|page| page.newest > position)
     }
 
     pub fn add(&mut self, record: u64, key: RecordId, rows_wait: bool) {
@@ -108,16 +108,16 @@ impl KeyLog {
         self.unsaved.retain(|(_, record)| !is_unwritten(*record));
     }
 
-    /// Saves the keys that records of `turn` have written, and forgets those that no row from `oldest_waiting` on needs.
-    pub fn changes(&mut self, turn: u64, oldest_waiting: Option<Place>) -> Result<Vec<Change>, Fault> {
+    /// Saves the keys that records of `sequence` have written, and forgets those that no row from `oldest_waiting` on needs.
+    pub fn changes(&mut self, sequence: u64, oldest_waiting: Option<RecordPosition>) -> Result<Vec<Change>, Fault> {
         let (before, mut changes) = (self.index.clone(), Vec::new());
         let (mut keys, overflowed) = (std::mem::take(&mut self.unsaved), self.overflowed.take());
-        let is_needed = |place: Place| oldest_waiting.is_some_and(|oldest| place > oldest);
+        let is_needed = |position: RecordPosition| oldest_waiting.is_some_and(|oldest| position > oldest);
         if let Some(record) = overflowed {
-            self.index.forgotten = self.index.forgotten.max(Place { turn, record });
+            self.index.forgotten = self.index.forgotten.max(RecordPosition { sequence, record });
         }
-        keys.retain(|&(_, record)| is_needed(Place { turn, record }));
-        changes.extend(self.append(Segment { turn, keys })?);
+        keys.retain(|&(_, record)| is_needed(RecordPosition { sequence, record }));
+        changes.extend(self.append(Segment { sequence, keys })?);
         while let Some(page) = self.index.pages.front() {
             let is_full = self.index.pages.iter().map(|page| page.size).sum::<usize>() > self.most_keys + SEGMENT_COST;
             if is_needed(page.newest) && !is_full {
@@ -128,7 +128,7 @@ impl KeyLog {
             self.index.pages.pop_front();
         }
         if !is_needed(self.index.forgotten) {
-            self.index.forgotten = Place::default();
+            self.index.forgotten = RecordPosition::default();
         }
         if self.index == before {
             return Ok(changes);
@@ -143,7 +143,7 @@ impl KeyLog {
 
     fn append(&mut self, segment: Segment) -> Result<Option<Change>, Fault> {
         let Some(record) = segment.keys.iter().map(|(_, record)| *record).max() else { return Ok(None) };
-        let (newest, size) = (Place { turn: segment.turn, record }, segment.keys.len() + SEGMENT_COST);
+        let (newest, size) = (RecordPosition { sequence: segment.sequence, record }, segment.keys.len() + SEGMENT_COST);
         let number = self.index.pages.back().map_or(0, |page| page.segments.end);
         match self.index.pages.back_mut() {
             Some(page) if page.size + size <= self.most_keys / PAGES => {
@@ -156,17 +156,17 @@ impl KeyLog {
         Change::save(Kind::Repair, &segment_name(number), &segment).map(Some)
     }
 
-    /// The saved keys that can be newer than a row of `turn`.
-    pub fn since(&self, state_store: &StateStore, turn: u64) -> Result<NewerKeys, Fault> {
+    /// The saved keys that can be newer than a row of `sequence`.
+    pub fn since(&self, state_store: &StateStore, sequence: u64) -> Result<NewerKeys, Fault> {
         let mut keys = Vec::new();
-        let pages = self.index.pages.iter().filter(|page| page.newest.turn >= turn);
+        let pages = self.index.pages.iter().filter(|page| page.newest.sequence >= sequence);
         for number in pages.flat_map(|page| page.segments.clone()) {
             let segment: Segment = state_store
                 .get(Kind::Repair, &segment_name(number))?
                 .ok_or_else(|| Fault::new("a part of the log of keys is missing from the store"))?;
-            if segment.turn == turn {
+            if segment.sequence == sequence {
                 keys.extend(segment.keys);
-            } else if segment.turn > turn {
+            } else if segment.sequence > sequence {
                 keys.extend(segment.keys.into_iter().map(|(key, _)| (key, u64::MAX)));
             }
         }
@@ -199,10 +199,15 @@ mod tests {
     }
 
     /// Runs a turn whose records each write the key of their number, with a cap of 100 keys.
-    fn write(state_store: &StateStore, turn: u64, records: Range<u64>, oldest_waiting: Option<Place>) -> KeyLog {
+    fn write(
+        state_store: &StateStore,
+        sequence: u64,
+        records: Range<u64>,
+        oldest_waiting: Option<RecordPosition>,
+    ) -> KeyLog {
         let mut log = KeyLog { most_keys: 100, ..KeyLog::load(state_store).unwrap() };
         records.for_each(|record| log.add(record, key(record), true));
-        state_store.change(&log.changes(turn, oldest_waiting).unwrap(), false).unwrap();
+        state_store.change(&log.changes(sequence, oldest_waiting).unwrap(), false).unwrap();
         KeyLog::load(state_store).unwrap()
     }
 
@@ -211,19 +216,19 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let state_store =
             StateStore { store: Arc::new(Store::open(folder.path()).unwrap()), app: "a".into(), flow: "f".into() };
-        let waiting = Place { turn: 1, record: 5 };
+        let waiting = RecordPosition { sequence: 1, record: 5 };
         let log = write(&state_store, 1, 1..40, Some(waiting));
         let newer = log.since(&state_store, 1).unwrap();
         assert!(log.is_whole_after(waiting) && newer.was_written_after(5, key(6)));
         assert!(!newer.was_written_after(6, key(6)) && !newer.was_written_after(5, key(40)));
 
         let log = write(&state_store, 2, 1..80, Some(waiting));
-        assert!(!log.is_whole_after(waiting) && log.is_whole_after(Place { turn: 2, record: 1 }));
+        assert!(!log.is_whole_after(waiting) && log.is_whole_after(RecordPosition { sequence: 2, record: 1 }));
         assert!(log.since(&state_store, 1).unwrap().was_written_after(5, key(1)));
 
         let log = write(&state_store, 3, 1..151, Some(waiting));
-        assert!(!log.is_whole_after(Place { turn: 3, record: 49 }));
-        assert!(log.is_whole_after(Place { turn: 3, record: 50 }));
+        assert!(!log.is_whole_after(RecordPosition { sequence: 3, record: 49 }));
+        assert!(log.is_whole_after(RecordPosition { sequence: 3, record: 50 }));
 
         assert!(write(&state_store, 4, 1..10, None).is_empty());
         assert!(state_store.frames(Kind::Repair).unwrap().is_empty());

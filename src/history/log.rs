@@ -1,14 +1,17 @@
 //! Choosing entries of a batch log.
 
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 use weir_expr::Level;
 use weir_runtime::store::{Entry, LogFrame};
 
 /// Which entries to show.
-#[derive(Clone, Default, Deserialize, clap::Args)]
+#[derive(Clone, Default, Deserialize, clap::Args, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub(crate) struct LogFilter {
     /// Only this level: info, warning or error
     #[arg(long, value_parser = level)]
+    #[param(value_type = Option<String>)]
     pub level: Option<Level>,
     /// Only this flow
     #[arg(long)]
@@ -36,10 +39,16 @@ impl LogFilter {
 }
 
 /// An entry with its time, which is that of its frame.
-#[derive(Serialize)]
-pub(crate) struct Timed<'a> {
-    #[serde(flatten)]
-    entry: Entry<'a>,
+#[derive(Serialize, ToSchema)]
+#[schema(as = Entry)]
+pub(crate) struct EntryJson<'a> {
+    #[schema(value_type = String)]
+    level: Level,
+    flow: Option<&'a str>,
+    block: Option<&'a str>,
+    record: Option<u64>,
+    pub message: &'a str,
+    #[schema(value_type = String)]
     time: &'a serde_json::Value,
 }
 
@@ -48,6 +57,9 @@ pub(crate) fn entry_json<'a>(
     frame: &'a LogFrame,
     time: &'a serde_json::Value,
     filter: &'a LogFilter,
-) -> impl Iterator<Item = Timed<'a>> {
-    frame.entries().filter(|entry| filter.keeps(entry)).map(move |entry| Timed { entry, time })
+) -> impl Iterator<Item = EntryJson<'a>> {
+    frame.entries().filter(|entry| filter.keeps(entry)).map(move |entry| {
+        let Entry { level, flow, block, record, message } = entry;
+        EntryJson { level, flow, block, record, message, time }
+    })
 }

@@ -3,29 +3,30 @@
 mod app_file;
 mod backlog;
 mod error_rows;
+mod json;
 mod key_log;
 mod log;
 mod outcomes;
-mod reading;
 mod record;
 mod record_set;
 mod replay_observer;
 mod rereads;
 mod run_observer;
 mod search;
+mod signature;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use error_rows::{Kept, RowState};
-pub(crate) use log::{LogFilter, entry_json};
+pub(crate) use error_rows::{ErrorRowJson, RowState, StoredErrorRow};
+pub(crate) use json::{RunJson, exact, time_json};
+pub(crate) use log::{EntryJson, LogFilter, entry_json};
 pub(crate) use outcomes::TaskId;
-pub(crate) use reading::{block_node, is_keyed_block, variable_names, writes_only_by_key};
-pub use record::{RunRecord, Taken};
-pub(crate) use record::{exact, names_a_secret, time_json};
-pub(crate) use replay_observer::{ReplayObserver, ReplayOrder};
+pub use record::{RunRecord, TakenBranches};
+pub(crate) use replay_observer::{ReplayObserver, ReplayOptions};
 pub(crate) use run_observer::RunObserver;
+pub(crate) use signature::{block_node, is_keyed_block, variable_names, writes_only_by_key};
 use weir_expr::Moment;
 use weir_runtime::state::PublishedCounts;
 use weir_runtime::store::{Kind, StateStore, Store, StoredRun};

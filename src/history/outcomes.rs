@@ -31,7 +31,7 @@ impl fmt::Display for TaskId {
 
 /// What became of a row, other than being replayed.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Outcome {
+pub(super) enum RowOutcome {
     Discarded,
     Superseded,
     /// It still waits.
@@ -68,13 +68,13 @@ impl Failure {
 
 /// Outcomes by record, as one Write phase saved them.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Batch(pub BTreeMap<u64, Outcome>);
+pub(super) struct OutcomeBatch(pub BTreeMap<u64, RowOutcome>);
 
-impl Stored for Batch {
+impl Stored for OutcomeBatch {
     const VERSION: u32 = 1;
 }
 
-impl Batch {
+impl OutcomeBatch {
     /// Saves it as a task's batch of this number, from 0. A later batch overrides an earlier one.
     pub fn save(&self, task: TaskId, number: u32) -> Result<Change, Fault> {
         Change::save(Kind::Repair, &batch_name(task, number), self)
@@ -86,20 +86,20 @@ fn batch_name(task: TaskId, number: u32) -> String {
 }
 
 /// The latest outcome of each of a task's rows that has one.
-pub(super) struct Outcomes {
+pub(super) struct RowOutcomes {
     pub task: TaskId,
     /// The rows that have gone through a replay, which may have found them superseded.
     pub replayed: BTreeSet<u64>,
-    pub by_record: BTreeMap<u64, Outcome>,
+    pub by_record: BTreeMap<u64, RowOutcome>,
     /// How many batches `by_record` is saved in.
     pub batches: u32,
 }
 
-impl Outcomes {
-    pub fn load(state_store: &StateStore, task: TaskId) -> Result<Outcomes, Fault> {
+impl RowOutcomes {
+    pub fn load(state_store: &StateStore, task: TaskId) -> Result<RowOutcomes, Fault> {
         let ReplayedRows(replayed) = state_store.get(Kind::Replayed, &task.to_string())?.unwrap_or_default();
-        let mut outcomes = Outcomes { task, replayed, by_record: BTreeMap::new(), batches: 0 };
-        while let Some(Batch(batch)) = state_store.get(Kind::Repair, &batch_name(task, outcomes.batches))? {
+        let mut outcomes = RowOutcomes { task, replayed, by_record: BTreeMap::new(), batches: 0 };
+        while let Some(OutcomeBatch(batch)) = state_store.get(Kind::Repair, &batch_name(task, outcomes.batches))? {
             outcomes.by_record.extend(batch);
             outcomes.batches += 1;
         }
@@ -108,7 +108,7 @@ impl Outcomes {
 
     pub fn failure(&self, record: u64) -> Option<&Failure> {
         match self.by_record.get(&record) {
-            Some(Outcome::Failed(failure)) => Some(failure),
+            Some(RowOutcome::Failed(failure)) => Some(failure),
             _ => None,
         }
     }
@@ -116,8 +116,8 @@ impl Outcomes {
     /// Saves `by_record` as one batch in place of all the others, so that replays which fail again do not fill the store.
     pub fn rewrite(&mut self) -> Result<Vec<Change>, Fault> {
         self.by_record
-            .retain(|record, outcome| !matches!(outcome, Outcome::Failed(_)) || !self.replayed.contains(record));
-        let all = Batch(std::mem::take(&mut self.by_record));
+            .retain(|record, outcome| !matches!(outcome, RowOutcome::Failed(_)) || !self.replayed.contains(record));
+        let all = OutcomeBatch(std::mem::take(&mut self.by_record));
         let saved = all.save(self.task, 0);
         self.by_record = all.0;
         let mut changes = vec![saved?];

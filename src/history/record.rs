@@ -1,10 +1,11 @@
-//! The record of one run: as it is stored, and as `--json` shows it.
+//! The record of one run, as it is stored.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, json};
 use weir_expr::{Moment, Value};
 use weir_runtime::store::StoredRun;
-use weir_runtime::{Fault, FlowReport, OrFault, Secrets, Status, Variables};
+use weir_runtime::{Counts, Fault, FlowReport, OrFault, Secrets, Status, Variables};
+
+use super::RunJson;
 
 /// The version of the stored form.
 const FORMAT: u32 = 1;
@@ -26,7 +27,7 @@ pub struct RunRecord {
     pub variables: Vec<(String, Value)>,
     /// In the order in which they started.
     pub flows: Vec<FlowReport>,
-    pub branches: Vec<Taken>,
+    pub branches: Vec<TakenBranches>,
     /// The run that it went on from.
     pub resumes: Option<i64>,
     /// The run whose error rows it replayed.
@@ -56,7 +57,7 @@ pub struct RunRecord {
 
 /// The branches that a gateway took.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Taken {
+pub struct TakenBranches {
     /// The step's place: `2.1.3` is the third step of the first branch of the second step.
     pub step: String,
     pub gateway: String,
@@ -65,29 +66,11 @@ pub struct Taken {
     pub labels: Vec<String>,
 }
 
-/// A value as JSON, with exact numbers.
-pub(crate) fn exact(value: &Value) -> serde_json::Value {
-    serde_json::from_str(&value.to_json()).unwrap_or_default()
-}
-
-pub(crate) fn time_json(at: Moment) -> serde_json::Value {
-    exact(&Value::Timestamptz(Moment { nanos: at.nanos / 1_000_000 * 1_000_000, ..at }))
-}
-
-fn named(values: &[(String, Value)]) -> Map<String, serde_json::Value> {
-    values.iter().map(|(name, value)| (name.clone(), exact(value))).collect()
-}
-
-/// Whether a name says that its value is a secret.
-pub(crate) fn names_a_secret(name: &str) -> bool {
-    Secrets::names_a_secret(name)
-}
-
 /// What to store in place of a value that holds a secret.
-fn stand_in(name: &str, value: &Value, secrets: &Secrets) -> Option<Value> {
+fn masked(name: &str, value: &Value, secrets: &Secrets) -> Option<Value> {
     let (Value::Text(text) | Value::Untyped(text) | Value::Json(text)) = value else {
         // A number that merely equals a secret, as a count may equal a port, is none.
-        return names_a_secret(name).then(|| secrets.add_named(name, value)).flatten().map(Value::Text);
+        return if Secrets::names_a_secret(name) { secrets.add_named(name, value).map(Value::Text) } else { None };
     };
     let shown = secrets.add_named(name, value).unwrap_or_else(|| secrets.scrub(text));
     (shown != *text).then_some(Value::Text(shown))
@@ -119,17 +102,17 @@ impl RunRecord {
             secrets.add_variable(variable);
         }
         for variable in variables.0.iter().filter(|variable| variable.name != "error_message") {
-            let stand_in = stand_in(&variable.name, &variable.value, secrets);
+            let masked = masked(&variable.name, &variable.value, secrets);
             // A name stays listed, since `settled` and `flow_variables` hold its earlier values.
-            if stand_in.is_some() && !self.hidden.contains(&variable.name) {
+            if masked.is_some() && !self.hidden.contains(&variable.name) {
                 self.hidden.push(variable.name.clone());
             }
             let kept = if variable.is_constant { &mut self.params } else { &mut self.variables };
-            kept.push((variable.name.clone(), stand_in.unwrap_or_else(|| variable.value.clone())));
+            kept.push((variable.name.clone(), masked.unwrap_or_else(|| variable.value.clone())));
         }
         // An output that a step has assigned to a secret variable is known for a secret only now.
         for (name, value) in self.flows.iter_mut().flat_map(|flow| &mut flow.outputs) {
-            if let Some(shown) = stand_in(name, value, secrets) {
+            if let Some(shown) = masked(name, value, secrets) {
                 *value = shown;
             }
         }
@@ -141,30 +124,11 @@ impl RunRecord {
 
     /// The form that `weir run --json` and `weir history --json` print.
     pub fn to_json(&self) -> serde_json::Value {
-        let flow = |flow: &FlowReport| {
-            let has_ended = Status::ENDINGS.contains(&flow.status);
-            let mut shown = json!({"name": flow.name, "status": flow.status, "exited": flow.exited});
-            flow.counts.named().into_iter().for_each(|(name, count)| shown[name] = count.into());
-            shown["outputs"] = named(&flow.outputs).into();
-            (shown["error"], shown["stopped_by"], shown["blocks"]) =
-                (json!(flow.error), json!(flow.stopped_by), json!(flow.blocks));
-            (shown["started"], shown["ended"]) =
-                (time_json(flow.started), has_ended.then(|| time_json(flow.ended)).into());
-            shown
-        };
-        json!({
-            "run": self.run,
-            "status": self.status,
-            "variables": named(&self.variables),
-            "flows": self.flows.iter().map(flow).collect::<Vec<_>>(),
-            "error": self.error,
-            "started": time_json(self.started),
-            "ended": self.ended.map(time_json),
-            "params": named(&self.params),
-            "branches": self.branches,
-            "dry_run": self.dry_run,
-            "resumes": self.resumes,
-            "replays": self.replays,
-        })
+        serde_json::json!(RunJson::of(self))
+    }
+
+    /// The sum of one count over all its flows.
+    pub(crate) fn total(&self, count: fn(&Counts) -> u64) -> u64 {
+        self.flows.iter().map(|flow| count(&flow.counts)).sum()
     }
 }

@@ -10,9 +10,9 @@ use weir_runtime::store::{Change, StateStore};
 use weir_runtime::{ErrorRow, Fault, KeyGuard, Observer, Plan, RecordId, Veto, calls};
 
 use super::History;
-use super::backlog::{Backlog, usual_turn};
+use super::backlog::{Backlog, usual_sequence};
 use super::key_log::{KeyLog, NewerKeys};
-use super::outcomes::{Edit, Failure, Outcome, Outcomes, TaskId};
+use super::outcomes::{Edit, Failure, RowOutcome, RowOutcomes, TaskId};
 
 const SUPERSEDED: &str = "a later record has written the same key";
 
@@ -21,11 +21,11 @@ const PARTLY_SUPERSEDED: &str = "a later record has written the same key, and We
 
 /// What a replay was asked to do.
 #[derive(Clone, Copy)]
-pub(crate) struct ReplayOrder {
+pub(crate) struct ReplayOptions {
     /// The replay's own number.
     pub run: i64,
     /// Whether the user has given the rows' values.
-    pub is_mended: bool,
+    pub is_edited: bool,
     pub is_forced: bool,
 }
 
@@ -34,11 +34,11 @@ pub(crate) struct ReplayObserver {
     /// The replay's own number.
     run: i64,
     /// That of the task whose rows it replays.
-    turn: u64,
+    sequence: u64,
     /// Whether the user has given the rows' values.
-    is_mended: bool,
+    is_edited: bool,
     backlog: Backlog,
-    outcomes: Outcomes,
+    outcomes: RowOutcomes,
     keys: KeyLog,
     newer: Arc<NewerKeys>,
     /// What becomes of a row whose key is among those.
@@ -58,11 +58,11 @@ impl ReplayObserver {
         flow: &str,
         id: TaskId,
         plan: &Plan,
-        ReplayOrder { run, is_mended, is_forced }: ReplayOrder,
+        ReplayOptions { run, is_edited, is_forced }: ReplayOptions,
         superseded_count: Arc<AtomicU64>,
     ) -> Result<Self, Fault> {
         let (state_store, (_, mut backlog)) = (history.state_store(flow), Backlog::load(history, flow)?);
-        let turn = backlog.task(id).map_or(usual_turn(id), |task| task.place.turn);
+        let sequence = backlog.task(id).map_or(usual_sequence(id), |task| task.position.sequence);
         let keys = KeyLog::load(&state_store)?;
         let names: BTreeSet<String> = plan.targets_of_records().map(|target| target.name()).collect();
         // In "upsert the customer, insert the order", a newer customer says nothing of the order.
@@ -74,11 +74,11 @@ impl ReplayObserver {
         Ok(ReplayObserver {
             veto,
             run,
-            turn,
-            is_mended,
+            sequence,
+            is_edited,
             backlog,
-            outcomes: Outcomes::load(&state_store, id)?,
-            newer: Arc::new(keys.since(&state_store, turn)?),
+            outcomes: RowOutcomes::load(&state_store, id)?,
+            newer: Arc::new(keys.since(&state_store, sequence)?),
             keys,
             can_exit: plan.can_exit(),
             finished: 0,
@@ -112,7 +112,7 @@ impl Observer for ReplayObserver {
         }
         let was_edited = self.outcomes.failure(row.record).is_some_and(|failure| failure.edit.is_some());
         let edit =
-            (self.is_mended || was_edited).then(|| Edit { fields: row.fields.clone(), unparsed: row.unparsed.clone() });
+            (self.is_edited || was_edited).then(|| Edit { fields: row.fields.clone(), unparsed: row.unparsed.clone() });
         let failure = Failure { run: self.run, block: row.block.clone(), reason: row.reason.clone(), edit };
         self.failed.insert(row.record, failure);
         true
@@ -131,13 +131,13 @@ impl Observer for ReplayObserver {
             // An exit leaves some finished rows waiting.
             task.needs_count = true;
         }
-        let superseded = self.superseded.keys().map(|&record| (record, Outcome::Superseded));
+        let superseded = self.superseded.keys().map(|&record| (record, RowOutcome::Superseded));
         let failed = std::mem::take(&mut self.failed).into_iter();
         self.outcomes.by_record.extend(superseded);
-        self.outcomes.by_record.extend(failed.map(|(record, failure)| (record, Outcome::Failed(Box::new(failure)))));
+        self.outcomes.by_record.extend(failed.map(|(record, failure)| (record, RowOutcome::Failed(Box::new(failure)))));
         let mut changes = self.outcomes.rewrite()?;
         changes.push(self.backlog.save()?);
-        changes.extend(self.keys.changes(self.turn, self.backlog.oldest())?);
+        changes.extend(self.keys.changes(self.sequence, self.backlog.oldest())?);
         changes.extend(calls::forget(&self.state_store, &self.superseded.values().copied().collect::<Vec<_>>())?);
         Ok(changes)
     }

@@ -7,7 +7,7 @@ use weir_runtime::source::Input;
 use weir_runtime::{Fault, RecordId};
 
 use super::History;
-use super::backlog::Waiting;
+use super::backlog::WaitingTask;
 use super::outcomes::TaskId;
 
 /// How many waiting rows are looked for, which bounds the memory.
@@ -20,7 +20,7 @@ const RECORDS_SEARCHED_IN_FULL: u64 = 100_000;
 type Sought = (RecordId, u64, TaskId, u64);
 
 /// A waiting row whose record has been read again.
-pub(super) struct Found {
+pub(super) struct RereadRow {
     pub task: TaskId,
     pub record: u64,
     pub id: RecordId,
@@ -46,11 +46,11 @@ pub(super) struct Rereads {
     /// The tasks that have rows which are not looked for.
     pub overlooked: BTreeSet<TaskId>,
     /// In the order of this run's records, for the caller to take.
-    pub found: Vec<Found>,
+    pub found: Vec<RereadRow>,
 }
 
 impl Rereads {
-    pub fn look_for(&mut self, history: &History, flow: &str, task: &Waiting) -> Result<(), Fault> {
+    pub fn look_for(&mut self, history: &History, flow: &str, task: &WaitingTask) -> Result<(), Fault> {
         for row in history.waiting_rows(flow, task.id)? {
             let Ok(row) = row else {
                 // Rows that cannot be read cannot be replayed either.
@@ -111,7 +111,7 @@ impl Rereads {
             take_one_of_each_pass(&mut self.by_id, input.id(row), &mut taken);
         }
         for ((_, _, task, record), id) in taken {
-            self.found.push(Found { task, record, id, is_unchanged: id == input.id(row), read_as });
+            self.found.push(RereadRow { task, record, id, is_unchanged: id == input.id(row), read_as });
         }
     }
 }

@@ -10,18 +10,18 @@ use weir_runtime::store::{Change, Kind, StateStore};
 use weir_runtime::{ErrorRow, Fault, Observer, Plan, RecordId, Variables, calls};
 
 use super::History;
-use super::backlog::{Backlog, Waiting, usual_turn};
-use super::key_log::{KeyLog, Place};
-use super::outcomes::{Batch, Outcome, Outcomes, TaskId};
-use super::reading::{Reading, writes_only_by_key};
+use super::backlog::{Backlog, WaitingTask, usual_sequence};
+use super::key_log::{KeyLog, RecordPosition};
+use super::outcomes::{OutcomeBatch, RowOutcome, RowOutcomes, TaskId};
 use super::record_set::RecordSet;
-use super::rereads::{Found, Rereads};
+use super::rereads::{RereadRow, Rereads};
+use super::signature::{TaskSignature, writes_only_by_key};
 
 pub(crate) struct RunObserver {
     state_store: StateStore,
     id: TaskId,
-    turn: u64,
-    reading: Reading,
+    sequence: u64,
+    signature: TaskSignature,
     /// The targets that end up with just this run's rows.
     replaced: Vec<String>,
     has_keys: bool,
@@ -36,7 +36,7 @@ pub(crate) struct RunObserver {
     keys: KeyLog,
     rereads: Rereads,
     /// Those of the earlier tasks whose rows it has superseded.
-    outcomes: BTreeMap<TaskId, Outcomes>,
+    outcomes: BTreeMap<TaskId, RowOutcomes>,
     /// The numbers of its own error rows that do not wait yet, and the batches of outcomes that it has saved for them.
     errors: RecordSet,
     own_batches: u32,
@@ -60,18 +60,18 @@ impl RunObserver {
         }
         let mut values = state_store.all(Kind::Output)?;
         values.extend(variables.0.iter().map(|variable| (variable.name.clone(), variable.value.clone())));
-        let reading = Reading::of(plan, node, &values);
+        let signature = TaskSignature::of(plan, node, &values);
         let mut rereads = Rereads::default();
         for task in backlog.tasks.iter().rev() {
-            if task.reading.as_ref().unwrap_or(&reading).is_repeatable {
+            if task.signature.as_ref().unwrap_or(&signature).is_repeatable {
                 rereads.look_for(history, flow, task)?;
             }
         }
         let replaced = plan.targets_of_records().filter(|target| target.needs_every_row());
         Ok(Some(Box::new(RunObserver {
             id,
-            turn: usual_turn(id).max(backlog.last_turn + 1),
-            reading,
+            sequence: usual_sequence(id).max(backlog.last_sequence + 1),
+            signature,
             replaced: replaced.map(|target| target.name()).collect(),
             has_keys: plan.targets_of_records().any(|target| !target.key().is_empty()),
             writes_only_by_key: writes_only_by_key(plan),
@@ -90,7 +90,7 @@ impl RunObserver {
     }
 
     fn pass(&self) -> u64 {
-        if self.goes_on { self.backlog.last_pass } else { self.turn }
+        if self.goes_on { self.backlog.last_pass } else { self.sequence }
     }
 
     fn doubt(&mut self, id: TaskId, file: Option<String>, why: String) {
@@ -124,7 +124,7 @@ impl RunObserver {
         let pass = self.pass();
         for target in std::mem::take(&mut self.replaced) {
             for task in self.backlog.tasks.iter_mut().filter(|task| task.pass != pass) {
-                if task.reading.as_ref().is_none_or(|reading| reading.targets.contains(&target)) {
+                if task.signature.as_ref().is_none_or(|signature| signature.targets.contains(&target)) {
                     let why = format!("run {} has replaced the rows of {target} since", self.id.run);
                     task.doubts.entry(None).or_insert(why);
                 }
@@ -133,11 +133,11 @@ impl RunObserver {
     }
 
     /// Sorts the rows that were found by their tasks, less those that this run cannot be said to have published.
-    fn take_superseded(&mut self, last_record: u64) -> BTreeMap<TaskId, Vec<Found>> {
-        let mut superseded = BTreeMap::<TaskId, Vec<Found>>::new();
+    fn take_superseded(&mut self, last_record: u64) -> BTreeMap<TaskId, Vec<RereadRow>> {
+        let mut superseded = BTreeMap::<TaskId, Vec<RereadRow>>::new();
         for found in std::mem::take(&mut self.rereads.found) {
-            let earlier = self.backlog.task(found.task).and_then(|task| task.reading.as_ref());
-            let is_covered = earlier.is_none_or(|earlier| self.reading.covers(earlier));
+            let earlier = self.backlog.task(found.task).and_then(|task| task.signature.as_ref());
+            let is_covered = earlier.is_none_or(|earlier| self.signature.covers(earlier));
             if is_covered && found.read_as <= last_record {
                 superseded.entry(found.task).or_default().push(found);
                 continue;
@@ -153,11 +153,11 @@ impl RunObserver {
     }
 
     fn supersede(&mut self, last_record: u64) -> Result<Vec<Change>, Fault> {
-        let (mut changes, mut inherited, mut gone) = (Vec::new(), Batch::default(), Vec::new());
+        let (mut changes, mut inherited, mut gone) = (Vec::new(), OutcomeBatch::default(), Vec::new());
         for (id, rows) in self.take_superseded(last_record) {
             let outcomes = match self.outcomes.entry(id) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(Outcomes::load(&self.state_store, id)?),
+                Entry::Vacant(new) => new.insert(RowOutcomes::load(&self.state_store, id)?),
             };
             for found in &rows {
                 let edited = outcomes.failure(found.record).filter(|failure| failure.edit.is_some());
@@ -167,10 +167,10 @@ impl RunObserver {
                 } else if let Some(failure) = edited
                     && self.errors.contains(found.read_as)
                 {
-                    inherited.0.insert(found.read_as, Outcome::Failed(Box::new(failure.clone())));
+                    inherited.0.insert(found.read_as, RowOutcome::Failed(Box::new(failure.clone())));
                 }
             }
-            let batch = Batch(rows.iter().map(|found| (found.record, Outcome::Superseded)).collect());
+            let batch = OutcomeBatch(rows.iter().map(|found| (found.record, RowOutcome::Superseded)).collect());
             changes.push(batch.save(id, outcomes.batches)?);
             outcomes.batches += 1;
             self.backlog.subtract(id, rows.len() as u64);
@@ -195,13 +195,13 @@ impl RunObserver {
         }
         match self.backlog.task(self.id) {
             Some(own) => own.rows += rows,
-            None => self.backlog.add(Waiting {
+            None => self.backlog.add(WaitingTask {
                 id: self.id,
-                place: Place { turn: self.turn, record },
+                position: RecordPosition { sequence: self.sequence, record },
                 pass,
                 rows,
                 needs_count: false,
-                reading: Some(self.reading.clone()),
+                signature: Some(self.signature.clone()),
                 doubts: BTreeMap::new(),
             }),
         }
@@ -240,11 +240,11 @@ impl Observer for RunObserver {
         let mut changes = self.supersede(last_record)?;
         self.note_doubts(last_record);
         self.add_own_rows(last_record);
-        let first_unpublished = self.errors.first().map(|record| Place { turn: self.turn, record });
-        changes.extend(self.keys.changes(self.turn, self.backlog.oldest().or(first_unpublished))?);
+        let first_unpublished = self.errors.first().map(|record| RecordPosition { sequence: self.sequence, record });
+        changes.extend(self.keys.changes(self.sequence, self.backlog.oldest().or(first_unpublished))?);
         if !self.backlog.tasks.is_empty() {
             self.backlog.last_pass = self.pass();
-            self.backlog.last_turn = self.turn;
+            self.backlog.last_sequence = self.sequence;
             self.backlog.last_run = self.backlog.last_run.max(self.id.run);
         }
         if self.saved.as_ref() != Some(&self.backlog) {

@@ -1,12 +1,12 @@
 //! Going back over a run: replaying its error rows, or resuming its workflow.
 
-mod mended;
+mod edited;
 mod refusals;
 mod replay;
 mod resume;
 mod source;
 
-pub(crate) use mended::{Mended, export_csv};
+pub(crate) use edited::{EditedRows, export_csv};
 pub(crate) use replay::Replay;
 pub(crate) use resume::resume;
 
@@ -14,22 +14,21 @@ use weir_expr::Value;
 use weir_runtime::config::{Escape, Resolved};
 use weir_runtime::{Environment, Variables};
 
-use crate::Error;
 use crate::history::RunRecord;
+use crate::{App, Error};
 
 /// A run's params that can be given again, followed by `given`, which win.
-fn params_of(app: &crate::App, record: &RunRecord, given: &[(String, String)]) -> Vec<(String, String)> {
-    let is_whole =
-        |name: &String| !record.hidden.contains(name) && app.root.map("params").any(|(known, ..)| known == name);
+fn params_of(app: &App, record: &RunRecord, given: &[(String, String)]) -> Vec<(String, String)> {
+    let is_whole = |name: &String| !record.hidden.contains(name) && app.settings.params.by_name(name).is_some();
     let kept =
         record.params.iter().filter(|(name, _)| is_whole(name)).map(|(name, value)| (name.clone(), value.to_string()));
     kept.chain(given.iter().cloned()).collect()
 }
 
 /// Refuses if a param held a secret, which the run did not store, and neither `given` nor its default has it again.
-fn check_secret_params(app: &crate::App, record: &RunRecord, given: &[(String, String)]) -> Result<(), Error> {
+fn check_secret_params(app: &App, record: &RunRecord, given: &[(String, String)]) -> Result<(), Error> {
     for (name, _) in record.params.iter().filter(|(name, _)| record.hidden.contains(name)) {
-        let Some(default) = app.root.get("params").and_then(|params| params.get(name)) else { continue };
+        let Some(default) = app.settings.params.by_name(name) else { continue };
         let had_default = !default.is_null() && !record.given_params.contains(name);
         if !had_default && !given.iter().any(|(given, _)| given == name) {
             return Err(Error::usage(format!(
@@ -63,7 +62,8 @@ fn restore_variables<'a>(
             }
         }
         if let Some(variable) = environment.variables.get_mut(name).filter(|variable| !variable.is_constant) {
-            (variable.ty, variable.value) = (value.ty(), value);
+            variable.ty = value.ty();
+            variable.value = value;
         }
     }
     lost

@@ -8,7 +8,7 @@ use crate::App;
 use crate::history::{History, TaskId, block_node, is_keyed_block, writes_only_by_key};
 
 /// The rows of one task that are to be replayed.
-pub(super) struct Chosen {
+pub(super) struct ReplayTask {
     pub flow: String,
     pub first_record: u64,
     pub files: BTreeSet<String>,
@@ -17,7 +17,7 @@ pub(super) struct Chosen {
     pub is_edited: bool,
 }
 
-impl Chosen {
+impl ReplayTask {
     /// The refusal, if later runs of their flow may have superseded them. `plan` is the replay's, once it is bound.
     pub fn refusal_for_later_runs(
         &self,

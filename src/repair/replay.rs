@@ -9,27 +9,30 @@ use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Schema, Source};
 use weir_runtime::{Fault, Observer, Plan, Status, locked};
 
-use super::refusals::Chosen;
-use super::source::ErrorRows;
-use super::{Mended, check_secret_params, params_of, restore_variables};
-use crate::history::{History, Kept, ReplayObserver, ReplayOrder, RowState, RunRecord, TaskId, variable_names};
-use crate::run::{Ready, Run};
-use crate::workflow::Ending;
+use super::refusals::ReplayTask;
+use super::source::ErrorRowSource;
+use super::{EditedRows, check_secret_params, params_of, restore_variables};
+use crate::app::query_of;
+use crate::history::{
+    History, ReplayObserver, ReplayOptions, RowState, RunRecord, StoredErrorRow, TaskId, variable_names,
+};
+use crate::run::{CheckedRun, Run};
+use crate::workflow::WorkflowStop;
 use crate::{App, Error, Options};
 
 /// The rows of one run to replay.
 pub(crate) struct Replay {
     history: History,
     origin: RunRecord,
-    mended: Option<Arc<Mended>>,
-    tasks: BTreeMap<TaskId, Chosen>,
+    edited: Option<Arc<EditedRows>>,
+    tasks: BTreeMap<TaskId, ReplayTask>,
     was_refused: AtomicBool,
 }
 
 impl Replay {
-    /// The run is `run`, or else the one that `mended` names, or else the latest whose rows wait. `None` if none waits.
-    pub fn plan(history: &History, run: Option<i64>, mended: Option<Mended>) -> Result<Option<Replay>, Error> {
-        let named = mended.as_ref().and_then(|mended| mended.run);
+    /// The run is `run`, or else the one that `edited` names, or else the latest whose rows wait. `None` if none waits.
+    pub fn plan(history: &History, run: Option<i64>, edited: Option<EditedRows>) -> Result<Option<Replay>, Error> {
+        let named = edited.as_ref().and_then(|edited| edited.run);
         let origin = match run.or(named) {
             Some(run) => history.run(Some(run))?,
             None => history.run(history.waiting_runs()?.pop())?,
@@ -38,32 +41,32 @@ impl Replay {
         if let Some(other) = named.filter(|named| *named != origin.run) {
             return Err(Error::usage(format!("the file holds rows of run {other}, not of run {}", origin.run)));
         }
-        let tasks = choose(history, &origin, mended.as_ref())?;
+        let tasks = choose(history, &origin, edited.as_ref())?;
         if tasks.is_empty() {
             return Ok(None);
         }
         Ok(Some(Replay {
             history: history.clone(),
             origin,
-            mended: mended.map(Arc::new),
+            edited: edited.map(Arc::new),
             tasks,
             was_refused: AtomicBool::new(false),
         }))
     }
 
     /// Checks the app, with the params and variables that the rows' run had, and that the replay is safe or forced.
-    pub fn ready(&self, app: &App, mut options: Options) -> Result<Ready, Error> {
-        self.tasks.values().try_for_each(|chosen| app.flow(&chosen.flow).map(drop))?;
+    pub fn check(&self, app: &App, mut options: Options) -> Result<CheckedRun, Error> {
+        self.tasks.values().try_for_each(|task| app.flow(&task.flow).map(drop))?;
         check_secret_params(app, &self.origin, &options.params)?;
         options.params = params_of(app, &self.origin, &options.params);
-        let mut ready = Ready::check_with(app, options, |environment| {
+        let mut ready = CheckedRun::check_with(app, options, |environment| {
             restore_variables(&self.origin, &self.origin.variables, environment);
             environment.anything_changed_earlier = true;
         })?;
         if !ready.options.settings.force {
-            for (&id, chosen) in &self.tasks {
-                self.check_secret_variables(id, &chosen.flow, &ready)?;
-                if let Some(refusal) = chosen.refusal(&self.history, id, app, &ready.checked.plans)? {
+            for (&id, task) in &self.tasks {
+                self.check_secret_variables(id, &task.flow, &ready)?;
+                if let Some(refusal) = task.refusal(&self.history, id, app, &ready.checked.plans)? {
                     return Err(Error::Usage(refusal));
                 }
             }
@@ -80,8 +83,8 @@ impl Replay {
     }
 
     /// Refuses if the flow needs a variable that held a secret, since no step sets it in a replay.
-    fn check_secret_variables(&self, id: TaskId, flow: &str, ready: &Ready) -> Result<(), Error> {
-        let nodes = [Some(ready.app.flow(flow)?), ready.app.root.get("connections")];
+    fn check_secret_variables(&self, id: TaskId, flow: &str, ready: &CheckedRun) -> Result<(), Error> {
+        let nodes = [Some(ready.app.flow(flow)?), ready.app.settings.connections.as_deref()];
         let text: String = nodes.into_iter().flatten().map(Node::to_json).collect();
         let names: BTreeSet<&str> = variable_names(&text).collect();
         let mut environment = ready.environment.clone();
@@ -99,8 +102,8 @@ impl Replay {
         }
     }
 
-    pub fn work(&self, run: &Run) -> Result<(), Ending> {
-        self.tasks.iter().try_for_each(|(&id, chosen)| self.replay_task(run, id, chosen))
+    pub fn work(&self, run: &Run) -> Result<(), WorkflowStop> {
+        self.tasks.iter().try_for_each(|(&id, task)| self.replay_task(run, id, task))
     }
 
     /// Whether its run has failed for a reason to refuse that showed only once a flow had started.
@@ -108,18 +111,18 @@ impl Replay {
         self.was_refused.load(Ordering::Relaxed)
     }
 
-    fn replay_task(&self, run: &Run, id: TaskId, chosen: &Chosen) -> Result<(), Ending> {
-        let (runner, flow) = (&run.runner, &chosen.flow);
-        let query = runner.app.flow(flow).ok().and_then(|flow| flow.get("query"));
+    fn replay_task(&self, run: &Run, id: TaskId, task: &ReplayTask) -> Result<(), WorkflowStop> {
+        let (runner, flow) = (&run.runner, &task.flow);
+        let query = runner.app.flow(flow).ok().and_then(query_of);
         let config = query.and_then(|query| (runner.app.registry.source_for(query)?.configure)(query, &mut Vec::new()));
-        let outline = config.map(|config| config.outline(&runner.now().variables)).unwrap_or_default();
+        let outline = config.map(|config| config.outline(&runner.current_environment().variables)).unwrap_or_default();
         let kept = self.history.published(flow, id)?.schema;
         let source = |today: Option<Schema>| -> Arc<dyn Source> {
-            Arc::new(ErrorRows {
+            Arc::new(ErrorRowSource {
                 history: self.history.clone(),
                 flow: flow.clone(),
                 task: id,
-                mended: self.mended.clone(),
+                edited: self.edited.clone(),
                 schema: retyped(&kept, &today.unwrap_or_default()),
                 value_format: outline.value_format.clone(),
             })
@@ -128,64 +131,72 @@ impl Replay {
         let observer = |plan: &Plan| -> Result<Option<Box<dyn Observer>>, Fault> {
             // Another run may have published, or had its Write phase finished, before the flow's lock was taken.
             if !runner.settings.force
-                && let Some(refusal) = chosen.refusal_for_later_runs(&self.history, id, Some(plan))?
+                && let Some(refusal) = task.refusal_for_later_runs(&self.history, id, Some(plan))?
             {
                 self.was_refused.store(true, Ordering::Relaxed);
                 return Err(Fault::new(refusal));
             }
-            let order =
-                ReplayOrder { run: runner.log.run, is_mended: self.mended.is_some(), is_forced: runner.settings.force };
+            let order = ReplayOptions {
+                run: runner.log.run,
+                is_edited: self.edited.is_some(),
+                is_forced: runner.settings.force,
+            };
             Ok(Some(Box::new(ReplayObserver::start(&self.history, flow, id, plan, order, superseded.clone())?)))
         };
-        let (mut environment, at) = (runner.now(), id.task as usize);
+        let (mut environment, at) = (runner.current_environment(), id.task as usize);
         restore_variables(&self.origin, self.variables_of(id), &mut environment);
         environment.recalled = self.origin.flows.get(at).map(|first| first.persisted.clone()).unwrap_or_default();
         let report = runner.flow(environment, flow, None, Some((&source, &observer)))?;
         if report.status != Status::Succeeded {
-            return Err(Ending { status: report.status, error: report.error });
+            return Err(WorkflowStop { status: report.status, error: report.error });
         }
         let (superseded, failed) = (superseded.load(Ordering::Relaxed), report.counts.error_rows);
         if superseded > 0 {
-            let said =
+            let message =
                 format!("rows of run {} that later records with their keys have superseded: {superseded}", id.run);
-            runner.say(Level::Warning, &said);
+            runner.log_message(Level::Warning, &message);
             if let Some(report) = locked(&runner.progress.record).flows.last_mut() {
-                report.samples.push(format!("warning: {said}"));
+                report.samples.push(format!("warning: {message}"));
             }
         }
         if failed > 0 {
-            runner.say(Level::Warning, &format!("{failed} rows failed again, and still wait in run {}", id.run));
+            runner
+                .log_message(Level::Warning, &format!("{failed} rows failed again, and still wait in run {}", id.run));
         }
         Ok(())
     }
 }
 
-/// The run's waiting rows, or those of them that are in `mended`.
-fn choose(history: &History, origin: &RunRecord, mended: Option<&Mended>) -> Result<BTreeMap<TaskId, Chosen>, Error> {
+/// The run's waiting rows, or those of them that are in `edited`.
+fn choose(
+    history: &History,
+    origin: &RunRecord,
+    edited: Option<&EditedRows>,
+) -> Result<BTreeMap<TaskId, ReplayTask>, Error> {
     let (mut tasks, mut has_unpublished) = (BTreeMap::new(), false);
-    let mut unmatched = mended.map(Mended::keys).unwrap_or_default();
+    let mut unmatched = edited.map(EditedRows::keys).unwrap_or_default();
     for kept in history.error_rows(origin)? {
-        let Kept { run, row, state, mut is_edited } = kept?;
-        if let Some(mended) = mended {
-            let Some(key) = mended.key_of(&row) else { continue };
+        let StoredErrorRow { run, row, state, mut is_edited } = kept?;
+        if let Some(edited) = edited {
+            let Some(key) = edited.key_of(&row) else { continue };
             unmatched.remove(&key);
             has_unpublished |= state == RowState::Unpublished;
-            is_edited |= mended.changes(&row);
+            is_edited |= edited.changes(&row);
         }
         if state != RowState::Waiting {
             continue;
         }
-        let chosen = tasks.entry(TaskId { run, task: row.task }).or_insert_with(|| Chosen {
+        let task = tasks.entry(TaskId { run, task: row.task }).or_insert_with(|| ReplayTask {
             flow: row.flow,
             first_record: row.record,
             files: BTreeSet::new(),
             blocks: BTreeSet::new(),
             is_edited,
         });
-        chosen.first_record = chosen.first_record.min(row.record);
-        chosen.files.extend(row.file);
-        chosen.blocks.insert(row.block);
-        chosen.is_edited |= is_edited;
+        task.first_record = task.first_record.min(row.record);
+        task.files.extend(row.file);
+        task.blocks.insert(row.block);
+        task.is_edited |= is_edited;
     }
     let number = origin.run;
     if let Some((_, record)) = unmatched.first() {

@@ -4,11 +4,11 @@ use weir_runtime::Status;
 
 use super::{check_secret_params, params_of, restore_variables};
 use crate::history::History;
-use crate::run::Ready;
+use crate::run::CheckedRun;
 use crate::{App, Error, Options};
 
 /// Readies a run that goes on from the app's latest real one.
-pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Result<Ready, Error> {
+pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Result<CheckedRun, Error> {
     let mut earlier = history.run(None)?;
     while earlier.dry_run || earlier.replays.is_some() {
         earlier =
@@ -30,7 +30,7 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
     check_secret_params(app, &earlier, &options.params)?;
     (options.params, options.flow) = (params_of(app, &earlier, &options.params), earlier.only_flow.clone());
     let mut lost = None;
-    let mut ready = Ready::check_with(app, options, |environment| {
+    let mut ready = CheckedRun::check_with(app, options, |environment| {
         lost = restore_variables(&earlier, &earlier.settled, environment);
         // The files of finished steps may be gone.
         environment.anything_changed_earlier = true;

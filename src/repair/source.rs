@@ -8,21 +8,21 @@ use weir_runtime::source::{Cursor, Field, Input, Mark, Opened, Origin, Piece, Re
 use weir_runtime::store::{Change, Kind, ReplayedRows};
 use weir_runtime::{ErrorRow, ErrorRowInput, Fault, ValueFormat};
 
-use super::Mended;
+use super::EditedRows;
 use crate::history::{History, TaskId};
 
-type Rows = Box<dyn Iterator<Item = Result<ErrorRow, Fault>> + Send>;
+type RowIterator = Box<dyn Iterator<Item = Result<ErrorRow, Fault>> + Send>;
 
-pub(super) struct ErrorRows {
+pub(super) struct ErrorRowSource {
     pub history: History,
     pub flow: String,
     pub task: TaskId,
-    pub mended: Option<Arc<Mended>>,
+    pub edited: Option<Arc<EditedRows>>,
     pub schema: Schema,
     pub value_format: ValueFormat,
 }
 
-impl Source for ErrorRows {
+impl Source for ErrorRowSource {
     fn schema(&self) -> Schema {
         self.schema.clone()
     }
@@ -30,8 +30,8 @@ impl Source for ErrorRows {
     /// The flow's lock is held by now, so which rows wait cannot change.
     fn open(&self, request: ReadOptions) -> Result<Opened, Fault> {
         let waiting = self.history.waiting_rows(&self.flow, self.task)?;
-        let rows: Rows = match self.mended.clone() {
-            Some(mended) => Box::new(waiting.filter_map(move |row| row.map(|row| mended.apply(row)).transpose())),
+        let rows: RowIterator = match self.edited.clone() {
+            Some(edited) => Box::new(waiting.filter_map(move |row| row.map(|row| edited.apply(row)).transpose())),
             None => Box::new(waiting),
         };
         let reader = RowReader {
@@ -42,12 +42,12 @@ impl Source for ErrorRows {
         };
         let name = self.task.to_string();
         let done = self.history.state_store(&self.flow).get(Kind::Replayed, &name)?.unwrap_or_default();
-        Ok(Opened { reader: Box::new(reader), cursor: Some(Box::new(Tally { name, done })) })
+        Ok(Opened { reader: Box::new(reader), cursor: Some(Box::new(ReplayCursor { name, done })) })
     }
 }
 
 struct RowReader {
-    rows: Peekable<Rows>,
+    rows: Peekable<RowIterator>,
     fields: Vec<Field>,
     known: usize,
     value_format: ValueFormat,
@@ -78,12 +78,12 @@ impl Reader for RowReader {
 }
 
 /// The rows that have gone through, which is saved with their data. It is a cursor so that an exit can send it back.
-struct Tally {
+struct ReplayCursor {
     name: String,
     done: ReplayedRows,
 }
 
-impl Cursor for Tally {
+impl Cursor for ReplayCursor {
     fn advance(&mut self, input: &dyn Input, rows: Range<u32>) {
         self.done.0.extend(rows.filter_map(|row| input.original_number(row)));
     }

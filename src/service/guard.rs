@@ -10,7 +10,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use sha2::{Digest, Sha256};
 
-use super::api::Refusal;
+use super::api::ApiError;
 
 const HEADERS: [(&str, &str); 5] = [
     ("content-security-policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"),
@@ -34,12 +34,13 @@ fn is_loopback(host: &str) -> bool {
         || authority.host().trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-fn judge(headers: &HeaderMap, path: &str, access: &Access) -> Result<(), Refusal> {
+fn check_request(headers: &HeaderMap, path: &str, access: &Access) -> Result<(), ApiError> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    let (host, has_data) = (text("host").unwrap_or_default(), path.starts_with("/api/") || path == "/metrics");
+    let host = text("host").unwrap_or_default();
+    let has_data = path.starts_with("/api/") || path == "/metrics";
     // Another site's name can be made to point at loopback.
     if access.is_own_token && !is_loopback(host) {
-        return Err(Refusal(
+        return Err(ApiError(
             StatusCode::FORBIDDEN,
             "the Host must be localhost or a loopback address, unless the service has WEIR_TOKEN or --token-file"
                 .into(),
@@ -48,7 +49,7 @@ fn judge(headers: &HeaderMap, path: &str, access: &Access) -> Result<(), Refusal
     let is_foreign = text("origin")
         .is_some_and(|origin| origin.split_once("://").is_none_or(|(_, origin)| !origin.eq_ignore_ascii_case(host)));
     if is_foreign || (has_data && matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"))) {
-        return Err(Refusal(StatusCode::FORBIDDEN, "a page from another origin may not use this service".into()));
+        return Err(ApiError(StatusCode::FORBIDDEN, "a page from another origin may not use this service".into()));
     }
     let given = text("authorization")
         .and_then(|value| value.split_once(' '))
@@ -58,7 +59,7 @@ fn judge(headers: &HeaderMap, path: &str, access: &Access) -> Result<(), Refusal
     // Hashes are compared, so that the time taken tells nothing of the token.
     let has_token = given.is_some_and(|(_, given)| Sha256::digest(given) == Sha256::digest(&access.token));
     if has_data && !is_local_scrape && !has_token {
-        return Err(Refusal(
+        return Err(ApiError(
             StatusCode::UNAUTHORIZED,
             "send the service's token as `Authorization: Bearer TOKEN`".into(),
         ));
@@ -67,7 +68,7 @@ fn judge(headers: &HeaderMap, path: &str, access: &Access) -> Result<(), Refusal
 }
 
 pub(super) async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
-    let mut response = match judge(request.headers(), request.uri().path(), &access) {
+    let mut response = match check_request(request.headers(), request.uri().path(), &access) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
     };

@@ -1,13 +1,13 @@
 //! `weir serve`: runs every app in a folder, and shows them through an API, metrics and a console.
 
 mod api;
+mod app_version;
 mod console;
 mod guard;
-mod hosted;
-mod loaded;
-mod openapi;
-mod pages;
+mod hosted_app;
+mod launch;
 mod queue;
+mod reload;
 pub(crate) mod token;
 mod watch;
 
@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use api::router;
 pub(crate) use guard::Access;
-use hosted::Hosted;
+use hosted_app::HostedApp;
 use queue::{Admission, Load};
 use weir_runtime::store::Store;
 use weir_runtime::{Cancel, Fault, Reason, Settings, locked};
@@ -42,24 +42,25 @@ pub(crate) struct Setup {
     pub store: Arc<Store>,
     pub settings: Settings,
     /// Tells whoever runs the service.
-    pub say: fn(&str),
+    pub print_message: fn(&str),
     /// Canceled when the service is to drain.
     pub stop: Cancel,
 }
 
 pub(crate) struct Service {
     setup: Arc<Setup>,
-    apps: Mutex<BTreeMap<PathBuf, Arc<Hosted>>>,
+    apps: Mutex<BTreeMap<PathBuf, Arc<HostedApp>>>,
     has_loaded: AtomicBool,
 }
 
 impl Service {
     pub fn new(setup: Setup) -> Result<Service, Error> {
         let service = Service { setup: Arc::new(setup), apps: Mutex::default(), has_loaded: AtomicBool::new(false) };
-        service.look_at_files().map(|()| service)
+        service.look_at_files()?;
+        Ok(service)
     }
 
-    fn apps(&self) -> Vec<Arc<Hosted>> {
+    fn apps(&self) -> Vec<Arc<HostedApp>> {
         locked(&self.apps).values().cloned().collect()
     }
 
@@ -70,13 +71,15 @@ impl Service {
     fn look_at_files(&self) -> Result<(), Error> {
         let is_first = !self.has_loaded.load(Ordering::Relaxed);
         for file in yaml_files(&self.setup.folder)?.into_iter().filter(|file| !is_test_file(file)) {
-            locked(&self.apps).entry(file.clone()).or_insert_with(|| Arc::new(Hosted::new(file, self.setup.clone())));
+            locked(&self.apps)
+                .entry(file.clone())
+                .or_insert_with(|| Arc::new(HostedApp::new(file, self.setup.clone())));
         }
         let apps = self.apps();
         for app in &apps {
             let is_taken = |name: &str| {
                 apps.iter().any(|other| {
-                    !Arc::ptr_eq(other, app) && other.loaded().is_some_and(|loaded| loaded.app.name == name)
+                    !Arc::ptr_eq(other, app) && other.version().is_some_and(|version| version.app.name == name)
                 })
             };
             if !app.reload(is_first, &is_taken) {
@@ -97,11 +100,11 @@ impl Service {
                 return self.drain(grace);
             }
             let looked = self.look_at_files();
-            looked
-                .as_ref()
-                .err()
-                .filter(|_| was_readable)
-                .inspect(|error| (self.setup.say)(&format!("error: {error}")));
+            if let Err(error) = &looked
+                && was_readable
+            {
+                (self.setup.print_message)(&format!("error: {error}"));
+            }
             was_readable = looked.is_ok();
         }
     }
@@ -131,29 +134,35 @@ impl Service {
     }
 
     fn drain(&self, grace: Duration) -> bool {
-        let busy_after = |time: Duration| {
-            let deadline = Instant::now() + time;
-            loop {
-                let busy: Vec<_> = self.apps().into_iter().filter(|app| app.is_running()).collect();
-                busy.iter().for_each(|app| app.pause_if_endless());
-                if busy.is_empty() || Instant::now() >= deadline {
-                    return busy;
-                }
-                std::thread::sleep(Duration::from_millis(10));
-            }
-        };
-        self.apps().iter().for_each(|app| locked(&app.state).queued = None);
-        (self.setup.say)("draining: no new run starts");
+        for app in self.apps() {
+            locked(&app.state).queued = None;
+        }
+        (self.setup.print_message)("draining: no new run starts");
 
-        let busy = busy_after(grace);
+        let busy = self.running_after(grace);
         for app in &busy {
-            (self.setup.say)(&format!(
+            (self.setup.print_message)(&format!(
                 "error: could not drain within the grace period: the run of {} is canceled",
                 app.name()
             ));
             app.cancel(None, Reason::Signal(15));
         }
-        busy_after(WINDING_DOWN);
+        self.running_after(WINDING_DOWN);
         busy.is_empty()
+    }
+
+    /// Pauses endless runs, and waits up to `time` for all runs to end. Returns the apps that still run.
+    fn running_after(&self, time: Duration) -> Vec<Arc<HostedApp>> {
+        let deadline = Instant::now() + time;
+        loop {
+            let busy: Vec<_> = self.apps().into_iter().filter(|app| app.is_running()).collect();
+            for app in &busy {
+                app.pause_if_endless();
+            }
+            if busy.is_empty() || Instant::now() >= deadline {
+                return busy;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 }

@@ -99,7 +99,8 @@ impl Admission {
         if window < WINDOW {
             return false;
         }
-        let (before, now) = (self.used_before_window, processor_time());
+        let before = self.used_before_window;
+        let now = processor_time();
         self.window_start = Instant::now();
         self.used_before_window = now;
         // A longer window began before the queue did.

@@ -6,35 +6,53 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use weir_connectors::files::matching;
-use weir_runtime::bind::bind_flow;
-use weir_runtime::config::{Escape, Node, Resolved};
+use weir_runtime::config::{Either, Escape, Resolved, Setting, Template};
 use weir_runtime::{BindMode, Cancel, Environment};
 
 use crate::App;
+use crate::app::query_of;
 
 const INTERVAL: Duration = Duration::from_millis(400);
 
-/// A file, its size, and when it last changed or was renamed, in nanoseconds.
-pub(super) type Seen = (PathBuf, u64, i128);
+weir_runtime::settings! {
+    /// The keys of a file source that bear on watching it. The connector declares and validates them.
+    struct FileSourceKeys {
+        file: Option<Template>,
+        move_to: Option<Template>,
+        settle: Option<Duration>,
+    }
+}
 
-pub(super) fn seen(path: PathBuf) -> Option<Seen> {
-    let file = path.metadata().ok()?;
-    Some((path, file.len(), i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec())))
+/// Enough of a file to tell that it has changed.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct FileStamp {
+    path: PathBuf,
+    size: u64,
+    /// When it last changed or was renamed, in nanoseconds.
+    changed: i128,
+}
+
+impl FileStamp {
+    pub fn of(path: PathBuf) -> Option<FileStamp> {
+        let file = path.metadata().ok()?;
+        let changed = i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec());
+        Some(FileStamp { path, size: file.len(), changed })
+    }
 }
 
 pub(super) struct Watch {
     folder: PathBuf,
     patterns: Vec<String>,
-    /// The files that the app itself writes, which are no news.
+    /// The files that the app itself writes, which start no run.
     targets: HashSet<PathBuf>,
-    /// The longest `settle` of the app's flows: a run before that would leave the file out.
     /// The folders that files are moved to, which may lie inside a watched one.
     archives: Vec<PathBuf>,
+    /// The longest `settle` of the app's flows: a run before that would leave the file out.
     settle: Duration,
     /// Files that changed before this were there for an earlier run.
-    pub since: i128,
-    handled: HashSet<Seen>,
-    last_look: HashSet<Seen>,
+    since: i128,
+    handled: HashSet<FileStamp>,
+    last_look: HashSet<FileStamp>,
     next_look: Instant,
 }
 
@@ -44,7 +62,7 @@ fn targets_of(app: &App, environment: &Environment) -> HashSet<PathBuf> {
     let environment = Environment { anything_changed_earlier: true, ..environment.clone() };
     let mut targets = HashSet::new();
     for (name, flow) in app.flows() {
-        let accesses = bind_flow(&environment, &app.definition(name, flow), &[], None, None).plan.accesses;
+        let accesses = app.bind(name, flow, &environment).plan.accesses;
         let is_read = |place: &str| accesses.iter().any(|access| !access.writes && access.place == place);
         let written = accesses.iter().filter(|access| access.writes && !is_read(&access.place));
         targets.extend(written.filter_map(|access| access.file.as_ref().map(PathBuf::from)));
@@ -54,28 +72,27 @@ fn targets_of(app: &App, environment: &Environment) -> HashSet<PathBuf> {
 
 impl Watch {
     pub fn of(app: &App, last_success: i128) -> Option<Watch> {
-        let (watch, queries) = (app.root.get("watch")?, app.flows().filter_map(|(_, flow)| flow.get("query")));
-        let places: Vec<&Node> = match watch.as_flag() {
-            Some(is_on) => queries.clone().filter_map(|query| query.get("file").filter(|_| is_on)).collect(),
-            None => watch.items().iter().collect(),
+        let sources: Vec<FileSourceKeys> = app.flows().filter_map(|(_, flow)| Setting::read(query_of(flow)?)).collect();
+        let patterns: Vec<&Template> = match app.settings.watch.as_ref()? {
+            Either::First(false) => Vec::new(),
+            Either::First(true) => sources.iter().filter_map(|source| source.file.as_ref()).collect(),
+            Either::Second(listed) => listed.iter().collect(),
         };
         let (environment, _) = app.environment(BindMode::Offline, &[], &Cancel::default()).ok()?;
-        let filled = |place: &Node| {
-            Some(
-                Resolved::fill(place.as_text()?, Escape::None, &environment.variables, &environment.secrets)
-                    .ok()?
-                    .value,
-            )
+        let filled = |template: &Template| {
+            let filled =
+                Resolved::fill(template.as_text()?, Escape::None, &environment.variables, &environment.secrets);
+            Some(filled.ok()?.value)
         };
-        let archives = queries.clone().filter_map(|query| filled(query.get("move_to")?));
+        let archives: Vec<&Template> = sources.iter().filter_map(|source| source.move_to.as_ref()).collect();
         Some(Watch {
             folder: app.folder.clone(),
-            patterns: places.into_iter().filter_map(filled).collect(),
-            archives: archives.map(|folder| environment.path(&folder)).collect(),
+            patterns: patterns.into_iter().filter_map(filled).collect(),
             targets: targets_of(app, &environment),
-            settle: queries.clone().filter_map(|query| query.duration("settle")).max().unwrap_or_default(),
+            settle: sources.iter().filter_map(|source| source.settle).max().unwrap_or_default(),
             // A file that is still in a drop folder has not been read, however old it is.
-            since: if queries.clone().any(|query| query.get("move_to").is_some()) { 0 } else { last_success },
+            since: if archives.is_empty() { last_success } else { 0 },
+            archives: archives.into_iter().filter_map(filled).map(|folder| environment.path(&folder)).collect(),
             handled: HashSet::new(),
             last_look: HashSet::new(),
             next_look: Instant::now(),
@@ -91,7 +108,7 @@ impl Watch {
     }
 
     /// Whether a file is there that no run has had, and has held still since the last look.
-    pub fn has_news(&mut self) -> bool {
+    pub fn has_new_files(&mut self) -> bool {
         let started = Instant::now();
         if started < self.next_look {
             return false;
@@ -102,18 +119,19 @@ impl Watch {
                 .is_ok_and(|at| at.elapsed().unwrap_or_default() >= self.settle)
         };
         let paths = self.patterns.iter().flat_map(|pattern| matching(&self.folder, pattern).unwrap_or_default());
-        let now: HashSet<Seen> = paths
+        let now: HashSet<FileStamp> = paths
             .filter(|path| !self.is_own(path))
             .filter(has_settled)
-            .filter_map(seen)
-            .filter(|(_, size, changed)| *size > 0 && *changed > self.since)
+            .filter_map(FileStamp::of)
+            .filter(|file| file.size > 0 && file.changed > self.since)
             .collect();
-        let has_news = now.iter().any(|file| !self.handled.contains(file) && self.last_look.contains(file));
-        if has_news {
+        let has_new_files = now.iter().any(|file| !self.handled.contains(file) && self.last_look.contains(file));
+        if has_new_files {
             self.handled.clone_from(&now);
         }
+        self.last_look = now;
         // A large folder is looked at less often.
-        (self.last_look, self.next_look) = (now, started + INTERVAL.max(100 * started.elapsed()));
-        has_news
+        self.next_look = started + INTERVAL.max(100 * started.elapsed());
+        has_new_files
     }
 }

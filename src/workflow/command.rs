@@ -8,32 +8,32 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 use weir_runtime::config::Resolved;
-use weir_runtime::{Cancel, Fault, OrFault};
+use weir_runtime::{Cancel, Cause, Fault, OrFault};
 
 const KEPT_BYTES: usize = 1 << 20;
 /// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub(super) struct Ended {
+pub(super) struct CommandResult {
     pub status: ExitStatus,
-    pub stdout: Said,
-    pub stderr: Said,
+    pub stdout: CapturedOutput,
+    pub stderr: CapturedOutput,
 }
 
 /// The end of what a program wrote, less its last line end.
-pub(super) struct Said {
+pub(super) struct CapturedOutput {
     pub text: String,
     pub is_cut: bool,
 }
 
-impl Said {
+impl CapturedOutput {
     /// As much as suits a message.
     pub fn tail(&self) -> &str {
         &self.text[self.text.ceil_char_boundary(self.text.len().saturating_sub(2000))..]
     }
 
-    fn of(bytes: &[u8]) -> Said {
-        Said {
+    fn of(bytes: &[u8]) -> CapturedOutput {
+        CapturedOutput {
             text: String::from_utf8_lossy(bytes).trim_end_matches(['\r', '\n']).to_owned(),
             is_cut: bytes.len() > KEPT_BYTES,
         }
@@ -49,8 +49,8 @@ async fn keep_end(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {
     }
 }
 
-pub(super) fn run(words: &[Resolved], folder: &Path, cancel: &Cancel) -> Result<Ended, Fault> {
-    let (program, arguments) = words.split_first().ok_or_else(|| Fault::new("`command` needs a program"))?;
+pub(super) fn run(words: &[Resolved], folder: &Path, cancel: &Cancel) -> Result<CommandResult, Fault> {
+    let (program, arguments) = words.split_first().ok_or_else(|| Fault::of(Cause::App, "`command` needs a program"))?;
     let path = if program.value.contains('/') { folder.join(&program.value) } else { program.value.clone().into() };
     let doing = format!("cannot run {}", program.shown);
     Cancel::default().wait(async {
@@ -63,12 +63,13 @@ pub(super) fn run(words: &[Resolved], folder: &Path, cancel: &Cancel) -> Result<
             .process_group(0)
             .spawn()
             .or_fault(&doing)?;
-        let (group, pipes) =
-            (child.id().and_then(|id| Pid::from_raw(id as i32)), (child.stdout.take(), child.stderr.take()));
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         let status = {
-            let mut reading =
-                std::pin::pin!(async { tokio::join!(keep_end(pipes.0, &mut stdout), keep_end(pipes.1, &mut stderr)) });
+            let read_stdout = keep_end(child.stdout.take(), &mut stdout);
+            let read_stderr = keep_end(child.stderr.take(), &mut stderr);
+            let mut reading = std::pin::pin!(async { tokio::join!(read_stdout, read_stderr) });
             let mut is_read = false;
             loop {
                 tokio::select! {
@@ -82,14 +83,16 @@ pub(super) fn run(words: &[Resolved], folder: &Path, cancel: &Cancel) -> Result<
                     }
                     _ = cancel.canceled() => {
                         for signal in [Signal::TERM, Signal::KILL] {
-                            group.map(|group| kill_process_group(group, signal));
+                            if let Some(group) = group {
+                                let _ = kill_process_group(group, signal);
+                            }
                             let _ = timeout(GRACE, child.wait()).await;
                         }
-                        return Err(Fault::new("the command was stopped"));
+                        return Err(Fault::of(Cause::Stopped, "the command was stopped"));
                     }
                 }
             }
         };
-        Ok(Ended { status, stdout: Said::of(&stdout), stderr: Said::of(&stderr) })
+        Ok(CommandResult { status, stdout: CapturedOutput::of(&stdout), stderr: CapturedOutput::of(&stderr) })
     })?
 }

@@ -1,12 +1,13 @@
-//! Workflows: their steps, the check of a whole app, and carrying steps out.
+//! Workflows: their steps, the check of a whole app, and running steps.
 
 mod check;
 mod command;
+mod flow;
 mod gateway;
 mod runner;
 mod steps;
 mod task;
 
-pub(crate) use check::{Checked, check};
-pub(crate) use runner::{Ending, FAILURE_PATH, Progress, Runner};
-pub(crate) use steps::{Fork, STEP_KEYS, STEPS, branches_of, kind_of, main_steps};
+pub(crate) use check::{CheckResult, check};
+pub(crate) use runner::{FAILURE_PATH, Progress, Runner, WorkflowStop};
+pub(crate) use steps::{STEPS, Step, StepCommon, StepList};

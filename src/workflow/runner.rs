@@ -1,4 +1,4 @@
-//! Carries out a list of steps, and keeps the run's record up to date.
+//! Runs a list of steps, and keeps the run's record up to date.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,10 +6,11 @@ use weir_expr::{Level, Type, Value};
 use weir_runtime::bind::compile;
 use weir_runtime::config::{Diagnostic, Escape, Node, Resolved, Unresolved};
 use weir_runtime::store::{RunLog, Store};
-use weir_runtime::{Environment, Fault, FlowProgress, Settings, Status, Variables, locked};
+use weir_runtime::{Changed, Environment, Fault, FlowProgress, Settings, Status, Variables, locked};
 
-use super::steps::kind_of;
+use super::steps::{Action, Step};
 use crate::App;
+use crate::app::assign;
 use crate::history::RunRecord;
 use crate::metrics::AppMetrics;
 
@@ -17,20 +18,20 @@ use crate::metrics::AppMetrics;
 pub(crate) const FAILURE_PATH: &str = "failure";
 
 /// Why a workflow goes no further.
-pub(crate) struct Ending {
+pub(crate) struct WorkflowStop {
     pub status: Status,
     pub error: Option<String>,
 }
 
-impl Ending {
-    pub fn failed(error: impl Into<String>) -> Ending {
-        Ending { status: Status::Failed, error: Some(error.into()) }
+impl WorkflowStop {
+    pub fn failed(error: impl Into<String>) -> WorkflowStop {
+        WorkflowStop { status: Status::Failed, error: Some(error.into()) }
     }
 }
 
-impl From<Fault> for Ending {
-    fn from(fault: Fault) -> Ending {
-        Ending::failed(fault.message)
+impl From<Fault> for WorkflowStop {
+    fn from(fault: Fault) -> WorkflowStop {
+        WorkflowStop::failed(fault.message)
     }
 }
 
@@ -39,7 +40,7 @@ pub(crate) struct Progress {
     pub record: Mutex<RunRecord>,
     /// The flows that are running, by their places in the record.
     pub live: Mutex<Vec<(usize, Arc<FlowProgress>)>>,
-    pub changed: Mutex<weir_runtime::Changed>,
+    pub changed: Mutex<Changed>,
 }
 
 impl Progress {
@@ -71,24 +72,26 @@ pub(crate) struct Runner {
 
 impl Runner {
     /// `path` names the list, so that each step has a name of its own for `weir resume`.
-    pub fn steps(&self, steps: &[Node], path: &str) -> Result<(), Ending> {
+    pub fn steps(&self, steps: &[Step], path: &str) -> Result<(), WorkflowStop> {
         for (at, step) in steps.iter().enumerate() {
             let path = format!("{path}{}", at + 1);
-            let Some((kind, value)) = kind_of(step).filter(|_| !locked(&self.progress.record).finished.contains(&path))
-            else {
+            let Some(action) = &step.action else { continue };
+            if locked(&self.progress.record).finished.contains(&path) {
                 continue;
-            };
-            self.heed_cancel()?;
-            match kind {
-                "exclusive" | "inclusive" => self.gateway(step, kind, &path)?,
-                "terminate" => {
-                    locked(&self.progress.record).was_terminated |= !path.starts_with(FAILURE_PATH);
-                    return Err(Ending::failed(self.template(value, Escape::None)?.shown));
+            }
+            self.check_cancel()?;
+            match action {
+                Action::Task(task) => self.task(step, task, &path)?,
+                Action::Gateway(gateway) => self.gateway(step, gateway, &path)?,
+                Action::Set(values) => {
+                    for (name, formula) in values.iter() {
+                        self.assign(name, &self.formula(formula, None)?)?;
+                    }
                 }
-                "set" => value
-                    .entries()
-                    .try_for_each(|(name, _, formula)| self.assign(name, &self.formula(formula, None)?))?,
-                _ => self.task(step, kind, value, &path)?,
+                Action::Terminate(message) => {
+                    locked(&self.progress.record).was_terminated |= !path.starts_with(FAILURE_PATH);
+                    return Err(WorkflowStop::failed(self.template(message, Escape::None)?.shown));
+                }
             }
             self.save(|record| {
                 if !path.starts_with(FAILURE_PATH) {
@@ -100,14 +103,14 @@ impl Runner {
         Ok(())
     }
 
-    pub(super) fn heed_cancel(&self) -> Result<(), Ending> {
+    pub(super) fn check_cancel(&self) -> Result<(), WorkflowStop> {
         let Some(reason) = self.environment.cancel.reason() else { return Ok(()) };
         let (status, error) = Status::of_cancel(Some(reason));
-        Err(Ending { status, error: Some(error) })
+        Err(WorkflowStop { status, error: Some(error) })
     }
 
     /// The environment with the variables as they are now.
-    pub fn now(&self) -> Environment {
+    pub fn current_environment(&self) -> Environment {
         Environment { variables: locked(&self.variables).clone(), ..self.environment.clone() }
     }
 
@@ -116,21 +119,25 @@ impl Runner {
         let mut record = locked(&self.progress.record);
         record.keep_variables(&locked(&self.variables), &self.environment.secrets);
         let changed = change(&mut record);
-        self.store.update_run(&self.app.name, record.run, &record.encode()?).map(|()| changed)
+        self.store.update_run(&self.app.name, record.run, &record.encode()?)?;
+        Ok(changed)
     }
 
     /// The record holds the same facts, so a line that cannot be written fails nothing.
-    pub fn say(&self, level: Level, message: &str) {
+    pub fn log_message(&self, level: Level, message: &str) {
         let _ = self.log.say(level, None, &self.environment.secrets.scrub(message));
     }
 
-    pub(super) fn formula(&self, node: &Node, wanted: Option<Type>) -> Result<Value, Ending> {
-        let (variables, mut said) = (locked(&self.variables).clone(), Vec::new());
+    pub(super) fn formula(&self, node: &Node, wanted: Option<Type>) -> Result<Value, WorkflowStop> {
+        let variables = locked(&self.variables).clone();
         let formula = compile(node, wanted, &mut &variables, &self.app.registry.library)
-            .map_err(|found| Ending::failed(found.iter().map(Diagnostic::text).collect::<Vec<_>>().join("\n")))?;
-        let value = formula.eval_alone(self.log.run, &mut said);
-        said.iter().for_each(|(level, message)| self.say(*level, message));
-        value.map_err(Ending::failed)
+            .map_err(|found| WorkflowStop::failed(found.iter().map(Diagnostic::text).collect::<Vec<_>>().join("\n")))?;
+        let mut messages = Vec::new();
+        let value = formula.eval_alone(self.log.run, &mut messages);
+        for (level, message) in messages {
+            self.log_message(level, &message);
+        }
+        value.map_err(WorkflowStop::failed)
     }
 
     pub(super) fn template(&self, node: &Node, escape: Escape) -> Result<Resolved, Fault> {
@@ -138,10 +145,10 @@ impl Runner {
             .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault::new(why))
     }
 
-    pub(super) fn assign(&self, name: &str, value: &Value) -> Result<(), Ending> {
+    pub(super) fn assign(&self, name: &str, value: &Value) -> Result<(), WorkflowStop> {
         let mut variables = locked(&self.variables);
         let Some(variable) = variables.get_mut(name) else { return Ok(()) };
-        crate::app::assign(variable, value).map_err(Ending::failed)?;
+        assign(variable, value).map_err(WorkflowStop::failed)?;
         self.environment.secrets.add_variable(variable);
         Ok(())
     }

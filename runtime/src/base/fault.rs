@@ -54,8 +54,9 @@ impl Fault {
     /// Runs `work`, and turns a panic into a fault that names `who`.
     pub fn catch<T>(who: &str, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-            let said = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-            Err(Fault::of(Cause::Bug, format!("{who} panicked: {}", said.unwrap_or("no reason given"))))
+            let panic_message =
+                panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+            Err(Fault::of(Cause::Bug, format!("{who} panicked: {}", panic_message.unwrap_or("no reason given"))))
         })
     }
 }

@@ -19,5 +19,5 @@ pub use payload::Payload;
 pub use record_id::RecordId;
 pub use report::{BlockCount, Counts, FlowReport, Status};
 pub use schema::{Field, Schema};
-pub use secrets::Secrets;
+pub use secrets::{Secrets, passwords};
 pub use variables::{Variable, Variables};

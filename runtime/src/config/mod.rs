@@ -1,7 +1,6 @@
 //! The app file: its YAML with places, the declarations that validate it, and what is said of its mistakes.
 
 mod diagnostic;
-mod literals;
 mod node;
 #[macro_use]
 mod settings;
@@ -12,7 +11,6 @@ mod yaml;
 
 pub use crate::base::Escape;
 pub use diagnostic::Diagnostic;
-pub use literals::secret_places;
 pub use node::{Content, Node, parse_duration};
 pub use settings::{Blocks, Count, Either, Entries, Flat, FormulaText, Placed, Required, Scalar, Setting, Template};
 pub use spec::{Key, Kinds, Shape, Spec};

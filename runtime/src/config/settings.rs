@@ -291,6 +291,12 @@ impl<T: Setting> Setting for Entries<T> {
     }
 }
 
+impl<T> Entries<T> {
+    pub fn by_name(&self, name: &str) -> Option<&T> {
+        self.0.iter().find(|(known, _)| known.value == name).map(|(_, value)| value)
+    }
+}
+
 impl<T> Deref for Entries<T> {
     type Target = [(Placed<String>, T)];
 

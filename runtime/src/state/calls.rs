@@ -82,7 +82,7 @@ const CHANGED_BATCH: &str = "an earlier run sent some of these rows in a batch t
 
 /// The entries of earlier runs that no record of this one has taken.
 #[derive(Default)]
-struct Earlier {
+struct EarlierCalls {
     /// In the order of their calls, each with its name in the store.
     entries: Vec<Option<(String, Entry)>>,
     index: HashMap<Lookup, BTreeSet<usize>>,
@@ -114,8 +114,8 @@ fn lookups(record: RecordId, call: &CallFacts) -> Vec<Lookup> {
     }
 }
 
-impl Earlier {
-    fn new(entries: Vec<(String, Entry)>) -> Earlier {
+impl EarlierCalls {
+    fn new(entries: Vec<(String, Entry)>) -> EarlierCalls {
         let mut index: HashMap<Lookup, BTreeSet<usize>> = HashMap::new();
         for (at, (_, entry)) in entries.iter().enumerate() {
             for lookup in lookups(entry.record, &entry.call) {
@@ -125,7 +125,7 @@ impl Earlier {
                 index.entry(Lookup::OfGroup).or_default().insert(at);
             }
         }
-        Earlier { entries: entries.into_iter().map(Some).collect(), index }
+        EarlierCalls { entries: entries.into_iter().map(Some).collect(), index }
     }
 
     fn has(&mut self, lookup: Lookup) -> bool {
@@ -145,7 +145,7 @@ impl Earlier {
 
 #[derive(Default)]
 struct State {
-    earlier: Earlier,
+    earlier: EarlierCalls,
     /// The entries that belong to this run's records, by name.
     own: Vec<(RowOrigin, String)>,
     rejected: HashSet<RowOrigin>,
@@ -165,7 +165,7 @@ pub(crate) struct Calls {
 
 impl Calls {
     pub fn load(state_store: &StateStore, run: i64, task: u32) -> Result<Calls, Fault> {
-        let state = State { earlier: Earlier::new(state_store.all(Kind::Call)?), ..State::default() };
+        let state = State { earlier: EarlierCalls::new(state_store.all(Kind::Call)?), ..State::default() };
         let prefix = format!("{run:012}.{task:06}.");
         Ok(Calls { state_store: state_store.clone(), prefix, state: Mutex::new(state), sent: AtomicU64::new(0) })
     }

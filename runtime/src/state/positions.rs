@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Params;
 pub(crate) use super::trail::StoredRow;
-use super::trail::{Taken, Trail};
+use super::trail::{Trail, TrailEntry};
 use crate::base::record_id::{FileId, Passed, RowOrigin};
 use crate::base::{Fault, RecordId};
 use crate::store::frame::Stored;
@@ -17,7 +17,7 @@ use crate::store::{Change, Kind, StateStore};
 
 /// A row that an outlet has.
 #[derive(Clone, Serialize, Deserialize)]
-struct Row {
+struct PublishedRow {
     is_group: bool,
     id: RecordId,
     file: FileId,
@@ -30,7 +30,7 @@ struct Row {
     is_rejected: bool,
 }
 
-impl Row {
+impl PublishedRow {
     fn is_passed(&self, passed: Passed) -> bool {
         self.matched.is_some_and(|record| {
             passed.has(RowOrigin { record, id: self.id, is_group: self.is_group, file: self.file })
@@ -43,11 +43,11 @@ impl Row {
 struct Position {
     /// The workflow step whose `resume` it is for, if it is not for any run.
     only_for: Option<String>,
-    rows: Vec<Row>,
+    rows: Vec<PublishedRow>,
     /// After how many of the records to come the groups among `rows` were given out.
     drains: Vec<u64>,
     /// Rows of records that have since become error rows. Only a replay goes by these.
-    of_error_rows: Vec<Row>,
+    of_error_rows: Vec<PublishedRow>,
 }
 
 impl Stored for Position {
@@ -60,7 +60,7 @@ struct Outlet {
     /// The name under which its position is stored.
     name: String,
     /// The rows to leave out, sorted by id. Those of one id are matched in order.
-    rows: Vec<Row>,
+    rows: Vec<PublishedRow>,
     /// In a run, the rows that are a replay's to match; in a replay, the position that is a run's.
     other: Position,
     is_stored: bool,
@@ -70,7 +70,7 @@ struct Outlet {
 
 impl Outlet {
     /// The rows of one record that are not matched yet.
-    fn unmatched(&mut self, origin: RowOrigin) -> &mut [Row] {
+    fn unmatched(&mut self, origin: RowOrigin) -> &mut [PublishedRow] {
         let key = (origin.is_group, origin.id);
         let start = self.rows.partition_point(|row| ((row.is_group, row.id), row.matched.is_none()) < (key, true));
         let end = self.rows.partition_point(|row| (row.is_group, row.id) <= key);
@@ -106,7 +106,7 @@ pub(crate) struct Positions {
     /// How many of those have been reached.
     drains_done: usize,
     /// The names of stored positions that no outlet has any more, each with whether this run would have gone by it.
-    strays: Vec<(String, bool)>,
+    orphans: Vec<(String, bool)>,
     /// The files that this run has read, if some outlet is ahead.
     files: HashSet<FileId>,
     /// `None` in a flow that never goes back past a published row.
@@ -153,7 +153,7 @@ impl Positions {
             };
             let Some(outlet) = positions.outlets.iter_mut().find(|outlet| outlet.name == name) else {
                 if Params::suffix_of(&name) == suffix && !positions.is_replay {
-                    positions.strays.push((name, applies && !position.rows.is_empty()));
+                    positions.orphans.push((name, applies && !position.rows.is_empty()));
                 }
                 continue;
             };
@@ -176,7 +176,7 @@ impl Positions {
 
     /// The name of a target that is ahead of the source, and that the flow no longer has under that name.
     pub fn stray(&self) -> Option<&str> {
-        self.strays.iter().find(|(_, applies)| *applies).map(|(name, _)| name.as_str())
+        self.orphans.iter().find(|(_, applies)| *applies).map(|(name, _)| name.as_str())
     }
 
     /// The outlet starts from nothing in this run, so what it had is of no account.
@@ -196,7 +196,7 @@ impl Positions {
     }
 
     pub fn is_stored(&self) -> bool {
-        !self.strays.is_empty() || self.outlets.iter().any(|outlet| outlet.is_stored)
+        !self.orphans.is_empty() || self.outlets.iter().any(|outlet| outlet.is_stored)
     }
 
     pub fn is_noting(&self) -> bool {
@@ -236,7 +236,7 @@ impl Positions {
     pub fn note(&mut self, outlet: usize, origin: RowOrigin) -> Result<(), Fault> {
         let Some(trail) = &mut self.trail else { return Ok(()) };
         let stored = self.stored.iter().position(|(its, _)| *its == outlet).map(|at| self.stored.remove(at).1);
-        trail.push(&Taken { outlet, origin, stored })
+        trail.push(&TrailEntry { outlet, origin, stored })
     }
 
     /// A record has become an error row. Its replay must not write again what an earlier run has published of it.
@@ -249,7 +249,7 @@ impl Positions {
             let key = (origin.is_group, origin.id);
             let start = outlet.rows.partition_point(|row| (row.is_group, row.id) < key);
             let of_its_id = outlet.rows[start..].iter_mut().take_while(|row| (row.is_group, row.id) == key);
-            let mut own: Vec<&mut Row> =
+            let mut own: Vec<&mut PublishedRow> =
                 of_its_id.filter(|row| row.matched.is_none_or(|by| by == origin.record)).collect();
             // If it had got as far as this outlet, the unmatched rows are those of an equal record.
             if own.iter().any(|row| row.matched.is_some()) {
@@ -283,9 +283,16 @@ impl Positions {
         if let Some(trail) = &mut self.trail
             && (leaving.keeps_rows.contains(&true) || !self.rejected.is_empty())
         {
-            trail.read(|Taken { outlet, origin, stored }| {
+            trail.read(|TrailEntry { outlet, origin, stored }| {
                 let RowOrigin { is_group, id, file, record } = origin;
-                let row = Row { is_group, id, file, stored: stored.map(Box::new), matched: None, is_rejected: false };
+                let row = PublishedRow {
+                    is_group,
+                    id,
+                    file,
+                    stored: stored.map(Box::new),
+                    matched: None,
+                    is_rejected: false,
+                };
                 if !leaving.passed.has(origin) {
                     if leaving.keeps_rows[outlet] && !(is_group && leaving.remakes_groups) {
                         new_rows[outlet].push(row);
@@ -312,11 +319,11 @@ impl Positions {
             };
             changes.push((Some(at), change));
         }
-        changes.extend(self.strays.iter().map(|(name, _)| (None, Change::forget(Kind::Position, name))));
+        changes.extend(self.orphans.iter().map(|(name, _)| (None, Change::forget(Kind::Position, name))));
         Ok(changes)
     }
 
-    fn position_of(&self, outlet: &Outlet, mut new_rows: Vec<Row>, leaving: Leaving) -> Position {
+    fn position_of(&self, outlet: &Outlet, mut new_rows: Vec<PublishedRow>, leaving: Leaving) -> Position {
         let mut rows = Vec::new();
         let mut of_error_rows = outlet.other.of_error_rows.clone();
         for row in &outlet.rows {

@@ -22,7 +22,7 @@ impl Stored for StoredRow {
     const VERSION: u32 = 1;
 }
 
-pub(super) struct Taken {
+pub(super) struct TrailEntry {
     pub outlet: usize,
     pub origin: RowOrigin,
     pub stored: Option<StoredRow>,
@@ -37,8 +37,8 @@ impl Default for Trail {
 }
 
 impl Trail {
-    pub fn push(&mut self, taken: &Taken) -> Result<(), Fault> {
-        let Taken { outlet, origin, stored } = taken;
+    pub fn push(&mut self, written: &TrailEntry) -> Result<(), Fault> {
+        let TrailEntry { outlet, origin, stored } = written;
         let mut entry = [0; 33];
         entry[..16].copy_from_slice(&origin.id.0);
         entry[16..24].copy_from_slice(&origin.record.to_le_bytes());
@@ -53,13 +53,13 @@ impl Trail {
     }
 
     /// Gives every entry so far, in order.
-    pub fn read(&mut self, mut give: impl FnMut(Taken)) -> Result<(), Fault> {
+    pub fn read(&mut self, mut give: impl FnMut(TrailEntry)) -> Result<(), Fault> {
         self.0.flush().and_then(|()| self.0.get_mut().rewind()).or_fault(DOING)?;
         let mut entries = BufReader::with_capacity(64 << 10, self.0.get_mut());
         while !entries.fill_buf().or_fault(DOING)?.is_empty() {
             let (outlet, origin, flags) = read_entry(&mut entries).or_fault(DOING)?;
             let stored = if flags & HAS_STORED_ROW == 0 { None } else { frame::read(&mut entries).or_fault(DOING)? };
-            give(Taken { outlet, origin, stored });
+            give(TrailEntry { outlet, origin, stored });
         }
         self.0.get_mut().seek(SeekFrom::End(0)).map(drop).or_fault(DOING)
     }

@@ -1,7 +1,7 @@
 //! Keeps the environment's values, passwords and tokens out of everything that Weir shows or stores.
 
 mod names;
-pub(crate) mod passwords;
+pub mod passwords;
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

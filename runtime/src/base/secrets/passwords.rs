@@ -10,7 +10,7 @@ const IN_QUERIES: [&str; 4] = ["key", "sig", "signature", "x-amz-signature"];
 const PUNCTUATION: [char; 7] = [')', ':', ',', '}', ']', '"', '\''];
 
 /// The words of `text`, each with its place.
-pub(crate) fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.split_whitespace().map(|word| (word.as_ptr().addr() - text.as_ptr().addr(), word))
 }
 
@@ -25,7 +25,7 @@ pub(super) fn in_urls(text: &str) -> Vec<Range<usize>> {
 }
 
 /// As [`in_urls`], with the secrets of connection strings and command lines too.
-pub(crate) fn anywhere(text: &str) -> Vec<Range<usize>> {
+pub fn anywhere(text: &str) -> Vec<Range<usize>> {
     [in_urls(text), assigned(text, false)].concat()
 }
 
@@ -77,7 +77,7 @@ fn assigned(text: &str, is_url: bool) -> Vec<Range<usize>> {
 }
 
 /// `text` with `***` for each of `parts`, which may overlap.
-pub(crate) fn hidden(text: &str, mut parts: Vec<Range<usize>>) -> String {
+pub fn hidden(text: &str, mut parts: Vec<Range<usize>>) -> String {
     parts.sort_by_key(|part| part.start);
     let (mut shown, mut copied) = (String::new(), 0);
     for part in parts {

@@ -10,9 +10,10 @@ use weir_runtime::source::{
 };
 use weir_runtime::{ErrorRow, ErrorRowInput, Fault, ValueFormat};
 
+use super::case::{TestCase, TestRow};
 use super::json_rows::JsonRows;
 
-struct Given {
+struct TestSource {
     schema: Schema,
     rows: Vec<ErrorRow>,
     value_format: ValueFormat,
@@ -24,45 +25,19 @@ struct Given {
 
 /// The rows that `case` gives for the query, or for the lookup of this name.
 pub(super) fn source(
-    case: &Node,
+    case: &TestCase,
     outline: SourceOutline,
     lookup: Option<&str>,
     is_optional: bool,
 ) -> Result<Arc<dyn Source>, String> {
-    let rows = match lookup {
-        None => case.list("rows"),
-        Some(name) => case
-            .get("lookups")
-            .and_then(|lookups| lookups.get(name))
-            .ok_or(format!("the test gives no rows under `lookups: {{{name}: […]}}`"))?
-            .items(),
-    };
-    let is_typed = outline.values == SourceValues::Typed;
-    let is_csv = outline.values == SourceValues::Text;
-    let mut fields: Vec<Field> = Vec::new();
-    for (name, ..) in rows.iter().flat_map(Node::entries) {
-        let stored = || rows.iter().filter_map(|row| row.get(name)).map(stored_type).fold(Type::Null, Type::meet);
-        if !fields.iter().any(|field| field.name == name) {
-            fields.push(Field::new(
-                name,
-                if is_csv {
-                    Type::Untyped
-                } else if is_typed && stored() != Type::Null {
-                    stored()
-                } else {
-                    Type::Json
-                },
-            ));
+    let rows: &[TestRow] = match lookup {
+        None => &case.rows,
+        Some(name) => {
+            case.lookups.by_name(name).ok_or(format!("the test gives no rows under `lookups: {{{name}: […]}}`"))?
         }
-    }
-    let value =
-        |node: &Node| node.as_text().filter(|_| is_csv && !node.is_null()).map_or_else(|| node.to_json(), json::quoted);
-    let row = |(row, record): (&Node, u64)| ErrorRow {
-        record,
-        line: Some(record + u64::from(is_csv)),
-        fields: json::object(row.entries().map(|(name, _, node)| (name, value(node)))),
-        ..ErrorRow::default()
     };
+    let records: Vec<ErrorRow> =
+        rows.iter().zip(1..).map(|(row, number)| record_of(row, number, outline.values)).collect();
     let origin = outline.file.as_deref().map(|file| Origin {
         shown: file.into(),
         name: file.rsplit('/').next().unwrap_or(file).into(),
@@ -70,26 +45,66 @@ pub(super) fn source(
         ends_file: true,
         titles: 0,
     });
-    let is_open = fields.is_empty() || !(is_csv || is_typed);
-    let is_json = outline.values == SourceValues::Json;
-    let kept: Vec<ErrorRow> = rows.iter().zip(1..).map(row).collect();
-    // The fields of a JSON source are the keys of its first record, and for a file those of the later ones too.
-    let mut first = if is_json { kept.iter().find_map(|row| schema_of(&row.fields).ok()) } else { None };
-    if let Some(schema) = first.as_mut().filter(|_| outline.finds_late_keys) {
-        for field in &fields {
-            if !schema.fields.iter().any(|known| same_name(&known.name, &field.name)) {
-                schema.fields.push(field.clone());
-            }
-        }
-    }
-    Ok(Arc::new(Given {
-        is_json,
-        value_format: outline.value_format,
+    Ok(Arc::new(TestSource {
+        is_json: outline.values == SourceValues::Json,
         is_blank: rows.is_empty() && is_optional,
-        schema: first.unwrap_or(Schema { fields, is_open }),
-        rows: kept,
+        schema: schema_for(fields_of(rows, outline.values), &records, &outline),
+        value_format: outline.value_format,
+        rows: records,
         origin,
     }))
+}
+
+/// A test's row in the form that error rows are kept in, which a flow can read back.
+fn record_of(row: &TestRow, number: u64, values: SourceValues) -> ErrorRow {
+    let is_csv = values == SourceValues::Text;
+    let value = |node: &Node| match node.as_text() {
+        Some(text) if is_csv && !node.is_null() => json::quoted(text),
+        _ => node.to_json(),
+    };
+    ErrorRow {
+        record: number,
+        // A CSV file's first line is its header.
+        line: Some(number + u64::from(is_csv)),
+        fields: json::object(row.entries().map(|(name, _, node)| (name, value(node)))),
+        ..ErrorRow::default()
+    }
+}
+
+/// Every field that any row has.
+fn fields_of(rows: &[TestRow], values: SourceValues) -> Vec<Field> {
+    let mut fields: Vec<Field> = Vec::new();
+    for (name, ..) in rows.iter().flat_map(|row| row.entries()) {
+        if fields.iter().any(|field| field.name == name) {
+            continue;
+        }
+        let stored = rows.iter().filter_map(|row| row.get(name)).map(stored_type).fold(Type::Null, Type::meet);
+        let ty = match values {
+            SourceValues::Text => Type::Untyped,
+            SourceValues::Typed if stored != Type::Null => stored,
+            _ => Type::Json,
+        };
+        fields.push(Field::new(name, ty));
+    }
+    fields
+}
+
+fn schema_for(fields: Vec<Field>, records: &[ErrorRow], outline: &SourceOutline) -> Schema {
+    // The fields of a JSON source are the keys of its first record, and for a file those of the later ones too.
+    if outline.values == SourceValues::Json
+        && let Some(mut schema) = records.iter().find_map(|record| schema_of(&record.fields).ok())
+    {
+        if outline.finds_late_keys {
+            for field in fields {
+                if !schema.fields.iter().any(|known| same_name(&known.name, &field.name)) {
+                    schema.fields.push(field);
+                }
+            }
+        }
+        return schema;
+    }
+    let is_open = fields.is_empty() || !matches!(outline.values, SourceValues::Text | SourceValues::Typed);
+    Schema { fields, is_open }
 }
 
 /// The type of a table's column that holds this value.
@@ -108,7 +123,7 @@ fn stored_type(node: &Node) -> Type {
     }
 }
 
-impl Source for Given {
+impl Source for TestSource {
     fn schema(&self) -> Schema {
         self.schema.clone()
     }

@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use weir_expr::did_you_mean;
-
-use super::{Content, Node, parse};
-use crate::base::Secrets;
-use crate::base::secrets::passwords::{self, words};
+use weir_runtime::Secrets;
+use weir_runtime::config::{Content, Node, parse};
+use weir_runtime::passwords::{self, words};
 
 /// Maps whose keys are names that the user chose for something other than a value.
 const NAMED: [&str; 2] = ["flows", "connections"];
@@ -78,7 +77,8 @@ fn each_scalar(node: &mut Node, key: &str, secrecy: Secrecy, visit: &mut impl Fn
 
 /// The words of `text[part]`, less its templates and the scheme before a token.
 fn literal_words(text: &str, part: Range<usize>) -> Vec<Range<usize>> {
-    let (mut found, mut start) = (Vec::new(), part.start);
+    let mut found = Vec::new();
+    let mut start = part.start;
     while start < part.end {
         let rest = &text[start..part.end];
         let template = rest.find("${").and_then(|open| Some(open..open + rest[open..].find('}')? + 1));
@@ -98,7 +98,8 @@ fn by_form(text: &str) -> Vec<Range<usize>> {
     for (at, word) in words(text) {
         let bare = word.trim_start_matches(['"', '\'', '[', '{']);
         if (is_due && word != "-" && !SCHEMES.contains(&bare)) || (follows_password && word.starts_with(QUOTES)) {
-            let (start, value) = (at + word.len() - bare.len(), bare.trim_end_matches(['"', '\'', ']', '}', ',']));
+            let start = at + word.len() - bare.len();
+            let value = bare.trim_end_matches(['"', '\'', ']', '}', ',']);
             if !word.contains("${") {
                 found.extend(literal_words(text, start..start + value.len()));
             }
@@ -124,7 +125,8 @@ fn by_place(text: &str, part: Range<usize>, secrecy: Secrecy) -> Vec<Range<usize
 
 /// For text that is not valid YAML: all that follows a secret's key on its line, or is indented under it.
 fn by_lines(text: &str) -> Vec<Range<usize>> {
-    let (mut found, mut start) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut start = 0;
     let mut secret_indent = None;
     for line in text.split_inclusive('\n') {
         let indent = line.len() - line.trim_start().len();
@@ -147,7 +149,7 @@ fn by_lines(text: &str) -> Vec<Range<usize>> {
 }
 
 /// The places of the secrets in an app file's text, which need not be valid. They may overlap.
-pub fn secret_places(text: &str) -> Vec<Range<usize>> {
+pub(super) fn secret_places(text: &str) -> Vec<Range<usize>> {
     let mut found = by_form(text);
     let Ok(mut root) = parse(text, &mut Vec::new()) else { return [found, by_lines(text)].concat() };
     each_scalar(&mut root, "", Secrecy::ByForm, &mut |scalar, secrecy| {
@@ -158,15 +160,13 @@ pub fn secret_places(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-impl Node {
-    /// A copy for showing, with `***` for each secret that is written in it.
-    pub fn without_secrets(&self) -> Node {
-        let mut copy = self.clone();
-        each_scalar(&mut copy, "", Secrecy::ByForm, &mut |scalar, secrecy| {
-            if let Content::Scalar { text, .. } = &mut scalar.content {
-                *text = passwords::hidden(text, [by_form(text), by_place(text, 0..text.len(), secrecy)].concat());
-            }
-        });
-        copy
-    }
+/// A copy for showing, with `***` for each secret that is written in it.
+pub(crate) fn without_secrets(node: &Node) -> Node {
+    let mut copy = node.clone();
+    each_scalar(&mut copy, "", Secrecy::ByForm, &mut |scalar, secrecy| {
+        if let Content::Scalar { text, .. } = &mut scalar.content {
+            *text = passwords::hidden(text, [by_form(text), by_place(text, 0..text.len(), secrecy)].concat());
+        }
+    });
+    copy
 }

@@ -12,7 +12,7 @@ const KEYED_BLOCKS: [&str; 3] = ["upsert", "update", "delete"];
 const ADDING_BLOCKS: [&str; 5] = ["write", "insert", "publish", "request", "execute"];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Reading {
+pub(super) struct TaskSignature {
     /// False for a drop folder or a stream, whose later records are new ones even if they are equal.
     pub is_repeatable: bool,
     pub targets: BTreeSet<String>,
@@ -20,9 +20,9 @@ pub(super) struct Reading {
     choice: RecordId,
 }
 
-impl Reading {
+impl TaskSignature {
     /// `values` are the params, variables and persisted outputs.
-    pub fn of(plan: &Plan, flow: &Node, values: &[(String, Value)]) -> Reading {
+    pub fn of(plan: &Plan, flow: &Node, values: &[(String, Value)]) -> TaskSignature {
         let mut conditions = String::new();
         let mut choice = String::new();
         // A record's id tells one file from another, but not one table or server from another.
@@ -39,7 +39,7 @@ impl Reading {
         if ["now(", "today("].iter().any(|clock| conditions.contains(clock)) {
             choice += &Moment::now().to_nanos().to_string();
         }
-        Reading {
+        TaskSignature {
             is_repeatable: !plan.properties.is_consumed && !plan.properties.is_endless,
             targets: plan.targets_of_records().map(|target| target.name()).collect(),
             choice: RecordId::of(choice.as_bytes()),
@@ -47,7 +47,7 @@ impl Reading {
     }
 
     /// Whether a record that both have read has gone wherever `earlier` would have written it.
-    pub fn covers(&self, earlier: &Reading) -> bool {
+    pub fn covers(&self, earlier: &TaskSignature) -> bool {
         self.choice == earlier.choice && self.targets.is_superset(&earlier.targets)
     }
 }

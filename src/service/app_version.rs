@@ -10,7 +10,7 @@ use crate::history::History;
 use crate::metrics::AppMetrics;
 use crate::{App, Error};
 
-pub(super) struct Loaded {
+pub(super) struct AppVersion {
     pub app: App,
     pub history: History,
     pub metrics: Arc<AppMetrics>,
@@ -19,7 +19,7 @@ pub(super) struct Loaded {
     pub endless_flows: Vec<String>,
 }
 
-impl Loaded {
+impl AppVersion {
     pub fn is_endless(&self) -> bool {
         !self.endless_flows.is_empty()
     }
@@ -27,9 +27,9 @@ impl Loaded {
     pub fn read(
         path: &Path,
         setup: &Setup,
-        earlier: Option<&Loaded>,
+        earlier: Option<&AppVersion>,
         is_taken: &dyn Fn(&str) -> bool,
-    ) -> Result<Loaded, Error> {
+    ) -> Result<AppVersion, Error> {
         let app = App::load(path)?;
         let checked = app.check_offline(&[])?;
         if checked.has_errors() {
@@ -40,10 +40,10 @@ impl Loaded {
         }
         let earlier = earlier.filter(|earlier| earlier.app.name == app.name);
         let history = History { store: setup.store.clone(), app: app.name.clone() };
-        Ok(Loaded {
+        Ok(AppVersion {
             metrics: Arc::new(AppMetrics::new(&history, &checked.plans, earlier.map(|earlier| &*earlier.metrics))?),
             outline: Outline::of(&app, &checked.plans),
-            schedule: app.root.get("schedule").and_then(|schedule| Schedule::of(schedule).ok()),
+            schedule: app.settings.schedule.as_ref().and_then(|schedule| Schedule::of(schedule).ok()),
             endless_flows: checked
                 .plans
                 .iter()

@@ -10,7 +10,7 @@ use weir_connectors::files::spreadsheet::{guarded, unguarded};
 use weir_expr::json;
 use weir_runtime::{ErrorRow, Fault, OrFault};
 
-use crate::history::{History, Kept, RunRecord};
+use crate::history::{History, RunRecord, StoredErrorRow};
 
 /// The columns that come before a row's own.
 const OWN: [&str; 8] = ["_run", "_task", "_flow", "_record", "_line", "_block", "_message", "_unparsed"];
@@ -43,7 +43,7 @@ fn column_of(field: &str) -> String {
 pub(crate) fn export_csv(
     history: &History,
     record: &RunRecord,
-    keeps: impl Fn(&Kept) -> bool,
+    keeps: impl Fn(&StoredErrorRow) -> bool,
     out: &mut dyn Write,
 ) -> Result<(), crate::Error> {
     let mut names = Map::new();
@@ -60,7 +60,7 @@ pub(crate) fn export_csv(
         })
     };
     line(OWN.map(String::from).into_iter().chain(names.keys().map(|name| column_of(name))).collect())?;
-    for Kept { run, row, .. } in history.error_rows(record)?.flatten().filter(keeps) {
+    for StoredErrorRow { run, row, .. } in history.error_rows(record)?.flatten().filter(keeps) {
         let (fields, line_number) = (fields_of(&row), row.line.map_or(String::new(), |line| line.to_string()));
         let own = [
             run.to_string(),
@@ -81,7 +81,7 @@ pub(crate) fn export_csv(
     Ok(table.flush()?)
 }
 
-struct Row {
+struct EditedRow {
     fields: Map<String, Value>,
     unparsed: Option<String>,
     /// Whether its values are a table's cells, which have lost their JSON types.
@@ -90,24 +90,33 @@ struct Row {
 
 /// Error rows as a user has mended them.
 #[derive(Default)]
-pub(crate) struct Mended {
+pub(crate) struct EditedRows {
     /// The run that they name.
     pub run: Option<i64>,
-    rows: BTreeMap<RowKey, Row>,
+    rows: BTreeMap<RowKey, EditedRow>,
 }
 
-impl Mended {
+impl EditedRows {
     /// Reads what `weir errors` exported, as CSV or as JSON Lines.
-    pub fn read(path: &Path) -> Result<Mended, Fault> {
-        let mut mended = Mended::default();
+    pub fn read(path: &Path) -> Result<EditedRows, Fault> {
+        let mut edited = EditedRows::default();
         weir_connectors::files::read_records(path, &mut |record| {
             let record = serde_json::from_str(&record).or_fault(path.display())?;
-            mended.add(record).or_fault(path.display())
+            edited.add(record).or_fault(path.display())
         })?;
-        Ok(mended)
+        Ok(edited)
     }
 
-    pub fn add(&mut self, mut record: Map<String, Value>) -> Result<(), String> {
+    /// Takes rows in the form that `weir errors --json` prints.
+    pub fn of(records: Vec<Map<String, Value>>) -> Result<EditedRows, String> {
+        let mut edited = EditedRows::default();
+        for record in records {
+            edited.add(record)?;
+        }
+        Ok(edited)
+    }
+
+    fn add(&mut self, mut record: Map<String, Value>) -> Result<(), String> {
         let is_flat = record.contains_key("_record");
         let own = |key: &str| {
             record.get(&format!("{}{key}", if is_flat { "_" } else { "" })).map(cell).filter(|text| !text.is_empty())
@@ -131,7 +140,7 @@ impl Mended {
             fields
         };
         self.rows
-            .insert((task, row), Row { fields, unparsed, is_flat })
+            .insert((task, row), EditedRow { fields, unparsed, is_flat })
             .map_or(Ok(()), |_| Err(format!("it has record {row} twice")))
     }
 
@@ -145,19 +154,19 @@ impl Mended {
 
     /// Whether it has other values for the row.
     pub(super) fn changes(&self, row: &ErrorRow) -> bool {
-        self.apply(row.clone()).is_some_and(|mended| fields_of(&mended) != fields_of(row))
+        self.apply(row.clone()).is_some_and(|edited| fields_of(&edited) != fields_of(row))
     }
 
     /// The row with its mended values, if it is among them. One that never parsed stays broken until it is changed.
     pub(super) fn apply(&self, row: ErrorRow) -> Option<ErrorRow> {
-        let (mended, kept) = (&self.rows[&self.key_of(&row)?], fields_of(&row));
-        let new_text = mended.unparsed.as_ref().filter(|text| Some(*text) != row.unparsed.as_ref());
+        let (edited, kept) = (&self.rows[&self.key_of(&row)?], fields_of(&row));
+        let new_text = edited.unparsed.as_ref().filter(|text| Some(*text) != row.unparsed.as_ref());
         if let Some(object) = new_text.and_then(|text| json::validate(text).ok()).filter(|text| text.starts_with('{')) {
             return Some(ErrorRow { fields: object.to_owned(), unparsed: None, ..row });
         }
-        let mut fields = if mended.is_flat { typed(&mended.fields, &kept) } else { mended.fields.clone() };
+        let mut fields = if edited.is_flat { typed(&edited.fields, &kept) } else { edited.fields.clone() };
         let has_extra = fields.iter().any(|(name, value)| name.starts_with("_extra") && !value.is_null());
-        let is_broken = row.unparsed.is_some() && (has_extra || (fields == kept && mended.unparsed.is_some()));
+        let is_broken = row.unparsed.is_some() && (has_extra || (fields == kept && edited.unparsed.is_some()));
         fields.retain(|name, _| is_broken || row.unparsed.is_none() || !name.starts_with("_extra"));
         let fields = Value::Object(fields).to_string();
         if !is_broken {
