@@ -28,8 +28,10 @@ fn recorder() -> Result<PrometheusRecorder, Fault> {
 impl AppMetrics {
     /// Makes every series of an app. Those that `earlier` has go on from their values.
     pub fn new(history: &History, plans: &[(String, Plan)], earlier: Option<&AppMetrics>) -> Result<AppMetrics, Fault> {
-        let recorder =
-            earlier.and_then(|earlier| earlier.recorder.clone()).map_or_else(|| recorder().map(Arc::new), Ok)?;
+        let recorder = match earlier.and_then(|earlier| earlier.recorder.clone()) {
+            Some(recorder) => recorder,
+            None => Arc::new(recorder()?),
+        };
         let mut flows = HashMap::new();
         for (flow, plan) in plans {
             let meters = FlowMetrics::register(&*recorder, &history.app, flow, &plan.blocks);
@@ -46,7 +48,9 @@ impl AppMetrics {
 
     /// Folds new samples into their histograms, which keeps memory level when nobody scrapes.
     pub fn upkeep(&self) {
-        self.recorder.iter().for_each(|recorder| recorder.handle().run_upkeep());
+        if let Some(recorder) = &self.recorder {
+            recorder.handle().run_upkeep();
+        }
     }
 }
 
@@ -103,10 +107,13 @@ pub(crate) fn render<'a>(
         let (head, samples): (Vec<&str>, Vec<&str>) = family.lines().partition(|line| line.starts_with('#'));
         let lines = families.entry(head).or_default();
         for sample in samples {
-            let micros = sample.rsplit_once(' ').filter(|_| sample.starts_with(FlowMetrics::IN_MICROSECONDS));
-            let _ = match micros.and_then(|(series, value)| Some((series, value.parse::<f64>().ok()?))) {
-                Some((series, micros)) => writeln!(lines, "{series} {}", micros / 1e6),
-                None => writeln!(lines, "{sample}"),
+            let _ = if sample.starts_with(FlowMetrics::IN_MICROSECONDS)
+                && let Some((series, value)) = sample.rsplit_once(' ')
+                && let Ok(micros) = value.parse::<f64>()
+            {
+                writeln!(lines, "{series} {}", micros / 1e6)
+            } else {
+                writeln!(lines, "{sample}")
             };
         }
     }

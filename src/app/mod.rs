@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub(crate) use literal_secrets::without_secrets;
 pub(crate) use places::render;
 pub(crate) use schedule::Schedule;
-pub(crate) use settings::AppSettings;
+pub(crate) use settings::{AppSettings, FileSourceKeys, query_of};
 pub(crate) use values::{accepted_type, assign};
 use weir_expr::did_you_mean;
 use weir_runtime::bind::{Bound, FlowDefinition, bind_flow};
@@ -211,9 +211,4 @@ impl App {
     pub(crate) fn bind(&self, name: &str, node: &Node, environment: &Environment) -> Bound {
         bind_flow(environment, &self.definition(name, node), &[], None, None)
     }
-}
-
-/// The map of a flow's source.
-pub(crate) fn query_of(flow: &Node) -> Option<&Node> {
-    flow.get("query")
 }

@@ -110,7 +110,8 @@ mod tests {
 
     #[test]
     fn no_pattern_skips_or_repeats_when_the_clocks_change() {
-        let (spring, autumn) = ("2027-03-27T23:10Z", "2027-10-30T23:10Z");
+        let spring = "2027-03-27T23:10Z";
+        let autumn = "2027-10-30T23:10Z";
         let cases = [
             ("30 2,14 * * *", "Europe/Berlin", spring, "01:00 12:30 00:30"),
             ("30 2,14 * * *", "Europe/Berlin", autumn, "00:30 13:30 01:30"),

@@ -1,8 +1,8 @@
-//! The top-level keys of an app file.
+//! The top-level keys of an app file, and the few keys inside its flows that are read before they are bound.
 
 use std::time::Duration;
 
-use weir_runtime::config::{Either, Entries, Scalar, Shape, Template};
+use weir_runtime::config::{Either, Entries, Node, Scalar, Shape, Template};
 use weir_runtime::{node_setting, settings};
 
 use super::schedule::ScheduleSettings;
@@ -49,4 +49,18 @@ impl AppSettings {
     pub fn watches_files(&self) -> bool {
         !matches!(self.watch, None | Some(Either::First(false)))
     }
+}
+
+settings! {
+    /// The keys of a file source that `watch` and the history go by. The connector declares and validates them.
+    pub(crate) struct FileSourceKeys {
+        pub file: Option<Template>,
+        pub move_to: Option<Template>,
+        pub settle: Option<Duration>,
+    }
+}
+
+/// The map of a flow's source.
+pub(crate) fn query_of(flow: &Node) -> Option<&Node> {
+    flow.get("query")
 }

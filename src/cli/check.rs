@@ -21,7 +21,10 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
     let (app, unreadable) = App::read(&arguments.app_arguments.app, crate::registry())?;
-    let found = unreadable.map_or_else(|| app.check_offline(&arguments.params).map(|checked| checked.found), Ok)?;
+    let found = match unreadable {
+        Some(found) => found,
+        None => app.check_offline(&arguments.params)?.found,
+    };
     let errors = found.iter().filter(|found| found.is_error()).count();
     if arguments.json {
         found.iter().try_for_each(|found| json_line(&app.finding(found), out))?;

@@ -32,7 +32,9 @@ pub(super) fn run(command: Command, mut program: clap::Command, out: &mut dyn Wr
     let text = match command {
         Command::Graph { app, flow } => {
             let app = App::load(app)?;
-            flow.as_ref().map(|flow| app.flow(flow)).transpose()?;
+            if let Some(flow) = &flow {
+                app.flow(flow)?;
+            }
             let checked = app.check_offline(&[])?;
             if checked.has_errors() {
                 return Err(Error::Mistakes(app.render(&checked.found, false)));

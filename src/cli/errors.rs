@@ -36,7 +36,9 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
     let (_, history) = arguments.app_arguments.history()?;
-    let (record, mut code, mut shown) = (history.run(arguments.run)?, 0, 0);
+    let record = history.run(arguments.run)?;
+    let mut code = 0;
+    let mut shown = 0;
     if arguments.discard {
         print_message(&format!("discarded {}", counted(history.discard(&record)? as u64, "error row")));
         return Ok(0);

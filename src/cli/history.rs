@@ -25,8 +25,8 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let (app, limit) =
-        (arguments.app_arguments.load()?, arguments.limit.unwrap_or(if arguments.json { usize::MAX } else { 20 }));
+    let app = arguments.app_arguments.load()?;
+    let limit = arguments.limit.unwrap_or(if arguments.json { usize::MAX } else { 20 });
     let runs = match arguments.run {
         Some(run) => vec![arguments.app_arguments.history()?.1.run(Some(run))?],
         None => History::find(&app, arguments.app_arguments.state.as_deref())?

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use weir_expr::{Decimal, Type, Value, json};
-use weir_runtime::{Cancel, OrFault, Secrets, Settings};
+use weir_runtime::{BindMode, Cancel, Fault, OrFault, Secrets, Settings};
 
 use super::terminal::print_message;
 use crate::harness::{Captured, Harness, cut_short};
@@ -67,107 +67,136 @@ fn create(path: &Path, text: &str) -> Result<(), Error> {
         .or_fault(format_args!("cannot write {}", path.display()))?)
 }
 
+/// What the new app copies from and to.
+struct Pipeline {
+    /// A file, a glob or a database's URL.
+    source: String,
+    target: String,
+    table: String,
+}
+
 pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
-    let source = arguments
-        .source
-        .map(with_scheme)
-        .map_or_else(|| create(Path::new("orders.csv"), EXAMPLE).map(|()| "orders.csv".into()), Ok)?;
-    let stem = Path::new(&source).file_name().unwrap_or_default().to_string_lossy();
-    let stem = stem
-        .split(['.', '*', '?'])
-        .next()
-        .map(|stem| stem.trim_matches(['-', '_']))
-        .filter(|stem| !stem.is_empty())
-        .unwrap_or("data");
-    let table = match arguments.table {
-        None if is_database(&source) => return Err(Error::usage("name the table to read with --table")),
-        table => table.unwrap_or(stem.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_")),
+    let source = match arguments.source {
+        Some(source) => with_scheme(source),
+        None => {
+            create(Path::new("orders.csv"), EXAMPLE)?;
+            "orders.csv".into()
+        }
     };
-    let name = if is_database(&source) { &table } else { stem };
-    let (target, path) = (
-        arguments.to.map_or(format!("{name}-out.csv"), with_scheme),
-        arguments.output.unwrap_or(format!("{name}.yaml").into()),
-    );
+    let stem = stem_of(&source);
+    let table = match arguments.table {
+        Some(table) => table,
+        None if is_database(&source) => return Err(Error::usage("name the table to read with --table")),
+        None => stem.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_"),
+    };
+    let name = if is_database(&source) { &table } else { &stem };
+    let target = arguments.to.map_or(format!("{name}-out.csv"), with_scheme);
+    let path = arguments.output.unwrap_or(format!("{name}.yaml").into());
     if target == source {
         return Err(Error::usage("the target must differ from the source; name another with --to"));
     }
     if path.parent().is_some_and(|folder| !["", "."].contains(&&*folder.to_string_lossy())) {
         return Err(Error::usage("the app file must be in this folder, where its paths start"));
     }
-    let settings = |place: &str, connection: &str| match is_database(place) {
-        true => vec![format!("connection: {connection}"), format!("table: {}", yaml(&table))],
-        false => vec![format!("file: {}", yaml(&place.replace("${", "$${")))],
-    };
-    let (query, connections) = (settings(&source, "source"), [("source", &source), ("target", &target)]);
-    let probe = format!(
-        "connections: {{source: {}}}\nflows: {{load: {{query: {{{}}}, for_each: [write: {{file: \"-\"}}]}}}}",
-        yaml(if is_database(&source) { &source } else { "sqlite:unused" }),
-        query.join(", ")
-    );
-    let sample = sample(&path, probe)?;
-
-    let mut lines = vec!["# `weir preview` shows what this would write, and `weir run` writes it.".to_owned()];
-    for (at, (connection, url)) in connections.into_iter().filter(|(_, place)| is_database(place)).enumerate() {
-        lines.extend((at == 0).then(|| "connections:".into()));
-        let url = Secrets::hide_passwords(url).replace("***", "${env.PGPASSWORD}");
-        lines.push(format!("  {connection}: {}", json::quoted(&url)));
-    }
-    lines.extend(
-        ["flows:", "  load:", "    query:"]
-            .map(String::from)
-            .into_iter()
-            .chain(query.iter().map(|line| format!("      {line}"))),
-    );
-    let types: Vec<String> = sample
-        .columns
-        .iter()
-        .enumerate()
-        .filter_map(|(at, column)| {
-            Some(format!("        {}: {}", yaml(&column.name), yaml(&suggested(&sample, at)?.to_string())))
-        })
-        .collect();
-    if !types.is_empty() {
-        lines.push(format!("      # Suggested by the first {} records: keep or drop each. Other fields pass through as they are.\n      types:", sample.rows.len()));
-    }
-    lines.extend(types);
-    lines.push("    # One bad record fails the run. To keep bad records for `weir errors` and go on:\n    # tolerance: {errors: 10}\n    for_each:".into());
-    let first = sample.columns.first().map_or("id", |column| &column.name);
-    let field = if first.chars().all(weir_expr::syntax::is_name_char) {
-        first.to_owned()
-    } else {
-        format!("Data({})", json::quoted(first))
-    };
-    lines.push(format!(
-        "      # - filter: {}\n      # - set: {{loaded_at: Now()}}",
-        json::quoted(&format!("{field} != null"))
-    ));
-    lines.extend(is_database(&target).then(|| {
-        format!(
-            "      # Each run adds its rows. To change those that are there, use `upsert` with `key: [{}]`.",
-            yaml(first)
-        )
-    }));
-    lines.push(format!(
-        "      - {}: {{{}}}\n",
-        if is_database(&target) { "insert" } else { "write" },
-        settings(&target, "target").join(", ")
-    ));
-    create(&path, &lines.join("\n"))?;
+    let pipeline = Pipeline { source, target, table };
+    let sample = pipeline.sample(&path)?;
+    create(&path, &pipeline.app_text(&sample))?;
     print_message(&format!("wrote {0}; next, try `weir preview {0}` and `weir run {0}`", path.display()));
     Ok(0)
 }
 
-fn sample(path: &Path, probe: String) -> Result<Captured, Error> {
-    let app = App::of_text(path, probe, crate::registry())?.0;
-    let (environment, _) = app.environment(weir_runtime::BindMode::Check, &[], &Cancel::default())?;
-    let mut result = Harness::default().run(
-        &environment,
-        app.definition("load", &cut_short(app.flow("load")?, SAMPLED_RECORDS)?),
-        &[],
-        &Settings::default(),
-    )?;
-    let sample = result.targets.pop().filter(|_| result.report.error.is_none());
-    sample.ok_or_else(|| weir_runtime::Fault::new(result.report.error.unwrap_or_default()).into())
+/// A file's name up to its first dot or wildcard.
+fn stem_of(source: &str) -> String {
+    let name = Path::new(source).file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.split(['.', '*', '?']).next().unwrap_or_default().trim_matches(['-', '_']);
+    if stem.is_empty() { "data".into() } else { stem.into() }
+}
+
+impl Pipeline {
+    /// The keys that name a file or a table, each as `key: value`.
+    fn settings(&self, place: &str, connection: &str) -> Vec<String> {
+        if is_database(place) {
+            vec![format!("connection: {connection}"), format!("table: {}", yaml(&self.table))]
+        } else {
+            vec![format!("file: {}", yaml(&place.replace("${", "$${")))]
+        }
+    }
+
+    /// The source's first records, read by an app that is never saved at `path`.
+    fn sample(&self, path: &Path) -> Result<Captured, Error> {
+        let text = format!(
+            "connections: {{source: {}}}\nflows: {{load: {{query: {{{}}}, for_each: [write: {{file: \"-\"}}]}}}}",
+            yaml(if is_database(&self.source) { &self.source } else { "sqlite:unused" }),
+            self.settings(&self.source, "source").join(", ")
+        );
+        let (app, _) = App::of_text(path, text, crate::registry())?;
+        let (environment, _) = app.environment(BindMode::Check, &[], &Cancel::default())?;
+        let flow = cut_short(app.flow("load")?, SAMPLED_RECORDS)?;
+        let mut result =
+            Harness::default().run(&environment, app.definition("load", &flow), &[], &Settings::default())?;
+        match (result.targets.pop(), result.report.error) {
+            (Some(sample), None) => Ok(sample),
+            (_, error) => Err(Fault::new(error.unwrap_or_default()).into()),
+        }
+    }
+
+    fn app_text(&self, sample: &Captured) -> String {
+        let mut lines = vec!["# `weir preview` shows what this would write, and `weir run` writes it.".to_owned()];
+        if is_database(&self.source) || is_database(&self.target) {
+            lines.push("connections:".into());
+        }
+        for (connection, url) in [("source", &self.source), ("target", &self.target)] {
+            if is_database(url) {
+                let url = Secrets::hide_passwords(url).replace("***", "${env.PGPASSWORD}");
+                lines.push(format!("  {connection}: {}", json::quoted(&url)));
+            }
+        }
+        lines.push("flows:\n  load:\n    query:".into());
+        lines.extend(self.settings(&self.source, "source").iter().map(|line| format!("      {line}")));
+        lines.extend(type_lines(sample));
+        lines.push("    # One bad record fails the run. To keep bad records for `weir errors` and go on:".into());
+        lines.push("    # tolerance: {errors: 10}\n    for_each:".into());
+        lines.extend(self.block_lines(sample.columns.first().map_or("id", |column| &column.name)));
+        lines.join("\n") + "\n"
+    }
+
+    /// Two blocks as comments to start from, and the one that writes.
+    fn block_lines(&self, first_field: &str) -> Vec<String> {
+        let field = if first_field.chars().all(weir_expr::syntax::is_name_char) {
+            first_field.to_owned()
+        } else {
+            format!("Data({})", json::quoted(first_field))
+        };
+        let mut lines = vec![
+            format!("      # - filter: {}", json::quoted(&format!("{field} != null"))),
+            "      # - set: {loaded_at: Now()}".to_owned(),
+        ];
+        let mut block = "write";
+        if is_database(&self.target) {
+            block = "insert";
+            lines.push(format!(
+                "      # Each run adds its rows. To change those that are there, use `upsert` with `key: [{}]`.",
+                yaml(first_field)
+            ));
+        }
+        lines.push(format!("      - {block}: {{{}}}", self.settings(&self.target, "target").join(", ")));
+        lines
+    }
+}
+
+fn type_lines(sample: &Captured) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (at, column) in sample.columns.iter().enumerate() {
+        if let Some(ty) = suggested(sample, at) {
+            lines.push(format!("        {}: {}", yaml(&column.name), yaml(&ty.to_string())));
+        }
+    }
+    if !lines.is_empty() {
+        let records = sample.rows.len();
+        let advice = "keep or drop each. Other fields pass through as they are.";
+        lines.insert(0, format!("      # Suggested by the first {records} records: {advice}\n      types:"));
+    }
+    lines
 }
 
 /// The type that every sampled value has, if taking it would lose nothing, such as a leading zero.
@@ -178,27 +207,32 @@ fn suggested(sample: &Captured, column: usize) -> Option<Type> {
     let texts: Vec<String> =
         values.filter(|value| value.ty().is_loose()).map(|value| value.to_string().trim().to_owned()).collect();
     let places = texts.iter().map(|text| text.split_once('.').map_or(0, |(_, digits)| digits.len())).max()?;
-    let all = |ty: Type, keeps: fn(&str, &str) -> bool| {
-        texts
-            .iter()
-            .all(|text| Value::Untyped(text.clone()).convert(ty).is_ok_and(|value| keeps(text, &value.to_string())))
-            .then_some(ty)
-    };
-    let is_same: fn(&str, &str) -> bool = |text, printed| text == printed;
-    let is_time: fn(&str, &str) -> bool = |text, _| Decimal::parse(text.as_bytes()).is_none();
-    all(Type::Int, is_same)
-        .or_else(|| all(Type::fixed(18, places as i64).filter(|_| places > 0)?, is_same))
-        .or_else(|| {
-            all(Type::Decimal, |text, printed| {
-                text.starts_with(printed)
-                    && !text.starts_with("00")
-                    && !text.contains(['e', 'E'])
-                    && (text.len() == printed.len() || text.contains('.'))
-            })
-        })
-        .or_else(|| all(Type::Bool, |text, printed| text.eq_ignore_ascii_case(printed)))
-        .filter(|_| !has_strings)
-        .or_else(|| all(Type::Date, is_time))
-        .or_else(|| all(Type::Timestamp, |text, _| text.contains(':') && !text.ends_with('Z') && !text.contains('+')))
-        .or_else(|| all(Type::Timestamptz, is_time))
+    let mut candidates = Vec::new();
+    if !has_strings {
+        candidates.push(Type::Int);
+        if places > 0 {
+            candidates.extend(Type::fixed(18, places as i64));
+        }
+        candidates.extend([Type::Decimal, Type::Bool]);
+    }
+    candidates.extend([Type::Date, Type::Timestamp, Type::Timestamptz]);
+    candidates.into_iter().find(|ty| texts.iter().all(|text| converts_without_loss(text, *ty)))
+}
+
+fn converts_without_loss(text: &str, ty: Type) -> bool {
+    let Ok(value) = Value::Untyped(text.into()).convert(ty) else { return false };
+    let printed = value.to_string();
+    match ty {
+        // Only zeros after the point may go.
+        Type::Decimal => {
+            text.starts_with(&printed)
+                && !text.starts_with("00")
+                && !text.contains(['e', 'E'])
+                && (text.len() == printed.len() || text.contains('.'))
+        }
+        Type::Bool => text.eq_ignore_ascii_case(&printed),
+        Type::Date | Type::Timestamptz => Decimal::parse(text.as_bytes()).is_none(),
+        Type::Timestamp => text.contains(':') && !text.ends_with('Z') && !text.contains('+'),
+        _ => text == printed,
+    }
 }

@@ -32,9 +32,14 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
     let (app, history) = arguments.app_arguments.history()?;
     let record = history.run(arguments.run)?;
-    let is_past = |name: &&String| !record.flows.iter().any(|flow| flow.name == **name);
-    arguments.filter.flow.as_ref().filter(is_past).map(|name| app.flow(name)).transpose()?;
-    let (run, mut code) = (record.run, 0);
+    // The run may have had a flow that the app no longer has.
+    if let Some(name) = &arguments.filter.flow
+        && !record.flows.iter().any(|flow| flow.name == *name)
+    {
+        app.flow(name)?;
+    }
+    let run = record.run;
+    let mut code = 0;
     let mut frames = history.store.log(&app.name, run);
     loop {
         loop {

@@ -42,18 +42,18 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
     let app = arguments.app_arguments.load()?;
     let mut code = 0;
-    let ready = CheckedRun::check(
+    let checked_run = CheckedRun::check(
         &app,
         Options { params: arguments.params, flow: arguments.flow.clone(), ..Options::default() },
     )?;
     let history = History::find(&app, arguments.app_arguments.state.as_deref())?;
-    for (name, plan) in ready.checked.plans.iter().take(if arguments.record.is_some() { 1 } else { usize::MAX }) {
+    for (name, plan) in checked_run.checked.plans.iter().take(if arguments.record.is_some() { 1 } else { usize::MAX }) {
         let saved = match &history {
             Some(history) => saved_state(&history.state_store(name))?,
             None => Vec::new(),
         };
         let flow = cut_short(app.flow(name)?, arguments.record.unwrap_or(arguments.limit))?;
-        let mut environment = ready.environment.clone();
+        let mut environment = checked_run.environment.clone();
         environment.cancel = environment.cancel.child();
         if plan.properties.is_endless {
             let cancel = environment.cancel.clone();
@@ -66,7 +66,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
             &environment,
             app.definition(name, &flow),
             &saved,
-            &ready.options.settings,
+            &checked_run.options.settings,
         )?;
         match arguments.record {
             Some(record) if result.report.counts.source_rows < record && result.report.status == Status::Succeeded => {

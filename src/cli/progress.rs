@@ -24,12 +24,16 @@ pub(super) fn draw(progress: &Progress, ended: Receiver<()>) {
         let Some((task, live)) = locked(&progress.live).last().cloned() else { continue };
         let (name, started) =
             locked(&progress.record).flows.get(task).map(|flow| (flow.name.clone(), flow.started)).unwrap_or_default();
-        let (rows, seconds) = (locked(&live.counts).0.source_rows, seconds(started, Moment::now()).max(0.001));
-        let (done, size) = (live.done.load(Ordering::Relaxed), live.size.load(Ordering::Relaxed));
+        let rows = locked(&live.counts).0.source_rows;
+        let seconds = seconds(started, Moment::now()).max(0.001);
+        let done = live.done.load(Ordering::Relaxed);
+        let size = live.size.load(Ordering::Relaxed);
         let left = (done > 0 && size > 0)
             .then(|| format!(", {} left", duration(seconds * size.saturating_sub(done) as f64 / done as f64)));
         let template = if size > 0 { "{prefix} {bar:30} {msg}" } else { "{prefix} {spinner} {msg}" };
-        ProgressStyle::with_template(template).into_iter().for_each(|style| bar.set_style(style));
+        if let Ok(style) = ProgressStyle::with_template(template) {
+            bar.set_style(style);
+        }
         bar.set_prefix(one_line(&name).into_owned());
         bar.set_length(size);
         bar.set_position(done);
@@ -60,11 +64,10 @@ pub(super) fn flow_line(flow: &FlowReport) -> String {
         .into_iter()
         .chain(rare.into_iter().filter(|(count, _)| *count > 0));
     let counts: Vec<String> = counts.map(|(count, noun)| counted(count, noun)).collect();
-    let exit = flow
-        .stopped_by
-        .as_ref()
-        .filter(|_| flow.exited)
-        .map_or(String::new(), |block| format!(" (exited at `{block}`)"));
+    let exit = match &flow.stopped_by {
+        Some(block) if flow.exited => format!(" (exited at `{block}`)"),
+        _ => String::new(),
+    };
     let took =
         Status::ENDINGS.contains(&flow.status).then(|| format!(" in {}", duration(seconds(flow.started, flow.ended))));
     format!("{}: {}{exit}{}: {}", flow.name, flow.status.name(), took.unwrap_or_default(), counts.join(", "))
@@ -75,21 +78,17 @@ pub(super) fn summary(record: &RunRecord, app: &str) -> String {
     let mut lines = Vec::new();
     for flow in &record.flows {
         lines.push(flow_line(flow));
-        let is_news = |sample: &&String| {
+        let is_unreported = |sample: &&String| {
             !flow.error.as_ref().is_some_and(|error| error.contains(sample.trim_start_matches("error row: ")))
         };
-        lines.extend(flow.samples.iter().filter(is_news).map(|sample| format!("  {}", one_line(sample))));
-        let shows_outputs = flow.status == Status::Succeeded;
-        lines.extend(
-            flow.outputs
-                .iter()
-                .filter(|_| shows_outputs)
-                .map(|(name, value)| format!("  {name} = {}", value.to_json())),
-        );
+        lines.extend(flow.samples.iter().filter(is_unreported).map(|sample| format!("  {}", one_line(sample))));
+        if flow.status == Status::Succeeded {
+            lines.extend(flow.outputs.iter().map(|(name, value)| format!("  {name} = {}", value.to_json())));
+        }
         lines.extend(flow.error.iter().map(|error| format!("  error: {error}")));
     }
-    let is_news = |error: &&String| !record.flows.iter().any(|flow| flow.error.as_ref() == Some(error));
-    lines.extend(record.error.iter().filter(is_news).map(|error| format!("error: {error}")));
+    let is_unreported = |error: &&String| !record.flows.iter().any(|flow| flow.error.as_ref() == Some(error));
+    lines.extend(record.error.iter().filter(is_unreported).map(|error| format!("error: {error}")));
     let any = |test: fn(&FlowReport) -> bool| record.flows.iter().any(test);
     let hints = [(any(|flow| flow.counts.error_rows > 0), "errors"), (any(|flow| flow.counts.warnings > 0), "log")];
     let hints: Vec<String> =

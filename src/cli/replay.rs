@@ -82,7 +82,8 @@ fn nothing_waits(arguments: &Arguments, history: &History, out: &mut dyn Write) 
     }
     if arguments.run_arguments.json {
         let mut nothing = RunRecord { status: Status::Succeeded, ..RunRecord::default() }.to_json();
-        (nothing["run"], nothing["started"]) = Default::default();
+        nothing["run"] = serde_json::Value::Null;
+        nothing["started"] = serde_json::Value::Null;
         json_line(&nothing, out)?;
     }
     Ok(0)

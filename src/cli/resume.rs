@@ -19,6 +19,6 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
     let (app, history) = arguments.app_arguments.history()?;
-    let ready = resume(&app, &history, arguments.run_arguments.options(&arguments.app_arguments)?)?;
-    arguments.run_arguments.execute(ready, Run::workflow, out)
+    let checked_run = resume(&app, &history, arguments.run_arguments.options(&arguments.app_arguments)?)?;
+    arguments.run_arguments.execute(checked_run, Run::workflow, out)
 }

@@ -9,7 +9,7 @@ use axum::http::{StatusCode, header};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use weir_connectors::files::CLOSED_PIPE;
-use weir_runtime::{Fault, OrFault, Reason, Settings, Status, io_runtime};
+use weir_runtime::{Cause, Fault, OrFault, Reason, Settings, Status, io_runtime};
 
 use super::{AppArguments, name_and_value, progress, signals, terminal};
 use crate::history::History;
@@ -93,54 +93,64 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
 }
 
 impl RunArguments {
-    /// Options whose `cancel` heeds signals.
+    /// Options that a signal cancels.
     pub fn options(&self, app_arguments: &AppArguments) -> Result<Options, Fault> {
-        let (params, state) = (self.params.clone(), app_arguments.state.clone());
+        let params = self.params.clone();
+        let state = app_arguments.state.clone();
         let options =
             Options { params, state, dry_run: self.dry_run, settings: self.tuning.settings(), ..Options::default() };
-        signals::cancel_on_signal(&options.cancel).map(|()| options)
+        signals::cancel_on_signal(&options.cancel)?;
+        Ok(options)
     }
 
     /// Does a run's work with its progress bar and metrics, reports it, and gives the exit code.
     pub fn execute(
         &self,
-        ready: CheckedRun,
+        checked_run: CheckedRun,
         work: impl FnOnce(&Run) -> Result<(), WorkflowStop>,
         out: &mut dyn Write,
     ) -> Result<u8, Error> {
-        let (app, cancel) = (ready.app.clone(), ready.options.cancel.clone());
-        if !ready.checked.found.is_empty() {
+        let app = checked_run.app.clone();
+        let cancel = checked_run.options.cancel.clone();
+        if !checked_run.checked.found.is_empty() {
             terminal::print_message(
-                &(ready.environment.secrets.scrub(&app.render(&ready.checked.found, false)) + "\n"),
+                &(checked_run.environment.secrets.scrub(&app.render(&checked_run.checked.found, false)) + "\n"),
             );
         }
         let listener = self.metrics.as_ref().map(|address| listen(address)).transpose()?;
-        let history = History::open(&app, ready.options.state.as_deref())?;
+        let history = History::open(&app, checked_run.options.state.as_deref())?;
         let is_measured = listener.is_some() || self.metrics_file.is_some();
         let metrics = Arc::new(if is_measured {
-            AppMetrics::new(&history, &ready.checked.plans, None)?
+            AppMetrics::new(&history, &checked_run.checked.plans, None)?
         } else {
             AppMetrics::default()
         });
-        listener.map(|listener| serve_metrics(listener, metrics.clone())).transpose()?;
+        if let Some(listener) = listener {
+            serve_metrics(listener, metrics.clone())?;
+        }
 
-        let run = ready.start(Some(history), metrics.clone())?;
-        let (watched, (running, ended)) = (run.runner.progress.clone(), std::sync::mpsc::sync_channel(0));
+        let run = checked_run.start(Some(history), metrics.clone())?;
+        let watched = run.runner.progress.clone();
+        let (running, ended) = std::sync::mpsc::sync_channel(0);
         let bar =
             progress::is_shown().then(|| std::thread::Builder::new().spawn(move || progress::draw(&watched, ended)));
         let record = run.finish(work);
         drop(running);
-        bar.and_then(Result::ok).map(|bar| bar.join());
+        if let Some(Ok(bar)) = bar {
+            let _ = bar.join();
+        }
 
         let written = self.metrics_file.as_ref().map(|path| write_metrics(path, &metrics)).transpose();
-        if record.status == weir_runtime::Status::Failed
-            && record.flows.last().is_some_and(|flow| flow.cause == Some(weir_runtime::Cause::OutputClosed))
+        if record.status == Status::Failed
+            && record.flows.last().is_some_and(|flow| flow.cause == Some(Cause::OutputClosed))
         {
-            return Err(Fault::of(weir_runtime::Cause::OutputClosed, CLOSED_PIPE).into());
+            return Err(Fault::of(Cause::OutputClosed, CLOSED_PIPE).into());
         }
         terminal::print_message(&progress::summary(&record, &app.path.display().to_string()));
         // The run's own ending decides the exit code, so that a job which has published is not run again.
-        written.err().inspect(|fault| terminal::print_message(&format!("warning: {fault}")));
+        if let Err(fault) = written {
+            terminal::print_message(&format!("warning: {fault}"));
+        }
         if self.json {
             let _ = terminal::json_line(&record.to_json(), out).and_then(|()| out.flush());
         }
@@ -165,8 +175,8 @@ pub(super) fn listen(address: &str) -> Result<TcpListener, Error> {
 fn serve_metrics(listener: TcpListener, metrics: Arc<AppMetrics>) -> Result<(), Fault> {
     let io = io_runtime()?;
     let _entered = io.enter();
-    let (listener, kept) =
-        (tokio::net::TcpListener::from_std(listener).or_fault("cannot serve metrics")?, metrics.clone());
+    let listener = tokio::net::TcpListener::from_std(listener).or_fault("cannot serve metrics")?;
+    let kept = metrics.clone();
     let page = async move || match metrics::render([&*metrics], Vec::new()) {
         Ok(text) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
         Err(fault) => Err((StatusCode::INTERNAL_SERVER_ERROR, fault.message)),
@@ -183,15 +193,16 @@ fn serve_metrics(listener: TcpListener, metrics: Arc<AppMetrics>) -> Result<(), 
 
 /// By a rename, so that a collector never reads half a file.
 fn write_metrics(path: &Path, metrics: &AppMetrics) -> Result<(), Fault> {
-    let (text, staged) =
-        (metrics::render([metrics], Vec::new())?, path.with_added_extension(std::process::id().to_string()));
+    let text = metrics::render([metrics], Vec::new())?;
+    let staged = path.with_added_extension(std::process::id().to_string());
     let is_special = path.symlink_metadata().is_ok_and(|file| !file.is_file());
     let written = if is_special {
         std::fs::write(path, text)
     } else {
         std::fs::write(&staged, text).and_then(|()| std::fs::rename(&staged, path))
     };
-    written
-        .inspect_err(|_| drop(std::fs::remove_file(&staged)))
-        .or_fault(format_args!("cannot write {}", path.display()))
+    if written.is_err() {
+        let _ = std::fs::remove_file(&staged);
+    }
+    written.or_fault(format_args!("cannot write {}", path.display()))
 }

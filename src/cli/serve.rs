@@ -59,7 +59,10 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
     let store = Arc::new(Store::open(&state_folder)?);
     let access = Access {
         is_own_token: given_token.is_none(),
-        token: given_token.map_or_else(|| token::kept_in(&state_folder), Ok)?,
+        token: match given_token {
+            Some(token) => token,
+            None => token::kept_in(&state_folder)?,
+        },
         listens_on_loopback: address.ip().is_loopback(),
     };
     let mut greeting = format!("listening on http://{address}");
@@ -77,8 +80,12 @@ pub(super) fn run(arguments: Arguments) -> Result<u8, Error> {
         print_message,
         stop,
     })?);
-    let (io, routes) = (io_runtime()?, router(service.clone(), access));
-    let listener = (io.enter(), tokio::net::TcpListener::from_std(listener)).1.or_fault("cannot listen")?;
+    let io = io_runtime()?;
+    let routes = router(service.clone(), access);
+    let listener = {
+        let _entered = io.enter();
+        tokio::net::TcpListener::from_std(listener).or_fault("cannot listen")?
+    };
     io.spawn(
         axum::serve(axum::serve::ListenerExt::tap_io(listener, |socket| drop(socket.set_nodelay(true))), routes)
             .into_future(),

@@ -5,10 +5,12 @@ use weir_runtime::{Cancel, Fault, OrFault, Reason, io_runtime};
 
 /// The first signal cancels. A second ends the process at once, and the next start recovers as after a crash.
 pub(super) fn cancel_on_signal(cancel: &Cancel) -> Result<(), Fault> {
-    let (io, cancel) = (io_runtime()?, cancel.clone());
+    let io = io_runtime()?;
+    let cancel = cancel.clone();
     let _entered = io.enter();
     let listen = |kind| signal(kind).or_fault("cannot listen for signals");
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     io.spawn(async move {
         loop {
             let number = tokio::select! {

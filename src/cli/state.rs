@@ -56,54 +56,54 @@ pub(super) struct Arguments {
 }
 
 /// Something that a flow has saved, as users see it.
-struct Saved {
+struct SavedItem {
     name: String,
     value: serde_json::Value,
     /// The source or target that it is about.
     about: Option<String>,
     /// The changes that forget it.
-    forgetting: Vec<Change>,
+    reset: Vec<Change>,
 }
 
-impl Saved {
-    fn new(name: &str, value: impl Into<serde_json::Value>, kind: Kind, keys: &[String]) -> Saved {
-        let forgetting = keys.iter().map(|key| Change::forget(kind, key)).collect();
-        Saved { name: name.to_owned(), value: value.into(), about: None, forgetting }
+impl SavedItem {
+    fn new(name: &str, value: impl Into<serde_json::Value>, kind: Kind, keys: &[String]) -> SavedItem {
+        let reset = keys.iter().map(|key| Change::forget(kind, key)).collect();
+        SavedItem { name: name.to_owned(), value: value.into(), about: None, reset }
     }
 }
 
-fn saved(state_store: &StateStore) -> Result<Vec<Saved>, Fault> {
+fn saved(state_store: &StateStore) -> Result<Vec<SavedItem>, Fault> {
     let mut saved = Vec::new();
     for (name, value) in state_store.all::<Value>(Kind::Output)? {
-        saved.push(Saved::new(&name, exact(&value), Kind::Output, std::slice::from_ref(&name)));
+        saved.push(SavedItem::new(&name, exact(&value), Kind::Output, std::slice::from_ref(&name)));
     }
     for (key, frame) in state_store.frames(Kind::Mark)? {
         let (name, value) =
             describe_mark(&key, &frame)?.map_or(("position", key.clone().into()), |value| (MARK, exact(&value)));
-        let mut forgetting = vec![Change::forget(Kind::Mark, &key), Change::forget(Kind::MarkParams, &key)];
-        forgetting.extend(forget_all(state_store, Kind::Position)?);
-        saved.push(Saved { name: name.into(), value, about: Some(key), forgetting });
+        let mut reset = vec![Change::forget(Kind::Mark, &key), Change::forget(Kind::MarkParams, &key)];
+        reset.extend(forget_all(state_store, Kind::Position)?);
+        saved.push(SavedItem { name: name.into(), value, about: Some(key), reset });
     }
     if let Some(checkpoint) = state_store.get::<Checkpoint>(Kind::Checkpoint, "")? {
-        let mut forgetting = vec![Change::forget(Kind::Checkpoint, "")];
-        forgetting.extend(forget_all(state_store, Kind::Segment)?);
-        saved.push(Saved { name: "checkpoint".into(), value: checkpoint.records.into(), about: None, forgetting });
+        let mut reset = vec![Change::forget(Kind::Checkpoint, "")];
+        reset.extend(forget_all(state_store, Kind::Segment)?);
+        saved.push(SavedItem { name: "checkpoint".into(), value: checkpoint.records.into(), about: None, reset });
     }
-    let forgetting = forget_groups(state_store)?;
-    if !forgetting.is_empty() {
-        saved.push(Saved { name: "groups".into(), value: "partly published".into(), about: None, forgetting });
+    let reset = forget_groups(state_store)?;
+    if !reset.is_empty() {
+        saved.push(SavedItem { name: "groups".into(), value: "partly published".into(), about: None, reset });
     }
     for (target, rows) in targets_ahead(state_store)? {
-        let ahead = Saved::new("rows_ahead", rows, Kind::Position, std::slice::from_ref(&target));
-        saved.push(Saved { about: Some(target), ..ahead });
+        let ahead = SavedItem::new("rows_ahead", rows, Kind::Position, std::slice::from_ref(&target));
+        saved.push(SavedItem { about: Some(target), ..ahead });
     }
     for (name, calls) in ["calls", "unanswered_calls"].into_iter().zip(calls::listed(state_store)?) {
         if !calls.is_empty() {
-            saved.push(Saved::new(name, calls.len(), Kind::Call, &calls));
+            saved.push(SavedItem::new(name, calls.len(), Kind::Call, &calls));
         }
     }
     if state_store.has_any(&[Kind::Intent])? {
-        saved.push(Saved::new(WRITE_PHASE, "cut short", Kind::Intent, &[String::new()]));
+        saved.push(SavedItem::new(WRITE_PHASE, "cut short", Kind::Intent, &[String::new()]));
     }
     Ok(saved)
 }
@@ -130,7 +130,8 @@ fn chosen_stores(app: &App, history: &History, only: Option<&str>) -> Result<Vec
 }
 
 pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error> {
-    let (app, state) = (arguments.app_arguments.load()?, arguments.app_arguments.state.as_deref());
+    let app = arguments.app_arguments.load()?;
+    let state = arguments.app_arguments.state.as_deref();
     let adopts = arguments.adopt.is_some() || arguments.adopt_app.is_some();
     let history = if arguments.set.is_empty() && !adopts {
         History::find(&app, state)?
@@ -147,7 +148,11 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
                 history.check_owner(&app)?;
             }
         }
-        None => drop(arguments.flow.as_ref().map(|flow| app.flow(flow)).transpose()?),
+        None => {
+            if let Some(flow) = &arguments.flow {
+                app.flow(flow)?;
+            }
+        }
     }
     for name in &arguments.reset {
         reset(&stores, name)?;
@@ -157,7 +162,7 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     }
     let mut rows = vec![["flow", "name", "value", "source"].map(String::from).to_vec()];
     for state_store in &stores {
-        for Saved { name, value, about: source, .. } in saved(state_store)? {
+        for SavedItem { name, value, about: source, .. } in saved(state_store)? {
             if arguments.json {
                 json_line(&json!({"flow": state_store.flow, "name": name, "value": value, "source": source}), out)?;
             }
@@ -232,7 +237,7 @@ fn reset(stores: &[StateStore], name: &str) -> Result<(), Error> {
     let mut is_found = name.is_empty();
     for state_store in stores {
         let chosen = saved(state_store)?.into_iter().filter(|saved| name.is_empty() || saved.name == name);
-        let changes: Vec<Change> = chosen.flat_map(|saved| saved.forgetting).collect();
+        let changes: Vec<Change> = chosen.flat_map(|saved| saved.reset).collect();
         is_found |= !changes.is_empty();
         change(state_store, &changes, name == WRITE_PHASE)?;
     }

@@ -122,8 +122,3 @@ interface News {
   app: App;
   run: Run | null;
 }
-
-interface JSON {
-  rawJSON?(text: string): { rawJSON: string };
-  parse(text: string, reviver: (key: string, value: unknown, context?: { source?: string }) => unknown): unknown;
-}

@@ -34,27 +34,32 @@ impl Chart {
     fn chain(&mut self, parts: &[Part], mut ends: Ends) -> Ends {
         for part in parts {
             self.nodes += 1;
-            let (node, forks) = (self.nodes, ["if", "exclusive", "inclusive"].contains(&&*part.kind));
+            let node = self.nodes;
+            let forks = ["if", "exclusive", "inclusive"].contains(&&*part.kind);
             let text = quoted(&if part.summary.is_empty() {
                 part.label.clone()
             } else {
                 format!("{}: {}", part.label, part.summary)
             });
             self.lines.push(if forks { format!("    n{node}{{{text}}}") } else { format!("    n{node}[{text}]") });
-            for (from, label) in std::mem::take(&mut ends).into_iter().filter(|_| part.kind != "errors") {
-                self.lines.push(format!(
-                    "    n{from} -->{} n{node}",
-                    if label.is_empty() { label } else { format!("|{}|", quoted(&label)) }
-                ));
+            // The error rows come from any block, so no arrow leads to their target.
+            if part.kind != "errors" {
+                for (from, label) in &ends {
+                    let label = if label.is_empty() { String::new() } else { format!("|{}|", quoted(label)) };
+                    self.lines.push(format!("    n{from} -->{label} n{node}"));
+                }
             }
+            ends.clear();
             for branch in &part.branches {
                 let last = self.chain(&branch.parts, vec![(node, branch.label.clone())]);
-                ends.extend(last.into_iter().filter(|_| forks || part.kind == "group"));
+                if forks || part.kind == "group" {
+                    ends.extend(last);
+                }
             }
-            let goes_on = ends.is_empty()
-                && !forks
-                && !["exit", "reject", "terminate", "break", "continue"].contains(&&*part.kind);
-            ends.extend(goes_on.then(|| (node, String::new())));
+            let stops = ["exit", "reject", "terminate", "break", "continue"].contains(&&*part.kind);
+            if ends.is_empty() && !forks && !stops {
+                ends.push((node, String::new()));
+            }
         }
         ends
     }

@@ -70,7 +70,10 @@ fn part(id: String, kind: &str, node: &Node, branches: Vec<Branch>) -> Part {
             .collect::<Vec<_>>()
             .join(", ")
     };
-    let summary = place.filter(|_| !["set", "output"].contains(&kind)).map_or_else(names, str::to_owned);
+    let summary = match place {
+        Some(place) if !matches!(kind, "set" | "output") => place.to_owned(),
+        _ => names(),
+    };
     Part {
         id,
         kind: kind.to_owned(),

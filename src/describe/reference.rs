@@ -1,5 +1,6 @@
 //! The reference, in Markdown.
 
+use weir_expr::Function;
 use weir_runtime::bind::{BLOCK_KEYS, FLOW_KEYS};
 use weir_runtime::config::{Key, Shape, Spec};
 use weir_runtime::{ConnectionKind, Registry};
@@ -62,69 +63,46 @@ fn entry(spec: &Spec) -> String {
     format!("### `{}`\n\n{}{more}\n\n```yaml\n- {}\n```\n\n{settings}", spec.name, spec.doc, spec.example)
 }
 
+fn connections(registry: &Registry) -> String {
+    let mut text = keys([&ConnectionKind::URL]);
+    for kind in &registry.connections {
+        text += &format!("### `{}:`\n\n{}\n\n{}", kind.schemes.join(":`, `"), kind.doc, keys(kind.keys));
+    }
+    text
+}
+
+fn function_row(function: &Function) -> String {
+    let mut examples = Vec::new();
+    for (formula, result) in function.examples {
+        let result = if result.is_empty() { "nothing".into() } else { format!("`{result}`") };
+        examples.push(format!("`{formula}` gives {result}"));
+    }
+    format!("| `{}` | {} | {} |\n", cell(function.signature), cell(function.doc), cell(&examples.join("<br>")))
+}
+
+fn functions(registry: &Registry) -> String {
+    let mut text = String::new();
+    for (topic, functions) in &registry.library.topics {
+        let rows: String = functions.iter().map(function_row).collect();
+        text += &format!("### {topic}\n\n| Function | Meaning | Example |\n|---|---|---|\n{rows}\n");
+    }
+    text
+}
+
 pub(crate) fn reference(registry: &Registry) -> String {
+    let sources = registry.sources.iter();
+    let sources = sources.map(|kind| format!("### From `{}`\n\n{}\n\n{}", kind.selector, kind.doc, keys(kind.keys())));
+    let targets = registry.targets.iter();
+    let targets = targets.map(|kind| format!("### To `{}`\n\n{}\n\n{}", kind.selector, kind.doc, keys(kind.keys())));
     let sections = [
         ("App", keys(AppSettings::KEYS)),
         ("Flows", keys(FLOW_KEYS)),
-        (
-            "Connections",
-            keys([&ConnectionKind::URL])
-                + &registry
-                    .connections
-                    .iter()
-                    .map(|kind| format!("### `{}:`\n\n{}\n\n{}", kind.schemes.join(":`, `"), kind.doc, keys(kind.keys)))
-                    .collect::<String>(),
-        ),
-        (
-            "Sources",
-            registry
-                .sources
-                .iter()
-                .map(|kind| format!("### From `{}`\n\n{}\n\n{}", kind.selector, kind.doc, keys(kind.keys())))
-                .collect(),
-        ),
-        (
-            "Targets",
-            registry
-                .targets
-                .iter()
-                .map(|kind| format!("### To `{}`\n\n{}\n\n{}", kind.selector, kind.doc, keys(kind.keys())))
-                .collect(),
-        ),
+        ("Connections", connections(registry)),
+        ("Sources", sources.collect()),
+        ("Targets", targets.collect()),
         ("Blocks", keys(BLOCK_KEYS) + &registry.blocks.iter().map(|kind| entry(&kind.spec)).collect::<String>()),
         ("Steps", keys(StepCommon::KEYS) + &STEPS.iter().map(entry).collect::<String>()),
-        (
-            "Functions",
-            registry
-                .library
-                .topics
-                .iter()
-                .map(|(topic, functions)| {
-                    let row = |function: &weir_expr::Function| {
-                        let examples: Vec<String> = function
-                            .examples
-                            .iter()
-                            .map(|(formula, result)| {
-                                format!(
-                                    "`{formula}` gives {}",
-                                    if result.is_empty() { "nothing".into() } else { format!("`{result}`") }
-                                )
-                            })
-                            .collect();
-                        format!(
-                            "| `{}` | {} | {} |\n",
-                            cell(function.signature),
-                            cell(function.doc),
-                            cell(&examples.join("<br>"))
-                        )
-                    };
-                    format!(
-                        "### {topic}\n\n| Function | Meaning | Example |\n|---|---|---|\n{}\n",
-                        functions.iter().map(row).collect::<String>()
-                    )
-                })
-                .collect(),
-        ),
+        ("Functions", functions(registry)),
         ("Tests", keys(TestFile::KEYS)),
     ];
     let links: Vec<String> =

@@ -20,7 +20,8 @@ pub(crate) fn json_schema(registry: &Registry) -> Value {
         };
         json!({"anyOf": specs.into_iter().map(one).collect::<Vec<_>>()})
     };
-    (schema["$schema"], schema["title"]) = ("http://json-schema.org/draft-07/schema#".into(), "A Weir app".into());
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = "A Weir app".into();
     schema["definitions"] = json!({
         "block": choice(registry.blocks.iter().map(|kind| &kind.spec).collect(), BLOCK_KEYS),
         "step": choice(STEPS.iter().collect(), StepCommon::KEYS),
@@ -29,12 +30,15 @@ pub(crate) fn json_schema(registry: &Registry) -> Value {
 }
 
 fn object<'a>(keys: impl Iterator<Item = &'a Key>, registry: &Registry) -> Value {
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     for key in keys {
         let mut property = of(&key.shape, registry);
         property["description"] = key.doc.into();
         properties.insert(key.name.into(), property);
-        required.extend(key.is_required.then_some(key.name));
+        if key.is_required {
+            required.push(key.name);
+        }
     }
     let ty = if required.is_empty() { json!(["object", "null"]) } else { json!("object") };
     json!({"type": ty, "properties": properties, "required": required, "additionalProperties": false})

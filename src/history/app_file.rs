@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use weir_runtime::Fault;
 use weir_runtime::store::frame::Stored;
-use weir_runtime::store::{Change, Kind, StateStore};
+use weir_runtime::store::{Change, Kind};
 
 use super::History;
 use crate::App;
@@ -86,7 +86,8 @@ impl History {
 
     /// Records that the name is this file's.
     pub fn set_owner(&self, app: &App) -> Result<(), Fault> {
-        let (own, state_store): (_, StateStore) = (self.file_of(app), self.state_store(""));
+        let own = self.file_of(app);
+        let state_store = self.state_store("");
         if state_store.get::<AppFile>(Kind::AppFile, "")?.as_ref() == Some(&own) {
             return Ok(());
         }

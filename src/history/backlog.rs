@@ -22,7 +22,7 @@ pub(super) struct WaitingTask {
     pub id: TaskId,
     /// That of its first error row.
     pub position: RecordPosition,
-    /// The turn in which the flow last began at its source's first record.
+    /// The sequence number of the task in which the flow last began at its source's first record.
     pub pass: u64,
     pub rows: u64,
     /// Whether fewer than `rows` may wait.
@@ -37,7 +37,7 @@ pub(super) struct WaitingTask {
 pub(super) struct Backlog {
     /// Oldest first.
     pub tasks: Vec<WaitingTask>,
-    /// The latest run that it has taken account of, with its turn and pass. They stand still while nothing waits.
+    /// The latest run that it has taken account of, with its sequence number and pass. They stand still while nothing waits.
     pub last_run: i64,
     pub last_sequence: u64,
     pub last_pass: u64,
@@ -47,7 +47,7 @@ impl Stored for Backlog {
     const VERSION: u32 = 1;
 }
 
-/// A task's turn, unless runs overlap and its flow has already had a later one.
+/// A task's sequence number, unless runs overlap and its flow has already had a later one.
 pub(super) fn usual_sequence(id: TaskId) -> u64 {
     ((id.run as u64) << 20) + u64::from(id.task)
 }
@@ -92,7 +92,8 @@ impl Backlog {
             }
             let records: BTreeSet<u64> = history.waiting_rows(flow, id)?.flatten().map(|row| row.record).collect();
             let Some(&record) = records.first() else { continue };
-            let (sequence, rows) = (usual_sequence(id), records.len() as u64);
+            let sequence = usual_sequence(id);
+            let rows = records.len() as u64;
             let position = RecordPosition { sequence, record };
             backlog.add(WaitingTask {
                 id,

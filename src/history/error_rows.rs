@@ -113,7 +113,8 @@ impl TaskRowStates {
             _ if self.outcomes.replayed.contains(&row.record) => RowState::Replayed,
             None | Some(RowOutcome::Failed(_)) => RowState::Waiting,
         };
-        let (TaskId { run, task }, mut is_edited) = (self.outcomes.task, false);
+        let TaskId { run, task } = self.outcomes.task;
+        let mut is_edited = false;
         // A replay that saved nothing, such as a dry run, shows what it met itself.
         if let Some(failure) = self.outcomes.failure(row.record)
             && !row.is_group
@@ -149,7 +150,8 @@ impl History {
         &self,
         record: &RunRecord,
     ) -> Result<impl Iterator<Item = Result<StoredErrorRow, Fault>> + Send + use<>, Fault> {
-        let (run, kept_by) = (record.replays.unwrap_or(record.run), record.run);
+        let run = record.replays.unwrap_or(record.run);
+        let kept_by = record.run;
         let mut states_by_task = Vec::new();
         for (at, flow) in record.flows.iter().enumerate() {
             let task = record.repaired_tasks.get(at).copied().unwrap_or(at as u32);
@@ -168,7 +170,8 @@ impl History {
         flow: &str,
         id: TaskId,
     ) -> Result<impl Iterator<Item = Result<ErrorRow, Fault>> + Send + use<>, Fault> {
-        let (row_states, mut seen) = (self.row_states(flow, id)?, RecordSet::default());
+        let row_states = self.row_states(flow, id)?;
+        let mut seen = RecordSet::default();
         Ok(self.rows_as_kept(id.run).filter_map(move |row| match row {
             Ok(row) if row.task != id.task => None,
             Ok(row) => {
@@ -203,7 +206,8 @@ impl History {
                     "the last Write phase of `{flow}` was cut short; its next run or replay finishes it, and then its rows can be discarded"
                 )));
             }
-            let ((_, mut backlog), mut outcomes) = (Backlog::load(self, &flow)?, RowOutcomes::load(&state_store, id)?);
+            let (_, mut backlog) = Backlog::load(self, &flow)?;
+            let mut outcomes = RowOutcomes::load(&state_store, id)?;
             let mut ids = Vec::new();
             for row in self.waiting_rows(&flow, id)?.flatten().filter(|row| records.contains(row.record)) {
                 outcomes.by_record.insert(row.record, RowOutcome::Discarded);

@@ -110,8 +110,10 @@ impl KeyLog {
 
     /// Saves the keys that records of `sequence` have written, and forgets those that no row from `oldest_waiting` on needs.
     pub fn changes(&mut self, sequence: u64, oldest_waiting: Option<RecordPosition>) -> Result<Vec<Change>, Fault> {
-        let (before, mut changes) = (self.index.clone(), Vec::new());
-        let (mut keys, overflowed) = (std::mem::take(&mut self.unsaved), self.overflowed.take());
+        let before = self.index.clone();
+        let mut changes = Vec::new();
+        let mut keys = std::mem::take(&mut self.unsaved);
+        let overflowed = self.overflowed.take();
         let is_needed = |position: RecordPosition| oldest_waiting.is_some_and(|oldest| position > oldest);
         if let Some(record) = overflowed {
             self.index.forgotten = self.index.forgotten.max(RecordPosition { sequence, record });
@@ -143,7 +145,8 @@ impl KeyLog {
 
     fn append(&mut self, segment: Segment) -> Result<Option<Change>, Fault> {
         let Some(record) = segment.keys.iter().map(|(_, record)| *record).max() else { return Ok(None) };
-        let (newest, size) = (RecordPosition { sequence: segment.sequence, record }, segment.keys.len() + SEGMENT_COST);
+        let newest = RecordPosition { sequence: segment.sequence, record };
+        let size = segment.keys.len() + SEGMENT_COST;
         let number = self.index.pages.back().map_or(0, |page| page.segments.end);
         match self.index.pages.back_mut() {
             Some(page) if page.size + size <= self.most_keys / PAGES => {
@@ -175,7 +178,7 @@ impl KeyLog {
     }
 }
 
-/// Keys in order, each with the record of one turn that wrote it. A later turn counts as its last record.
+/// Keys in order, each with the record of one task that wrote it. A later task counts as its last record.
 pub(super) struct NewerKeys(Vec<(Key, u64)>);
 
 impl NewerKeys {
@@ -198,7 +201,7 @@ mod tests {
         RecordId::of(&number.to_le_bytes())
     }
 
-    /// Runs a turn whose records each write the key of their number, with a cap of 100 keys.
+    /// Runs a task whose records each write the key of their number, with a cap of 100 keys.
     fn write(
         state_store: &StateStore,
         sequence: u64,
@@ -206,7 +209,9 @@ mod tests {
         oldest_waiting: Option<RecordPosition>,
     ) -> KeyLog {
         let mut log = KeyLog { most_keys: 100, ..KeyLog::load(state_store).unwrap() };
-        records.for_each(|record| log.add(record, key(record), true));
+        for record in records {
+            log.add(record, key(record), true);
+        }
         state_store.change(&log.changes(sequence, oldest_waiting).unwrap(), false).unwrap();
         KeyLog::load(state_store).unwrap()
     }

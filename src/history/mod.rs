@@ -1,4 +1,14 @@
 //! What is kept of an app's runs: their records, logs and error rows.
+//!
+//! An error row *waits* until it is replayed, discarded or *superseded*: its record, or a newer one with its key, has
+//! been published since. A replay must never write a superseded row, so each run keeps account of them.
+//!
+//! - A *task* is one run of one flow. Its *sequence* number rises with each task of that flow.
+//! - A *pass* is one reading of a source from its first record. Tasks that go on from a checkpoint share one.
+//! - The *backlog* lists a flow's tasks whose rows wait, and the *key log* the keys written while they do.
+//! - A *doubt* is a reason why Weir cannot tell whether rows are superseded. Their replay then needs `--force`.
+//!
+//! The two observers keep all this up to date, in the same Write phase as the data.
 
 mod app_file;
 mod backlog;
@@ -76,7 +86,9 @@ impl History {
             // It may have ended since it was read.
             record = self.store.runs(&self.app, Some(record.run), 1)?.first().map_or(Ok(record), RunRecord::decode)?;
             let statuses = record.flows.iter_mut().map(|flow| &mut flow.status).chain([&mut record.status]);
-            statuses.filter(|status| **status == Status::Running).for_each(|status| *status = Status::Interrupted);
+            for status in statuses.filter(|status| **status == Status::Running) {
+                *status = Status::Interrupted;
+            }
         }
         for (task, flow) in record.flows.iter_mut().enumerate() {
             if !Status::ENDINGS.contains(&flow.status)

@@ -48,7 +48,7 @@ pub(super) struct Failure {
     pub edit: Option<Edit>,
 }
 
-/// A row's values as a user has mended them.
+/// A row's values as a user has edited them.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Edit {
     pub fields: String,

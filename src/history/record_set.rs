@@ -9,7 +9,8 @@ pub(super) struct RecordSet(BTreeMap<u64, u64>);
 impl RecordSet {
     /// Returns whether it is new.
     pub fn insert(&mut self, record: u64) -> bool {
-        let (word, bit) = (self.0.entry(record / 64).or_default(), 1 << (record % 64));
+        let word = self.0.entry(record / 64).or_default();
+        let bit = 1 << (record % 64);
         let is_new = *word & bit == 0;
         *word |= bit;
         is_new

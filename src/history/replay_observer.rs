@@ -61,7 +61,8 @@ impl ReplayObserver {
         ReplayOptions { run, is_edited, is_forced }: ReplayOptions,
         superseded_count: Arc<AtomicU64>,
     ) -> Result<Self, Fault> {
-        let (state_store, (_, mut backlog)) = (history.state_store(flow), Backlog::load(history, flow)?);
+        let state_store = history.state_store(flow);
+        let (_, mut backlog) = Backlog::load(history, flow)?;
         let sequence = backlog.task(id).map_or(usual_sequence(id), |task| task.position.sequence);
         let keys = KeyLog::load(&state_store)?;
         let names: BTreeSet<String> = plan.targets_of_records().map(|target| target.name()).collect();
@@ -96,7 +97,8 @@ impl Observer for ReplayObserver {
     }
 
     fn key_guard(&self) -> Option<KeyGuard> {
-        let (newer, veto) = (self.newer.clone(), self.veto.clone());
+        let newer = self.newer.clone();
+        let veto = self.veto.clone();
         Some(Arc::new(move |record, key| newer.was_written_after(record, key).then(|| veto.clone())))
     }
 

@@ -16,8 +16,18 @@ const MOST_ROWS: usize = 500_000;
 /// looked for only at the numbers that they had, until one is not there.
 const RECORDS_SEARCHED_IN_FULL: u64 = 100_000;
 
-/// The key of a waiting row's record or else its id, then its pass, task and number.
-type Sought = (RecordId, u64, TaskId, u64);
+/// A waiting row that is looked for. The order of the fields puts those of one hash together, by pass.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct WaitingRow {
+    /// That of its record's key, or else its record's id.
+    hash: RecordId,
+    pass: u64,
+    task: TaskId,
+    record: u64,
+}
+
+/// Waiting rows, each with its record's id.
+type WaitingRows = BTreeMap<WaitingRow, RecordId>;
 
 /// A waiting row whose record has been read again.
 pub(super) struct RereadRow {
@@ -32,9 +42,8 @@ pub(super) struct RereadRow {
 
 #[derive(Default)]
 pub(super) struct Rereads {
-    /// Each with its record's id.
-    by_id: BTreeMap<Sought, RecordId>,
-    by_key: BTreeMap<Sought, RecordId>,
+    by_id: WaitingRows,
+    by_key: WaitingRows,
     /// The tasks that have rows from each file, or from no file.
     tasks_by_file: BTreeMap<Option<String>, BTreeSet<TaskId>>,
     /// The numbers that the rows from files had.
@@ -60,10 +69,9 @@ impl Rereads {
                 self.overlooked.insert(task.id);
                 break;
             }
-            match row.key {
-                Some(key) => self.by_key.insert((key, task.pass, task.id, row.record), row.id),
-                None => self.by_id.insert((row.id, task.pass, task.id, row.record), row.id),
-            };
+            let rows = if row.key.is_some() { &mut self.by_key } else { &mut self.by_id };
+            let hash = row.key.unwrap_or(row.id);
+            rows.insert(WaitingRow { hash, pass: task.pass, task: task.id, record: row.record }, row.id);
             if row.file.is_some() {
                 self.numbers.insert(row.record);
             }
@@ -74,16 +82,20 @@ impl Rereads {
 
     /// For a run that goes on from where these tasks stopped: an equal record is then another one.
     pub fn go_on_from(&mut self, tasks: &BTreeSet<TaskId>) {
-        self.by_id.retain(|(_, _, task, _), _| !tasks.contains(task));
+        self.by_id.retain(|row, _| !tasks.contains(&row.task));
         self.overlooked.retain(|task| !tasks.contains(task));
-        self.tasks_by_file.values_mut().for_each(|of_file| of_file.retain(|task| !tasks.contains(task)));
+        for of_file in self.tasks_by_file.values_mut() {
+            of_file.retain(|task| !tasks.contains(task));
+        }
     }
 
+    /// Looks among `rows` of `input`, the first of which is this run's record `first`.
     pub fn search(&mut self, input: &dyn Input, rows: Range<u32>, first: u64) {
         if rows.is_empty() || (self.by_id.is_empty() && self.by_key.is_empty()) {
             return;
         }
-        let (start, numbers) = (rows.start, first..first + rows.len() as u64);
+        let start = rows.start;
+        let numbers = first..first + rows.len() as u64;
         let row_of = |number: u64| start + (number - first) as u32;
         let file = input.origin().map(|origin| origin.shown.to_string());
         let expected: Vec<u64> = self.numbers.range(numbers.clone()).copied().collect();
@@ -94,9 +106,13 @@ impl Rereads {
             self.read_again.extend(tasks.iter().map(|task| (*task, file.clone())));
         }
         if file.is_none() || self.have_rows_moved || first <= RECORDS_SEARCHED_IN_FULL {
-            numbers.for_each(|number| self.compare(input, row_of(number), number));
+            for number in numbers {
+                self.compare(input, row_of(number), number);
+            }
         } else {
-            expected.into_iter().for_each(|number| self.compare(input, row_of(number), number));
+            for number in expected {
+                self.compare(input, row_of(number), number);
+            }
         }
     }
 
@@ -110,22 +126,45 @@ impl Rereads {
         if !self.by_id.is_empty() {
             take_one_of_each_pass(&mut self.by_id, input.id(row), &mut taken);
         }
-        for ((_, _, task, record), id) in taken {
+        for (WaitingRow { task, record, .. }, id) in taken {
             self.found.push(RereadRow { task, record, id, is_unchanged: id == input.id(row), read_as });
         }
     }
 }
 
-fn first_from(rows: &BTreeMap<Sought, RecordId>, name: RecordId, pass: u64) -> Option<Sought> {
-    let (&sought, _) = rows.range((name, pass, TaskId { run: 0, task: 0 }, 0)..).next()?;
-    (sought.0 == name).then_some(sought)
+/// The first row with this hash, of `pass` or a later one.
+fn first_from(rows: &WaitingRows, hash: RecordId, pass: u64) -> Option<WaitingRow> {
+    let least = WaitingRow { hash, pass, task: TaskId { run: 0, task: 0 }, record: 0 };
+    let (&row, _) = rows.range(least..).next()?;
+    (row.hash == hash).then_some(row)
 }
 
 /// Equal rows of one pass are so many records, while those of different passes are the same one.
-fn take_one_of_each_pass(rows: &mut BTreeMap<Sought, RecordId>, name: RecordId, taken: &mut Vec<(Sought, RecordId)>) {
+fn take_one_of_each_pass(rows: &mut WaitingRows, hash: RecordId, taken: &mut Vec<(WaitingRow, RecordId)>) {
     let mut pass = 0;
-    while let Some(sought) = first_from(rows, name, pass) {
-        taken.extend(rows.remove_entry(&sought));
-        pass = sought.1 + 1;
+    while let Some(row) = first_from(rows, hash, pass) {
+        taken.extend(rows.remove_entry(&row));
+        pass = row.pass + 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_record_stands_for_one_waiting_row_of_each_pass() {
+        let hash = RecordId::of(b"equal");
+        let row = |hash, pass, record| (WaitingRow { hash, pass, task: TaskId { run: 1, task: 0 }, record }, hash);
+        let mut rows =
+            WaitingRows::from([row(hash, 1, 3), row(hash, 1, 8), row(hash, 2, 3), row(RecordId::of(b""), 1, 4)]);
+        let mut take = || {
+            let mut taken = Vec::new();
+            take_one_of_each_pass(&mut rows, hash, &mut taken);
+            taken.iter().map(|(row, _)| (row.pass, row.record)).collect::<Vec<_>>()
+        };
+        assert_eq!(take(), [(1, 3), (2, 3)]);
+        assert_eq!(take(), [(1, 8)]);
+        assert_eq!(take(), []);
     }
 }

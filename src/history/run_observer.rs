@@ -53,7 +53,8 @@ impl RunObserver {
         variables: &Variables,
     ) -> Result<Option<Box<dyn Observer>>, Fault> {
         let state_store = history.state_store(flow);
-        let ((saved, backlog), keys) = (Backlog::load(history, flow)?, KeyLog::load(&state_store)?);
+        let (saved, backlog) = Backlog::load(history, flow)?;
+        let keys = KeyLog::load(&state_store)?;
         let is_idle = backlog.tasks.is_empty() && keys.is_empty() && saved.as_ref() == Some(&backlog);
         if is_idle && !plan.tolerates_errors() {
             return Ok(None);
@@ -153,7 +154,9 @@ impl RunObserver {
     }
 
     fn supersede(&mut self, last_record: u64) -> Result<Vec<Change>, Fault> {
-        let (mut changes, mut inherited, mut gone) = (Vec::new(), OutcomeBatch::default(), Vec::new());
+        let mut changes = Vec::new();
+        let mut inherited = OutcomeBatch::default();
+        let mut gone = Vec::new();
         for (id, rows) in self.take_superseded(last_record) {
             let outcomes = match self.outcomes.entry(id) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -185,7 +188,8 @@ impl RunObserver {
 
     fn add_own_rows(&mut self, last_record: u64) {
         let Some(record) = self.errors.first().filter(|first| *first <= last_record) else { return };
-        let (mut rows, pass) = (0, self.pass());
+        let mut rows = 0;
+        let pass = self.pass();
         for error in std::mem::take(&mut self.errors).iter() {
             if error <= last_record {
                 rows += 1;

@@ -14,7 +14,8 @@ const LARGEST_PAGE: usize = 256;
 impl History {
     /// Shows `look` the runs from the latest down to `oldest`, until it has found what it wants.
     fn search<T>(&self, oldest: i64, mut look: impl FnMut(RunRecord) -> ControlFlow<T>) -> Result<Option<T>, Fault> {
-        let (mut newest, mut limit) = (None, FIRST_PAGE);
+        let mut newest = None;
+        let mut limit = FIRST_PAGE;
         loop {
             let page = self.runs(newest, limit)?;
             let is_last = page.len() < limit;
@@ -53,7 +54,9 @@ impl History {
         let mut runs = Vec::new();
         let fault = self.search(0, |record| match self.has_waiting_rows(&record) {
             Ok(waits) => {
-                runs.extend(waits.then_some(record.run));
+                if waits {
+                    runs.push(record.run);
+                }
                 ControlFlow::Continue(())
             }
             Err(fault) => ControlFlow::Break(fault),

@@ -5,8 +5,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use weir_expr::{Moment, Value};
-use weir_runtime::config::{Content, Node};
+use weir_runtime::config::{Content, Node, Setting};
 use weir_runtime::{Plan, RecordId};
+
+use crate::app::{FileSourceKeys, query_of};
 
 const KEYED_BLOCKS: [&str; 3] = ["upsert", "update", "delete"];
 const ADDING_BLOCKS: [&str; 5] = ["write", "insert", "publish", "request", "execute"];
@@ -26,11 +28,15 @@ impl TaskSignature {
         let mut conditions = String::new();
         let mut choice = String::new();
         // A record's id tells one file from another, but not one table or server from another.
-        if let Some(query) = flow.get("query").filter(|query| query.get("file").is_none()) {
+        if let Some(query) = query_of(flow)
+            && FileSourceKeys::read(query).is_none_or(|keys| keys.file.is_none())
+        {
             conditions += &query.to_json();
             choice.extend(plan.accesses.iter().filter(|access| access.block == 0).map(|access| access.place.as_str()));
         }
-        flow.list("for_each").iter().for_each(|block| gather_conditions(block, &mut conditions));
+        for block in flow.list("for_each") {
+            gather_conditions(block, &mut conditions);
+        }
         let conditions = conditions.to_lowercase();
         let names: BTreeSet<&str> = variable_names(&conditions).collect();
         for (name, value) in values.iter().filter(|(name, _)| names.contains(name.to_lowercase().as_str())) {
@@ -65,7 +71,9 @@ fn gather_conditions(node: &Node, conditions: &mut String) {
             *conditions += &value.to_json();
         }
     }
-    children(node).for_each(|child| gather_conditions(child, conditions));
+    for child in children(node) {
+        gather_conditions(child, conditions);
+    }
 }
 
 fn decides_on_writing(node: &Node) -> bool {

@@ -61,7 +61,8 @@ pub(crate) fn export_csv(
     };
     line(OWN.map(String::from).into_iter().chain(names.keys().map(|name| column_of(name))).collect())?;
     for StoredErrorRow { run, row, .. } in history.error_rows(record)?.flatten().filter(keeps) {
-        let (fields, line_number) = (fields_of(&row), row.line.map_or(String::new(), |line| line.to_string()));
+        let fields = fields_of(&row);
+        let line_number = row.line.map_or(String::new(), |line| line.to_string());
         let own = [
             run.to_string(),
             row.task.to_string(),
@@ -88,7 +89,7 @@ struct EditedRow {
     is_flat: bool,
 }
 
-/// Error rows as a user has mended them.
+/// Error rows as a user has edited them.
 #[derive(Default)]
 pub(crate) struct EditedRows {
     /// The run that they name.
@@ -124,24 +125,25 @@ impl EditedRows {
         let number = |key: &str| own(key).and_then(|text| text.trim().parse::<u64>().ok());
         let row = number("record")
             .ok_or("a row has no `_record`; mend a file that `weir errors` wrote, and keep its first columns")?;
-        let (run, task) = (number("run").map(|run| run as i64), number("task").map(|task| task as u32));
-        if run.is_some() && *self.run.get_or_insert(run.unwrap_or_default()) != run.unwrap_or_default() {
-            return Err("it holds rows of several runs; replay one run at a time".into());
+        let task = number("task").map(|task| task as u32);
+        if let Some(run) = number("run") {
+            if self.run.is_some_and(|known| known != run as i64) {
+                return Err("it holds rows of several runs; replay one run at a time".into());
+            }
+            self.run = Some(run as i64);
         }
         let unparsed = own("unparsed").map(|text| if is_flat { unguarded(&text) } else { &text }.to_owned());
-        let fields = match record.remove("fields").filter(|_| !is_flat) {
-            Some(Value::Object(fields)) => fields,
-            _ if !is_flat => return Err(format!("record {row} has no `fields` object")),
-            _ => Map::new(),
-        };
         let fields = if is_flat {
             record.into_iter().filter(|(name, _)| !OWN.contains(&name.as_str())).collect()
-        } else {
+        } else if let Some(Value::Object(fields)) = record.remove("fields") {
             fields
+        } else {
+            return Err(format!("record {row} has no `fields` object"));
         };
-        self.rows
-            .insert((task, row), EditedRow { fields, unparsed, is_flat })
-            .map_or(Ok(()), |_| Err(format!("it has record {row} twice")))
+        if self.rows.insert((task, row), EditedRow { fields, unparsed, is_flat }).is_some() {
+            return Err(format!("it has record {row} twice"));
+        }
+        Ok(())
     }
 
     pub(super) fn keys(&self) -> BTreeSet<RowKey> {
@@ -157,17 +159,24 @@ impl EditedRows {
         self.apply(row.clone()).is_some_and(|edited| fields_of(&edited) != fields_of(row))
     }
 
-    /// The row with its mended values, if it is among them. One that never parsed stays broken until it is changed.
+    /// The row with its edited values, if it is among them. One that never parsed stays broken until it is changed.
     pub(super) fn apply(&self, row: ErrorRow) -> Option<ErrorRow> {
-        let (edited, kept) = (&self.rows[&self.key_of(&row)?], fields_of(&row));
+        let edited = &self.rows[&self.key_of(&row)?];
+        let kept = fields_of(&row);
         let new_text = edited.unparsed.as_ref().filter(|text| Some(*text) != row.unparsed.as_ref());
-        if let Some(object) = new_text.and_then(|text| json::validate(text).ok()).filter(|text| text.starts_with('{')) {
+        if let Some(text) = new_text
+            && let Ok(object) = json::validate(text)
+            && object.starts_with('{')
+        {
             return Some(ErrorRow { fields: object.to_owned(), unparsed: None, ..row });
         }
         let mut fields = if edited.is_flat { typed(&edited.fields, &kept) } else { edited.fields.clone() };
         let has_extra = fields.iter().any(|(name, value)| name.starts_with("_extra") && !value.is_null());
         let is_broken = row.unparsed.is_some() && (has_extra || (fields == kept && edited.unparsed.is_some()));
-        fields.retain(|name, _| is_broken || row.unparsed.is_none() || !name.starts_with("_extra"));
+        if row.unparsed.is_some() && !is_broken {
+            // The cells that the line had too many of have been emptied.
+            fields.retain(|name, _| !name.starts_with("_extra"));
+        }
         let fields = Value::Object(fields).to_string();
         if !is_broken {
             return Some(ErrorRow { fields, unparsed: None, ..row });
@@ -187,7 +196,8 @@ impl EditedRows {
 fn typed(cells: &Map<String, Value>, kept: &Map<String, Value>) -> Map<String, Value> {
     let mut fields = kept.clone();
     for (column, value) in cells {
-        let (column, text) = (unguarded(column), cell(value));
+        let column = unguarded(column);
+        let text = cell(value);
         let name = column.strip_prefix('_').filter(|name| column_of(name) == column).unwrap_or(column);
         let value = match (kept.get(name), unguarded(&text)) {
             (Some(old), text) if cell(old) == text => continue,
@@ -199,4 +209,33 @@ fn typed(cells: &Map<String, Value>, kept: &Map<String, Value>) -> Map<String, V
         fields.insert(name.to_owned(), value);
     }
     fields
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn map(value: Value) -> Map<String, Value> {
+        serde_json::from_value(value).unwrap()
+    }
+
+    #[test]
+    fn an_edited_cell_keeps_the_json_type_of_its_field() {
+        let kept = map(json!({"n": 1, "code": "7", "note": "x", "same": [1]}));
+        let cells = map(json!({"n": "2", "code": "8", "note": "", "same": "[1]", "absent": ""}));
+        assert_eq!(typed(&cells, &kept), map(json!({"n": 2, "code": "8", "note": null, "same": [1]})));
+    }
+
+    #[test]
+    fn rows_must_be_of_one_run_and_come_once() {
+        let refusal = |rows: [(u32, u32); 2]| {
+            EditedRows::of(rows.map(|(run, record)| map(json!({"run": run, "record": record, "fields": {}}))).into())
+                .err()
+        };
+        assert_eq!(refusal([(1, 1), (1, 2)]), None);
+        assert_eq!(refusal([(1, 1), (1, 1)]).unwrap(), "it has record 1 twice");
+        assert!(refusal([(1, 1), (2, 2)]).unwrap().contains("several runs"));
+    }
 }

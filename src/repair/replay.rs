@@ -17,7 +17,7 @@ use crate::history::{
     History, ReplayObserver, ReplayOptions, RowState, RunRecord, StoredErrorRow, TaskId, variable_names,
 };
 use crate::run::{CheckedRun, Run};
-use crate::workflow::WorkflowStop;
+use crate::workflow::{Runner, WorkflowStop};
 use crate::{App, Error, Options};
 
 /// The rows of one run to replay.
@@ -37,11 +37,15 @@ impl Replay {
             Some(run) => history.run(Some(run))?,
             None => history.run(history.waiting_runs()?.pop())?,
         };
-        let origin = origin.replays.map_or(Ok(origin), |first| history.run(Some(first)))?;
+        // A replay's error rows are copies of those of the run that first kept them.
+        let origin = match origin.replays {
+            Some(first) => history.run(Some(first))?,
+            None => origin,
+        };
         if let Some(other) = named.filter(|named| *named != origin.run) {
             return Err(Error::usage(format!("the file holds rows of run {other}, not of run {}", origin.run)));
         }
-        let tasks = choose(history, &origin, edited.as_ref())?;
+        let tasks = tasks_to_replay(history, &origin, edited.as_ref())?;
         if tasks.is_empty() {
             return Ok(None);
         }
@@ -56,25 +60,27 @@ impl Replay {
 
     /// Checks the app, with the params and variables that the rows' run had, and that the replay is safe or forced.
     pub fn check(&self, app: &App, mut options: Options) -> Result<CheckedRun, Error> {
-        self.tasks.values().try_for_each(|task| app.flow(&task.flow).map(drop))?;
+        for task in self.tasks.values() {
+            app.flow(&task.flow)?;
+        }
         check_secret_params(app, &self.origin, &options.params)?;
         options.params = params_of(app, &self.origin, &options.params);
-        let mut ready = CheckedRun::check_with(app, options, |environment| {
+        let mut checked_run = CheckedRun::check_with(app, options, |environment| {
             restore_variables(&self.origin, &self.origin.variables, environment);
             environment.anything_changed_earlier = true;
         })?;
-        if !ready.options.settings.force {
+        if !checked_run.options.settings.force {
             for (&id, task) in &self.tasks {
-                self.check_secret_variables(id, &task.flow, &ready)?;
-                if let Some(refusal) = task.refusal(&self.history, id, app, &ready.checked.plans)? {
+                self.check_secret_variables(id, &task.flow, &checked_run)?;
+                if let Some(refusal) = task.refusal(&self.history, id, app, &checked_run.checked.plans)? {
                     return Err(Error::Usage(refusal));
                 }
             }
         }
-        ready.environment.anything_changed_earlier = false;
-        ready.record.replays = Some(self.origin.run);
-        ready.record.repaired_tasks = self.tasks.keys().map(|id| id.task).collect();
-        Ok(ready)
+        checked_run.environment.anything_changed_earlier = false;
+        checked_run.record.replays = Some(self.origin.run);
+        checked_run.record.repaired_tasks = self.tasks.keys().map(|id| id.task).collect();
+        Ok(checked_run)
     }
 
     /// The variables as the task met them.
@@ -83,11 +89,11 @@ impl Replay {
     }
 
     /// Refuses if the flow needs a variable that held a secret, since no step sets it in a replay.
-    fn check_secret_variables(&self, id: TaskId, flow: &str, ready: &CheckedRun) -> Result<(), Error> {
-        let nodes = [Some(ready.app.flow(flow)?), ready.app.settings.connections.as_deref()];
+    fn check_secret_variables(&self, id: TaskId, flow: &str, checked_run: &CheckedRun) -> Result<(), Error> {
+        let nodes = [Some(checked_run.app.flow(flow)?), checked_run.app.settings.connections.as_deref()];
         let text: String = nodes.into_iter().flatten().map(Node::to_json).collect();
         let names: BTreeSet<&str> = variable_names(&text).collect();
-        let mut environment = ready.environment.clone();
+        let mut environment = checked_run.environment.clone();
         let mut needed = self.variables_of(id).to_vec();
         needed.retain(|(name, _)| {
             names.contains(name.as_str()) && environment.variables.get(name).is_some_and(|today| !today.is_constant)
@@ -112,7 +118,8 @@ impl Replay {
     }
 
     fn replay_task(&self, run: &Run, id: TaskId, task: &ReplayTask) -> Result<(), WorkflowStop> {
-        let (runner, flow) = (&run.runner, &task.flow);
+        let runner = &run.runner;
+        let flow = &task.flow;
         let query = runner.app.flow(flow).ok().and_then(query_of);
         let config = query.and_then(|query| (runner.app.registry.source_for(query)?.configure)(query, &mut Vec::new()));
         let outline = config.map(|config| config.outline(&runner.current_environment().variables)).unwrap_or_default();
@@ -123,7 +130,7 @@ impl Replay {
                 flow: flow.clone(),
                 task: id,
                 edited: self.edited.clone(),
-                schema: retyped(&kept, &today.unwrap_or_default()),
+                schema: with_current_types(&kept, &today.unwrap_or_default()),
                 value_format: outline.value_format.clone(),
             })
         };
@@ -143,37 +150,42 @@ impl Replay {
             };
             Ok(Some(Box::new(ReplayObserver::start(&self.history, flow, id, plan, order, superseded.clone())?)))
         };
-        let (mut environment, at) = (runner.current_environment(), id.task as usize);
+        let mut environment = runner.current_environment();
+        let at = id.task as usize;
         restore_variables(&self.origin, self.variables_of(id), &mut environment);
         environment.recalled = self.origin.flows.get(at).map(|first| first.persisted.clone()).unwrap_or_default();
         let report = runner.flow(environment, flow, None, Some((&source, &observer)))?;
         if report.status != Status::Succeeded {
             return Err(WorkflowStop { status: report.status, error: report.error });
         }
-        let (superseded, failed) = (superseded.load(Ordering::Relaxed), report.counts.error_rows);
-        if superseded > 0 {
-            let message =
-                format!("rows of run {} that later records with their keys have superseded: {superseded}", id.run);
-            runner.log_message(Level::Warning, &message);
-            if let Some(report) = locked(&runner.progress.record).flows.last_mut() {
-                report.samples.push(format!("warning: {message}"));
-            }
-        }
-        if failed > 0 {
-            runner
-                .log_message(Level::Warning, &format!("{failed} rows failed again, and still wait in run {}", id.run));
-        }
+        log_leftovers(runner, id, superseded.load(Ordering::Relaxed), report.counts.error_rows);
         Ok(())
     }
 }
 
+/// Tells of the rows that a replay has not written.
+fn log_leftovers(runner: &Runner, id: TaskId, superseded: u64, failed: u64) {
+    if superseded > 0 {
+        let message =
+            format!("rows of run {} that later records with their keys have superseded: {superseded}", id.run);
+        runner.log_message(Level::Warning, &message);
+        if let Some(report) = locked(&runner.progress.record).flows.last_mut() {
+            report.samples.push(format!("warning: {message}"));
+        }
+    }
+    if failed > 0 {
+        runner.log_message(Level::Warning, &format!("{failed} rows failed again, and still wait in run {}", id.run));
+    }
+}
+
 /// The run's waiting rows, or those of them that are in `edited`.
-fn choose(
+fn tasks_to_replay(
     history: &History,
     origin: &RunRecord,
     edited: Option<&EditedRows>,
 ) -> Result<BTreeMap<TaskId, ReplayTask>, Error> {
-    let (mut tasks, mut has_unpublished) = (BTreeMap::new(), false);
+    let mut tasks = BTreeMap::new();
+    let mut has_unpublished = false;
     let mut unmatched = edited.map(EditedRows::keys).unwrap_or_default();
     for kept in history.error_rows(origin)? {
         let StoredErrorRow { run, row, state, mut is_edited } = kept?;
@@ -213,7 +225,7 @@ fn choose(
 }
 
 /// The fields that the rows have, whatever the source has by now, each in today's type if it still has one.
-fn retyped(kept: &Schema, today: &Schema) -> Schema {
+fn with_current_types(kept: &Schema, today: &Schema) -> Schema {
     let field = |field: &Field| {
         let same = today.fields.iter().find(|other| same_name(&other.name, &field.name));
         Field::new(&field.name, same.unwrap_or(field).ty)

@@ -7,7 +7,7 @@ use crate::history::History;
 use crate::run::CheckedRun;
 use crate::{App, Error, Options};
 
-/// Readies a run that goes on from the app's latest real one.
+/// Checks a run that goes on from the app's latest real one.
 pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Result<CheckedRun, Error> {
     let mut earlier = history.run(None)?;
     while earlier.dry_run || earlier.replays.is_some() {
@@ -28,9 +28,10 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
         _ => {}
     }
     check_secret_params(app, &earlier, &options.params)?;
-    (options.params, options.flow) = (params_of(app, &earlier, &options.params), earlier.only_flow.clone());
+    options.params = params_of(app, &earlier, &options.params);
+    options.flow = earlier.only_flow.clone();
     let mut lost = None;
-    let mut ready = CheckedRun::check_with(app, options, |environment| {
+    let mut checked_run = CheckedRun::check_with(app, options, |environment| {
         lost = restore_variables(&earlier, &earlier.settled, environment);
         // The files of finished steps may be gone.
         environment.anything_changed_earlier = true;
@@ -40,13 +41,15 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
             "the variable `{name}` held a secret, which run {number} did not store; start again with `weir run`"
         )));
     }
-    if ready.record.workflow != earlier.workflow {
+    if checked_run.record.workflow != earlier.workflow {
         return Err(Error::usage(format!(
             "the workflow has changed since run {number}; put it back, or start again with `weir run`"
         )));
     }
-    let record = &mut ready.record;
-    (record.resumes, record.first_started) = (Some(number), earlier.first_started);
-    (record.finished, record.branches) = (earlier.finished, earlier.branches);
-    Ok(ready)
+    let record = &mut checked_run.record;
+    record.resumes = Some(number);
+    record.first_started = earlier.first_started;
+    record.finished = earlier.finished;
+    record.branches = earlier.branches;
+    Ok(checked_run)
 }

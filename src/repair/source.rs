@@ -56,7 +56,9 @@ struct RowReader {
 impl Reader for RowReader {
     fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
         let Some(first) = self.rows.next().transpose()? else { return Ok(None) };
-        let (file, mut size, mut rows) = (first.file.clone(), first.fields.len(), vec![first]);
+        let file = first.file.clone();
+        let mut size = first.fields.len();
+        let mut rows = vec![first];
         while let Some(Ok(row)) =
             self.rows.next_if(|row| size < bytes && row.as_ref().is_ok_and(|row| row.file == file))
         {

@@ -10,18 +10,9 @@ use weir_runtime::config::{Either, Escape, Resolved, Setting, Template};
 use weir_runtime::{BindMode, Cancel, Environment};
 
 use crate::App;
-use crate::app::query_of;
+use crate::app::{FileSourceKeys, query_of};
 
 const INTERVAL: Duration = Duration::from_millis(400);
-
-weir_runtime::settings! {
-    /// The keys of a file source that bear on watching it. The connector declares and validates them.
-    struct FileSourceKeys {
-        file: Option<Template>,
-        move_to: Option<Template>,
-        settle: Option<Duration>,
-    }
-}
 
 /// Enough of a file to tell that it has changed.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -35,10 +35,11 @@ impl Cancel {
         let _ = self.0.reason.set(reason);
         self.0.notify.notify_waiters();
         let children: Vec<_> = locked(&self.0.children).iter().filter_map(Weak::upgrade).collect();
-        children
-            .into_iter()
-            .filter(|child| !child.shielded.load(Ordering::SeqCst))
-            .for_each(|child| Cancel(child).cancel(reason));
+        for child in children {
+            if !child.shielded.load(Ordering::SeqCst) {
+                Cancel(child).cancel(reason);
+            }
+        }
     }
 
     /// A token that is canceled with this one, and can also be canceled alone.

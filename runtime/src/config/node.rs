@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use weir_expr::{Decimal, Value};
 
+const CENTURY_SECONDS: f64 = 3.2e9;
+
 /// A value of the app file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -141,7 +143,8 @@ impl Node {
 
 /// Reads `250ms`, `10s`, `1.5m`, `1h30m`, `45d` or `2w`, up to a century.
 pub fn parse_duration(text: &str) -> Option<Duration> {
-    let (mut rest, mut seconds) = (text.trim(), 0.0);
+    let mut rest = text.trim();
+    let mut seconds = 0.0;
     loop {
         let (number, after) = rest.split_at(rest.find(|c: char| c.is_alphabetic())?);
         let (unit, after) = after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
@@ -149,7 +152,7 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
         seconds += number.trim().parse::<f64>().ok()? * units.iter().find(|(name, _)| *name == unit)?.1;
         rest = after;
         if rest.is_empty() {
-            return Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds < 3.2e9);
+            return if seconds < CENTURY_SECONDS { Duration::try_from_secs_f64(seconds).ok() } else { None };
         }
     }
 }

@@ -156,14 +156,22 @@ impl Shape {
             return found.push(Diagnostic::error(&node.at, format!("expected {}", self.described())).maybe_help(help));
         }
         match *self {
-            Shape::List(item) => node.items().iter().for_each(|node| item.validate(node, kinds, found)),
-            Shape::Named(value) => node.entries().for_each(|(.., node)| value.validate(node, kinds, found)),
+            Shape::List(shape) => {
+                for item in node.items() {
+                    shape.validate(item, kinds, found);
+                }
+            }
+            Shape::Named(shape) => {
+                for (.., value) in node.entries() {
+                    shape.validate(value, kinds, found);
+                }
+            }
             Shape::Map(keys) => Key::validate(keys.iter(), node, kinds, found),
-            Shape::Either(shapes) => shapes
-                .iter()
-                .filter(|shape| shape.fits(node))
-                .take(1)
-                .for_each(|shape| shape.validate(node, kinds, found)),
+            Shape::Either(shapes) => {
+                if let Some(shape) = shapes.iter().find(|shape| shape.fits(node)) {
+                    shape.validate(node, kinds, found);
+                }
+            }
             Shape::Source(more) => match kinds.source_keys(node) {
                 Ok(keys) => Key::validate(keys.into_iter().chain(more), node, kinds, found),
                 Err(selectors) => found.push(unselected(node, "source", &selectors)),

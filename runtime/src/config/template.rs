@@ -31,7 +31,9 @@ impl Resolved {
         variables: &Variables,
         secrets: &Secrets,
     ) -> Result<Resolved, Unresolved> {
-        let (mut filled, mut rest, mut missing) = (Resolved::default(), template, None);
+        let mut filled = Resolved::default();
+        let mut rest = template;
+        let mut missing = None;
         while let Some((before, after)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
                 filled.push(&format!("{before}${{"), None);

@@ -14,7 +14,8 @@ fn as_written(text: &str, at: Range<usize>) -> Node {
 
 /// The end of the formula that starts at `start`: its line's end, or a comma or bracket outside its own brackets.
 fn formula_end(text: &str, start: usize) -> usize {
-    let (mut depth, mut quote) = (0, None);
+    let mut depth = 0;
+    let mut quote = None;
     for (at, c) in text[start..].char_indices() {
         match (c, quote) {
             ('\n' | '\r', _) => return start + at,
@@ -30,41 +31,56 @@ fn formula_end(text: &str, start: usize) -> usize {
 }
 
 /// Explains a syntax error by the formula on its line, where one looks like the cause.
-pub(super) fn explain(text: &str, at: usize, said: &str) -> Diagnostic {
+pub(super) fn explain(text: &str, at: usize, parser_message: &str) -> Diagnostic {
     let line_start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
     let line = text[line_start..].lines().next().unwrap_or_default();
-    let values = line.match_indices(": ").map(|(colon, _)| line_start + colon + 2);
-    let mut values = values
-        .map(|start| start..formula_end(text, start))
-        .filter(|value| !text[value.clone()].trim_start().starts_with(['{', '[']));
-    let blamed = values.find_map(|value| {
+    for (colon, _) in line.match_indices(": ") {
+        let start = line_start + colon + 2;
+        let value = start..formula_end(text, start);
         let formula = text[value.clone()].trim();
-        let is_whole_string =
-            formula.strip_prefix(['"', '\'']).is_some_and(|rest| rest.find(&formula[..1]) == rest.len().checked_sub(1));
-        let cause = match () {
-            _ if is_whole_string && formula.contains('\\') => {
-                "YAML reads a backslash inside double quotes as its own escape"
+        if let Some(inside) = inside_quotes(formula) {
+            if inside.contains('\\') {
+                let cause = "YAML reads a backslash inside double quotes as its own escape";
+                return Diagnostic::error(&value, cause).help(quoted(inside));
             }
-            _ if is_whole_string || value.end < at => return None,
-            _ if formula.starts_with(['"', '\'']) => "YAML ends the value at its first closing quote",
-            _ if formula.starts_with('!') => "YAML reads a leading `!` as a tag",
-            _ if formula.contains('?') && formula.contains(": ") => {
-                "YAML reads the `: ` of an unquoted `a ? b : c` as the start of a map"
-            }
-            _ if formula.contains("${") => "YAML reads the braces of an unquoted `${…}` as a map",
-            _ if formula.contains(',') => "YAML cuts a formula at a comma inside `{}` or `[]`",
-            _ if formula.starts_with(['*', '&', '%', '@', '`']) || formula.contains(['[', '{']) => {
-                "YAML reads this value's signs as its own"
-            }
-            _ => return None,
-        };
-        Some(Diagnostic::error(&value, cause).help(quoted(if is_whole_string {
-            &formula[1..formula.len() - 1]
-        } else {
-            formula
-        })))
-    });
-    blamed.unwrap_or_else(|| Diagnostic::error(&(at..at), format!("this is not valid YAML: {said}")))
+        } else if value.end >= at
+            && let Some(cause) = misreading(formula)
+        {
+            return Diagnostic::error(&value, cause).help(quoted(formula));
+        }
+    }
+    Diagnostic::error(&(at..at), format!("this is not valid YAML: {parser_message}"))
+}
+
+/// What a value holds, if it is one quoted string and nothing more.
+fn inside_quotes(value: &str) -> Option<&str> {
+    let rest = value.strip_prefix(['"', '\''])?;
+    if rest.is_empty() {
+        return Some(rest);
+    }
+    let (inside, after) = rest.split_once(&value[..1])?;
+    after.is_empty().then_some(inside)
+}
+
+/// How YAML misreads a formula that is not wholly in quotes, if it does.
+fn misreading(formula: &str) -> Option<&'static str> {
+    if formula.starts_with(['{', '[']) {
+        None
+    } else if formula.starts_with(['"', '\'']) {
+        Some("YAML ends the value at its first closing quote")
+    } else if formula.starts_with('!') {
+        Some("YAML reads a leading `!` as a tag")
+    } else if formula.contains('?') && formula.contains(": ") {
+        Some("YAML reads the `: ` of an unquoted `a ? b : c` as the start of a map")
+    } else if formula.contains("${") {
+        Some("YAML reads the braces of an unquoted `${…}` as a map")
+    } else if formula.contains(',') {
+        Some("YAML cuts a formula at a comma inside `{}` or `[]`")
+    } else if formula.starts_with(['*', '&', '%', '@', '`']) || formula.contains(['[', '{']) {
+        Some("YAML reads this value's signs as its own")
+    } else {
+        None
+    }
 }
 
 /// Reports a formula whose leading `!` was read as a tag, and gives it back whole.
@@ -78,11 +94,13 @@ pub(super) fn restore_tag(text: &str, at: &Range<usize>, is_empty: bool, found: 
     as_written(text, whole)
 }
 
-/// Reports a formula that a comma inside `{}` or `[]` has cut, and mends it. Returns where it really ends.
-fn mend_cut(text: &str, node: &mut Node, found: &mut Vec<Diagnostic>) -> Option<usize> {
+/// Reports a formula that a comma inside `{}` or `[]` has cut, and joins it again. Returns where it really ends.
+fn rejoin_formula(text: &str, node: &mut Node, found: &mut Vec<Diagnostic>) -> Option<usize> {
     let is_plain = node.as_text().is_some_and(|value| !value.is_empty() && !node.is_quoted());
-    let end =
-        (is_plain && text[node.at.end..].trim_start().starts_with(',')).then(|| formula_end(text, node.at.start))?;
+    if !is_plain || !text[node.at.end..].trim_start().starts_with(',') {
+        return None;
+    }
+    let end = formula_end(text, node.at.start);
     let whole = node.at.start..end;
     let formula = text[whole.clone()].trim_end();
     if formula.len() <= node.at.len() || !formula.contains(['(', '"']) {
@@ -94,23 +112,23 @@ fn mend_cut(text: &str, node: &mut Node, found: &mut Vec<Diagnostic>) -> Option<
 }
 
 pub(super) fn rejoin_list(text: &str, items: &mut Vec<Node>, found: &mut Vec<Diagnostic>) {
-    let mut mended = 0..0;
+    let mut rejoined = 0..0;
     items.retain_mut(|item| {
-        let is_debris = mended.contains(&item.at.start);
-        if !is_debris && let Some(end) = mend_cut(text, item, found) {
-            mended = item.at.start..end;
+        let is_fragment = rejoined.contains(&item.at.start);
+        if !is_fragment && let Some(end) = rejoin_formula(text, item, found) {
+            rejoined = item.at.start..end;
         }
-        !is_debris
+        !is_fragment
     });
 }
 
 pub(super) fn rejoin_map(text: &str, entries: &mut Vec<(Node, Node)>, found: &mut Vec<Diagnostic>) {
-    let mut mended = 0..0;
+    let mut rejoined = 0..0;
     entries.retain_mut(|(key, value)| {
-        let is_debris = mended.contains(&key.at.start);
-        if !is_debris && let Some(end) = mend_cut(text, value, found) {
-            mended = value.at.start..end;
+        let is_fragment = rejoined.contains(&key.at.start);
+        if !is_fragment && let Some(end) = rejoin_formula(text, value, found) {
+            rejoined = value.at.start..end;
         }
-        !is_debris
+        !is_fragment
     });
 }

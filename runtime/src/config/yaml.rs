@@ -34,13 +34,13 @@ struct Reader<'a> {
     /// The byte at which each character starts; the parser counts characters.
     offsets: Vec<usize>,
     events: Parser<'a, StrInput<'a>>,
-    /// Each anchored node, with its count of nodes and its depth.
+    /// Each anchored node, with its count of nodes.
     anchors: HashMap<usize, (Node, usize)>,
     nodes: usize,
     found: &'a mut Vec<Diagnostic>,
 }
 
-type Placed<'a> = (Event<'a>, Range<usize>);
+type PlacedEvent<'a> = (Event<'a>, Range<usize>);
 
 fn depth_of(node: &Node) -> usize {
     match &node.content {
@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
         self.offsets.get(character).copied().unwrap_or(self.text.len())
     }
 
-    fn next(&mut self) -> Result<Placed<'a>, Box<Diagnostic>> {
+    fn next(&mut self) -> Result<PlacedEvent<'a>, Box<Diagnostic>> {
         match self.events.next_event() {
             Some(Ok((event, Span { start, end, .. }))) => Ok((event, self.byte(start.index())..self.byte(end.index()))),
             Some(Err(error)) => Err(traps::explain(self.text, self.byte(error.marker().index()), error.info()).into()),
@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn node(&mut self, (event, at): Placed<'a>, depth: usize) -> Result<Node, Box<Diagnostic>> {
+    fn node(&mut self, (event, at): PlacedEvent<'a>, depth: usize) -> Result<Node, Box<Diagnostic>> {
         let before = self.nodes;
         let aliased = if let Event::Alias(anchor) = &event { self.anchors.get(anchor) } else { None };
         self.nodes += aliased.map_or(1, |(_, nodes)| *nodes);

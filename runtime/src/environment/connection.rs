@@ -40,10 +40,10 @@ pub struct Connections {
     kinds: Vec<&'static ConnectionKind>,
     declared: Vec<(String, Node)>,
     /// By name and URL.
-    made: Mutex<HashMap<(String, String), Made>>,
+    made: Mutex<HashMap<(String, String), CachedConnection>>,
 }
 
-struct Made {
+struct CachedConnection {
     connection: Arc<dyn Connection>,
     /// What [`varying_settings`] gave when it was made.
     settings: Vec<String>,
@@ -64,7 +64,7 @@ fn varying_settings(node: &Node, environment: &Environment) -> Vec<String> {
 }
 
 fn url_of(node: &Node) -> &str {
-    node.as_text().or(node.text("url")).unwrap_or_default()
+    node.as_text().or(node.text(ConnectionKind::URL.name)).unwrap_or_default()
 }
 
 fn kind_of(url: &str, kinds: &[&'static ConnectionKind]) -> Option<&'static ConnectionKind> {
@@ -100,28 +100,22 @@ impl Connections {
         others: &dyn Kinds,
         found: &mut Vec<Diagnostic>,
     ) -> Connections {
-        let entries = node.into_iter().flat_map(Node::entries);
-        for (.., node) in entries.clone().filter(|(.., node)| node.is_map()) {
-            let kind = kind_of(url_of(node), kinds);
-            let fitting = kinds.iter().filter(|other| kind.is_none_or(|kind| std::ptr::eq(kind, **other)));
-            Key::validate(
-                [&ConnectionKind::URL].into_iter().chain(fitting.flat_map(|kind| kind.keys)),
-                node,
-                others,
-                found,
-            );
+        let mut declared = Vec::new();
+        for (name, _, node) in node.into_iter().flat_map(Node::entries) {
+            let url = url_of(node);
+            let kind = kind_of(url, kinds);
+            if node.is_map() {
+                // Until its kind is known, it may have the keys of any.
+                let possible = if kind.is_some() { kind.as_slice() } else { kinds };
+                let keys = [&ConnectionKind::URL].into_iter().chain(possible.iter().flat_map(|kind| kind.keys));
+                Key::validate(keys, node, others, found);
+            }
+            if kind.is_none() && !url.starts_with("${") {
+                found.push(Diagnostic::error(node.place_of(ConnectionKind::URL.name), unknown_scheme(kinds)));
+            }
+            declared.push((name.to_owned(), node.clone()));
         }
-        for (.., node) in entries
-            .clone()
-            .filter(|(.., node)| !url_of(node).starts_with("${") && kind_of(url_of(node), kinds).is_none())
-        {
-            found.push(Diagnostic::error(node.place_of("url"), unknown_scheme(kinds)));
-        }
-        Connections {
-            kinds: kinds.to_vec(),
-            declared: entries.map(|(name, _, node)| (name.to_owned(), node.clone())).collect(),
-            made: Mutex::default(),
-        }
+        Connections { kinds: kinds.to_vec(), declared, made: Mutex::default() }
     }
 
     pub fn declared(&self) -> impl Iterator<Item = (&str, &Node)> {
@@ -150,7 +144,7 @@ impl Connections {
             Unresolved::Mistake(format!("{name} is {}: {}", url.shown, unknown_scheme(&self.kinds)), None)
         })?;
         let connection = (kind.make)(name, url, node, environment)?;
-        if let Some(earlier) = made.insert(key, Made { connection: connection.clone(), settings }) {
+        if let Some(earlier) = made.insert(key, CachedConnection { connection: connection.clone(), settings }) {
             connection.take_over_from(&*earlier.connection);
         }
         Ok(connection)

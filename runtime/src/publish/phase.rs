@@ -60,7 +60,9 @@ impl WritePhase {
         }
         let committed = self.commit_members(state_store, cancel).and_then(|()| self.save(state_store, is_durable));
         if self.is_pending {
-            self.members.iter_mut().for_each(|member| member.participant.keep());
+            for member in &mut self.members {
+                member.participant.keep();
+            }
         }
         committed
     }

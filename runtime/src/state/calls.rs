@@ -255,7 +255,8 @@ impl Calls {
             state.own.push((origin, name.clone()));
             entries.push((name, Entry { record: origin.id, is_group: origin.is_group, call, batch, reply: None }));
         }
-        let (calls, stop) = (self.clone(), stop.clone());
+        let calls = self.clone();
+        let stop = stop.clone();
         Ok(OpenCall {
             calls,
             entries,

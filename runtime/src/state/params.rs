@@ -83,9 +83,13 @@ fn write_scalars(node: &Node, skipped: &[Range<usize>], text: &mut String) {
         *text += &weir_expr::json::quoted(scalar);
     }
     if let Content::List(items) = &node.content {
-        items.iter().for_each(|item| write_scalars(item, skipped, text));
+        for item in items {
+            write_scalars(item, skipped, text);
+        }
     }
-    node.entries().for_each(|(.., value)| write_scalars(value, skipped, text));
+    for (.., value) in node.entries() {
+        write_scalars(value, skipped, text);
+    }
 }
 
 /// Whether `text` has `$name` or `${name}`.

@@ -7,8 +7,8 @@ mod run_log;
 mod segments;
 mod state;
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -55,10 +55,7 @@ impl Store {
         let path = folder.join("store.db");
         let mut database = Connection::open(&path).or_fault(&doing)?;
         database.busy_timeout(Duration::from_secs(30)).or_fault(&doing)?;
-        let version_of = |database: &Connection| {
-            database.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0)).or_fault(&doing)
-        };
-        let version = version_of(&database)?;
+        let version = version_of(&database).or_fault(&doing)?;
         if version > VERSION {
             return Err(Fault::new(format!(
                 "{doing}: a newer Weir wrote it (format {version}; this one reads {VERSION}); upgrade Weir"
@@ -67,17 +64,10 @@ impl Store {
         database.pragma_update(None, "synchronous", "NORMAL").or_fault(&doing)?;
         if version == 0 {
             // SQLite does not wait for others who are changing the journal mode.
-            let _first = File::open(folder).and_then(|folder| folder.lock().map(|()| folder)).or_fault(&doing)?;
-            std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).or_fault(&doing)?;
-            database.pragma_update(None, "journal_mode", "WAL").or_fault(&doing)?;
-            let creation = database.transaction_with_behavior(TransactionBehavior::Immediate).or_fault(&doing)?;
-            if version_of(&creation)? == 0 {
-                creation
-                    .execute_batch(SCHEMA)
-                    .and_then(|()| creation.pragma_update(None, "user_version", VERSION))
-                    .or_fault(&doing)?;
-            }
-            creation.commit().or_fault(&doing)?;
+            let folder_lock = File::open(folder).or_fault(&doing)?;
+            folder_lock.lock().or_fault(&doing)?;
+            std::fs::set_permissions(&path, Permissions::from_mode(0o600)).or_fault(&doing)?;
+            create_tables(&mut database).or_fault(&doing)?;
         }
         if version == 1 {
             database.pragma_update(None, "user_version", VERSION).or_fault(&doing)?;
@@ -106,7 +96,7 @@ impl Store {
     pub fn lock(&self, app: &str, name: &str, extension: &str) -> Result<Option<File>, Fault> {
         let path = self.path(app, name, extension);
         let open = || {
-            path.parent().map(private_folder).transpose()?;
+            private_folder(&self.folder_of(app))?;
             let file = File::options().read(true).append(true).create(true).open(&path)?;
             match file.try_lock() {
                 Ok(()) => Ok(Some(file)),
@@ -116,6 +106,21 @@ impl Store {
         };
         open().or_fault(format_args!("cannot open {}", path.display()))
     }
+}
+
+fn version_of(database: &Connection) -> rusqlite::Result<i64> {
+    database.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+/// Another process may have made them since the version was read.
+fn create_tables(database: &mut Connection) -> rusqlite::Result<()> {
+    database.pragma_update(None, "journal_mode", "WAL")?;
+    let creation = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    if version_of(&creation)? == 0 {
+        creation.execute_batch(SCHEMA)?;
+        creation.pragma_update(None, "user_version", VERSION)?;
+    }
+    creation.commit()
 }
 
 fn private_folder(folder: &Path) -> std::io::Result<()> {

@@ -12,7 +12,7 @@ use weir_expr::{Level, Moment};
 
 use super::Store;
 use super::frame::{self, Stored, Unread};
-use super::segments::{self, SegmentWriter, Segments};
+use super::segments::{self, SegmentFiles, SegmentWriter};
 use crate::base::{Fault, OrFault, locked};
 use crate::store::ErrorRow;
 
@@ -113,7 +113,8 @@ impl RunLog {
     }
 
     pub(crate) fn keep(&self, rows: Vec<ErrorRow>) -> Result<(), Fault> {
-        let (frame, mut errors) = (frame::encode(&rows)?, locked(&self.errors));
+        let frame = frame::encode(&rows)?;
+        let mut errors = locked(&self.errors);
         let file = match &mut *errors {
             Some(file) => Ok(file),
             none => File::create(&self.errors_path).map(|file| none.insert(file)),
@@ -129,7 +130,7 @@ impl RunLog {
 
 /// Reads a file of frames, through all of its segments. After a damaged one it goes on with the next that is whole.
 pub struct Frames<T> {
-    segments: Segments,
+    segments: SegmentFiles,
     open: Option<OpenSegment>,
     has_failed: bool,
     /// Where the next frame starts.
@@ -224,8 +225,8 @@ impl<T: Stored> Iterator for Frames<T> {
 }
 
 impl Store {
-    pub(super) fn segments(&self, app: &str, run: i64, extension: &str) -> Segments {
-        Segments { first: self.path(app, &run.to_string(), extension) }
+    pub(super) fn segments(&self, app: &str, run: i64, extension: &str) -> SegmentFiles {
+        SegmentFiles { first: self.path(app, &run.to_string(), extension) }
     }
 
     fn frames<T>(&self, app: &str, run: i64, extension: &str) -> Frames<T> {

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 /// Where the segments of one log are.
-pub(super) struct Segments {
+pub(super) struct SegmentFiles {
     pub first: PathBuf,
 }
 
-impl Segments {
+impl SegmentFiles {
     fn folder(&self) -> PathBuf {
         self.first.with_added_extension("segments")
     }
@@ -56,7 +56,7 @@ pub(super) fn open(path: &Path) -> io::Result<Option<File>> {
 
 /// Writes a log.
 pub(super) struct SegmentWriter {
-    segments: Segments,
+    segments: SegmentFiles,
     /// Its lock says that the run is live, so it is emptied and never removed.
     first: File,
     /// The segment being written, if that is not the first, and where it starts.
@@ -68,7 +68,7 @@ pub(super) struct SegmentWriter {
 
 impl SegmentWriter {
     /// Starts the log afresh.
-    pub fn new(segments: Segments, first: File) -> io::Result<SegmentWriter> {
+    pub fn new(segments: SegmentFiles, first: File) -> io::Result<SegmentWriter> {
         first.set_len(0)?;
         segments.remove_all_but_first()?;
         Ok(SegmentWriter { segments, first, later: None, start: 0, closed: VecDeque::new() })

@@ -206,12 +206,12 @@ impl StateStore {
     /// Makes every value of these kinds another flow's, all or none.
     pub(crate) fn move_to(&self, other: &StateStore, kinds: &[Kind]) -> Result<(), Fault> {
         self.store.with(|database| {
-            let together = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for kind in kinds {
                 let update = "UPDATE OR REPLACE state SET app = ?, flow = ? WHERE app = ? AND flow = ? AND kind = ?";
-                together.execute(update, (&other.app, &other.flow, &self.app, &self.flow, kind.name()))?;
+                transaction.execute(update, (&other.app, &other.flow, &self.app, &self.flow, kind.name()))?;
             }
-            together.commit()
+            transaction.commit()
         })
     }
 
@@ -221,19 +221,21 @@ impl StateStore {
             if durably {
                 database.pragma_update(None, "synchronous", "FULL")?;
             }
-            let together = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for Change { kind, name, frame } in changes {
-                let (app, flow, kind) = (&self.app, &self.flow, kind.name());
+                let app = &self.app;
+                let flow = &self.flow;
+                let kind = kind.name();
                 match frame {
-                    Some(frame) => together
+                    Some(frame) => transaction
                         .prepare_cached("REPLACE INTO state VALUES (?, ?, ?, ?, ?)")?
                         .execute((app, flow, kind, name, frame))?,
-                    None => together
+                    None => transaction
                         .prepare_cached("DELETE FROM state WHERE app = ? AND flow = ? AND kind = ? AND name = ?")?
                         .execute((app, flow, kind, name))?,
                 };
             }
-            together.commit()?;
+            transaction.commit()?;
             if durably { database.pragma_update(None, "synchronous", "NORMAL") } else { Ok(()) }
         })
     }

@@ -27,7 +27,8 @@ impl Secrets {
         }
         let mut all = locked(&self.0);
         if value.len() >= SHORTEST && !all.iter().any(|(known, _)| known == value) {
-            let (in_json, in_url) = (weir_expr::json::quoted(value), Escape::Url.apply(value));
+            let in_json = weir_expr::json::quoted(value);
+            let in_url = Escape::Url.apply(value);
             let in_json = &in_json[1..in_json.len() - 1];
             let spellings = BTreeSet::from([
                 value.to_owned(),

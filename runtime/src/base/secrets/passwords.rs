@@ -79,7 +79,8 @@ fn assigned(text: &str, is_url: bool) -> Vec<Range<usize>> {
 /// `text` with `***` for each of `parts`, which may overlap.
 pub fn hidden(text: &str, mut parts: Vec<Range<usize>>) -> String {
     parts.sort_by_key(|part| part.start);
-    let (mut shown, mut copied) = (String::new(), 0);
+    let mut shown = String::new();
+    let mut copied = 0;
     for part in parts {
         if part.start >= copied {
             shown += &text[copied..part.start];
