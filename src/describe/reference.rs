@@ -19,7 +19,11 @@ fn inner(shape: &Shape, path: &str, rows: &mut String) {
         Shape::Map(keys) | Shape::Source(keys) | Shape::Target(_, keys) => add_rows(keys.iter(), path, rows),
         Shape::List(item) => inner(item, path, rows),
         Shape::Named(value) => inner(value, &format!("{path}NAME."), rows),
-        Shape::Either(shapes) => shapes.iter().for_each(|shape| inner(shape, path, rows)),
+        Shape::Either(shapes) => {
+            for shape in shapes {
+                inner(shape, path, rows);
+            }
+        }
         _ => {}
     }
 }

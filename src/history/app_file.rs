@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use weir_runtime::Fault;
 use weir_runtime::store::frame::Stored;
 use weir_runtime::store::{Change, Kind};
+use weir_runtime::{Cause, Fault};
 
 use super::History;
 use crate::App;
@@ -49,14 +49,17 @@ impl History {
         if has_moved || is_same_file(&theirs, &self.base().join(&own.path)) {
             return Ok(());
         }
-        Err(Fault::new(format!(
-            "the history and saved state of `{}` in {} belong to {}; give this app a `name` of its own, or, if it is \
+        Err(Fault::of(
+            Cause::App,
+            format!(
+                "the history and saved state of `{}` in {} belong to {}; give this app a `name` of its own, or, if it is \
              the same app in a new position, run `weir state {} --adopt`",
-            self.app,
-            self.store.folder().display(),
-            theirs.display(),
-            app.path.display()
-        )))
+                self.app,
+                self.store.folder().display(),
+                theirs.display(),
+                app.path.display()
+            ),
+        ))
     }
 
     /// For a name that is new to the store.
@@ -70,14 +73,17 @@ impl History {
             }
             for (flow, _) in app.flows() {
                 if other.state_store(flow).has_any(&Kind::GONE_ON_FROM)? {
-                    return Err(Fault::new(format!(
-                        "`{}` has no saved state, and its flow `{flow}` has some under the app `{old}`. If the app was \
+                    return Err(Fault::of(
+                        Cause::App,
+                        format!(
+                            "`{}` has no saved state, and its flow `{flow}` has some under the app `{old}`. If the app was \
                          renamed, `weir state {file} --adopt-app {old}` takes that over; if it is a new one, run \
                          `weir state {file} --adopt`",
-                        self.app,
-                        old = other.app,
-                        file = app.path.display()
-                    )));
+                            self.app,
+                            old = other.app,
+                            file = app.path.display()
+                        ),
+                    ));
                 }
             }
         }
