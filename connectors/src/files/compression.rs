@@ -43,9 +43,9 @@ impl Compression {
 
     /// A little content as a stream of its own.
     pub fn pack(compression: Option<Compression>, content: &[u8]) -> io::Result<Vec<u8>> {
-        let mut packer = Packer::new(Vec::new(), compression)?;
-        packer.writer().write_all(content)?;
-        packer.finish()
+        let mut compressor = Compressor::new(Vec::new(), compression)?;
+        compressor.writer().write_all(content)?;
+        compressor.finish()
     }
 
     fn unpack(self, packed: Bytes) -> io::Result<Bytes> {
@@ -79,49 +79,49 @@ impl Read for PaddedGzip {
 }
 
 /// Bytes on their way to a `W`. Both formats allow one stream after another, so a file can be added to.
-pub(super) enum Packer<W: Write> {
+pub(super) enum Compressor<W: Write> {
     Plain(W),
     Gzip(Box<flate2::write::GzEncoder<W>>),
     Zstd(zstd::Encoder<'static, W>),
 }
 
-impl<W: Write> Packer<W> {
-    pub fn new(to: W, compression: Option<Compression>) -> io::Result<Packer<W>> {
+impl<W: Write> Compressor<W> {
+    pub fn new(to: W, compression: Option<Compression>) -> io::Result<Compressor<W>> {
         Ok(match compression {
-            None => Packer::Plain(to),
+            None => Compressor::Plain(to),
             Some(Compression::Gzip) => {
-                Packer::Gzip(Box::new(flate2::write::GzEncoder::new(to, flate2::Compression::new(3))))
+                Compressor::Gzip(Box::new(flate2::write::GzEncoder::new(to, flate2::Compression::new(3))))
             }
             Some(Compression::Zstd) => {
                 let mut encoder = zstd::Encoder::new(to, 0)?;
                 encoder.include_checksum(true)?;
-                Packer::Zstd(encoder)
+                Compressor::Zstd(encoder)
             }
         })
     }
 
     pub fn writer(&mut self) -> &mut dyn Write {
         match self {
-            Packer::Plain(to) => to,
-            Packer::Gzip(to) => to,
-            Packer::Zstd(to) => to,
+            Compressor::Plain(to) => to,
+            Compressor::Gzip(to) => to,
+            Compressor::Zstd(to) => to,
         }
     }
 
     /// What is written to it comes before the stream, if nothing has been written to that yet.
     pub fn destination(&mut self) -> &mut W {
         match self {
-            Packer::Plain(to) => to,
-            Packer::Gzip(to) => to.get_mut(),
-            Packer::Zstd(to) => to.get_mut(),
+            Compressor::Plain(to) => to,
+            Compressor::Gzip(to) => to.get_mut(),
+            Compressor::Zstd(to) => to.get_mut(),
         }
     }
 
     pub fn finish(self) -> io::Result<W> {
         match self {
-            Packer::Plain(to) => Ok(to),
-            Packer::Gzip(to) => to.finish(),
-            Packer::Zstd(to) => to.finish(),
+            Compressor::Plain(to) => Ok(to),
+            Compressor::Gzip(to) => to.finish(),
+            Compressor::Zstd(to) => to.finish(),
         }
     }
 }

@@ -1,57 +1,86 @@
-//! What a file format implements, and how one is chosen.
+//! What a format implements, and how one is chosen. A format knows only bytes, and not where they are kept.
 
-use std::sync::Arc;
+use std::fmt;
+use std::ops::Range;
 
 use weir_expr::Failures;
-use weir_runtime::config::{Diagnostic, Key, Node, Shape};
-use weir_runtime::source::{Field, Piece, ReadOptions, Schema};
+use weir_runtime::config::{Diagnostic, Escape, Node, Resolved, Setting, Shape, Template};
+use weir_runtime::source::{Field, Origin, Piece, ReadOptions, Schema, SourceValues};
 use weir_runtime::target::{RowsToEncode, Sink};
-use weir_runtime::{Discovery, Fault, Payload};
+use weir_runtime::{Cancel, Discovery, Fault, Payload, Secrets, Variables, settings};
 
-use super::extension;
+use super::offset::Offset;
+use super::options::{ReaderOptions, WriterSettings};
 use super::output::Output;
-use super::source_file::SourceFile;
+use super::range_reader::RangeReader;
+use super::stream::Bytes;
+use super::{csv, extension, json, parquet, xlsx};
 
-static FORMATS: [&[Format]; 4] =
-    [super::csv::FORMATS, super::json::FORMATS, super::parquet::FORMATS, super::xlsx::FORMATS];
+static FORMATS: [&[Format]; 4] = [csv::FORMATS, json::FORMATS, parquet::FORMATS, xlsx::FORMATS];
 
-pub(super) const FORMAT: Key = Key::optional(
-    "format",
-    Shape::Word(&["csv", "tsv", "jsonl", "json", "parquet", "xlsx"]),
-    "Default: by each file's extension, and `csv` for `.txt`, `.dat` or none.",
-);
+settings! {
+    pub(super) struct FormatChoice {
+        /// Default: by each file's extension, and `csv` for `.txt`, `.dat` or none.
+        pub format: Option<&'static Format>,
+    }
+}
 
 pub(super) struct Format {
     pub name: &'static str,
     pub extensions: &'static [&'static str],
+    pub values: SourceValues,
+    /// Whether its records are lines, so that more can follow.
     pub can_append: bool,
-    /// Checks the source's options.
-    pub reading: fn(&Node, &mut Discovery) -> Option<Arc<dyn Reading>>,
-    /// Checks the target's options. The file is given if rows will follow what it holds.
-    pub writing: BindWriting,
+    pub open: OpenReader,
+    pub writer: MakeWriter,
 }
 
-type BindWriting = fn(&Node, &mut Discovery, &[Field], Option<&SourceFile>) -> Option<Box<dyn Writing>>;
+/// Reads as much as it takes to know the fields.
+type OpenReader = fn(&dyn Content, &ReaderOptions) -> Result<Box<dyn FileReader>, Fault>;
+/// Checks the target's options. `None` means that a mistake was reported.
+type MakeWriter = fn(&WriterSetup, &mut Discovery) -> Option<Box<dyn FormatWriter>>;
+
+impl fmt::Debug for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl Setting for &'static Format {
+    const SHAPE: Shape = Shape::Word(&["csv", "tsv", "jsonl", "json", "parquet", "xlsx"]);
+
+    fn read(node: &Node) -> Option<Self> {
+        let name = node.as_text()?;
+        Format::all().find(|format| format.name == name)
+    }
+}
 
 impl Format {
-    pub const DEFAULT: &Format = &super::csv::FORMATS[0];
+    pub const DEFAULT: &Format = &csv::FORMATS[0];
 
-    pub fn all() -> impl Iterator<Item = &'static Format> {
+    fn all() -> impl Iterator<Item = &'static Format> {
         FORMATS.iter().copied().flatten()
     }
 
-    /// The format that `node` names.
-    pub fn stated(node: &Node) -> Option<&'static Format> {
-        let name = node.text("format")?;
-        Format::all().find(|format| format.name == name)
+    /// The format that the app names, or else the one that the extension of the path at `at` does.
+    pub fn choose(
+        choice: &FormatChoice,
+        path: &str,
+        at: &Range<usize>,
+        discovery: &mut Discovery,
+    ) -> Option<&'static Format> {
+        match choice.format.map_or_else(|| Format::of_path(path), Ok) {
+            Ok(format) => Some(format),
+            Err(why) => discovery.report(Diagnostic::error(at, why)),
+        }
     }
 
-    /// The format that `node` names, or else the one that the path's extension does.
-    pub fn choose(node: &Node, path: &str, discovery: &mut Discovery) -> Option<&'static Format> {
-        match Format::stated(node).map_or_else(|| Format::of_path(path), Ok) {
-            Ok(format) => Some(format),
-            Err(why) => discovery.report(Diagnostic::error(node.place_of("file"), why)),
-        }
+    /// A file's format, as far as the app tells it.
+    pub fn likely(choice: &FormatChoice, file: &Template, variables: &Variables) -> &'static Format {
+        let template = file.as_text().unwrap_or_default();
+        let filled = Resolved::fill(template, Escape::None, variables, &Secrets::default());
+        let path = filled.as_ref().map_or(template, |filled| &filled.value);
+        choice.format.unwrap_or_else(|| Format::of_path(path).unwrap_or(Format::DEFAULT))
     }
 
     /// The format that a path's extension names, or why there is none.
@@ -60,32 +89,37 @@ impl Format {
         let named = Format::all().find(|format| format.extensions.contains(&extension.as_str()));
         named.ok_or_else(|| extension::refusal(&extension))
     }
-
-    /// One name for the formats whose values have the same types.
-    pub fn family(&self) -> &'static str {
-        match self.name {
-            "tsv" => "csv",
-            "jsonl" => "json",
-            name => name,
-        }
-    }
 }
 
-/// Reports a `file` that is a URL, which would be taken for a path in the app's folder.
-pub(super) fn refuse_url(node: &Node, name: &str, discovery: &mut Discovery) -> Option<()> {
-    let Some(scheme) = extension::url_scheme(name) else { return Some(()) };
-    let mistake =
-        Diagnostic::error(node.place_of("file"), format!("`file` is a local path; `{scheme}://` is not supported"));
-    discovery.report(mistake.help("copy the file with a `command` step, or mount its folder"))
+/// The name of the format that a path's extension says.
+pub fn format_of(path: &str) -> &'static str {
+    Format::of_path(path).unwrap_or(Format::DEFAULT).name
 }
 
-/// A format with a source's options.
-pub(super) trait Reading: Send + Sync {
-    /// Opens a file and reads as much as it takes to know its fields.
-    fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault>;
+/// Bytes for a format to read, already decompressed: a file's, or any others.
+pub(super) trait Content {
+    /// Its name in messages.
+    fn shown(&self) -> &str;
+
+    fn origin(&self) -> Origin;
+
+    /// From start to end. A stream that has nothing for now gives `WouldBlock`, so that what came before need not wait.
+    fn text(&self) -> Result<Bytes, Fault>;
+
+    /// For a format that reads at any offset.
+    fn seekable(&self) -> Result<RangeReader, Fault>;
+
+    /// Whether it is known to have no bytes at all.
+    fn is_empty(&self) -> bool;
+
+    /// Where it starts in a source whose equal records must have different ids.
+    fn offset(&self) -> Option<Offset>;
+
+    /// Ends a long read.
+    fn stop(&self) -> Cancel;
 }
 
-/// One file being read. Its inputs carry [`SourceFile::origin`], and the last has `ends_file`, even if it is empty.
+/// One file being read. Its inputs carry [`Content::origin`], and the last has `ends_file`, even if it is empty.
 pub(super) trait FileReader: Send {
     fn schema(&self) -> Schema;
 
@@ -102,8 +136,18 @@ pub(super) trait FileReader: Send {
     fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault>;
 }
 
+/// What a format is told of its target.
+pub(super) struct WriterSetup<'a> {
+    pub settings: &'a WriterSettings,
+    pub columns: &'a [Field],
+    /// What the rows will follow, if there is anything yet.
+    pub existing: Option<&'a dyn Content>,
+    /// Whether the app says `append`.
+    pub appends: bool,
+}
+
 /// A format with a target's options. The first three methods are those of [`weir_runtime::target::Target`].
-pub(super) trait Writing: Send + Sync {
+pub(super) trait FormatWriter: Send + Sync {
     fn columns(&self) -> &[Field];
 
     fn takes_any_key(&self) -> bool {
@@ -113,17 +157,4 @@ pub(super) trait Writing: Send + Sync {
     fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload;
 
     fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault>;
-}
-
-/// The name of the format that a path's extension says.
-pub fn format_of(path: &str) -> &'static str {
-    Format::of_path(path).unwrap_or(Format::DEFAULT).name
-}
-
-/// The name of a file's format, as far as the app tells it.
-pub(super) fn stated_or_by_name<'a>(node: &'a Node, variables: &weir_runtime::Variables) -> &'a str {
-    use weir_runtime::config::{Escape, Resolved};
-    let file = node.text("file").unwrap_or_default();
-    let filled = Resolved::fill(file, Escape::None, variables, &weir_runtime::Secrets::default());
-    node.text("format").unwrap_or(super::format_of(filled.as_ref().map_or(file, |filled| &filled.value)))
 }

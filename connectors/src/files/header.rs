@@ -6,11 +6,9 @@ mod start;
 use std::collections::{HashMap, HashSet};
 
 use weir_expr::RepeatedNames;
-use weir_runtime::Discovery;
-use weir_runtime::config::Node;
 
 pub(super) use cells::{fits, is_blank};
-pub(super) use start::{Start, start_of};
+pub(super) use start::{TableStart, start_of};
 
 /// As many as a sheet has.
 pub(super) const MOST_COLUMNS: usize = 16_384;
@@ -61,47 +59,46 @@ pub(super) fn numbered(at: usize) -> String {
 
 /// What `header` and `skip_lines` say.
 #[derive(Clone, Default)]
-pub(super) struct Heading {
+pub(super) struct HeaderOptions {
     pub skipped_lines: u64,
     /// Whether either is given, so that no title is looked for.
     pub is_stated: bool,
     /// For a table with no header: the names, or none to number the columns.
     pub names: Option<Vec<String>>,
-    repeated: RepeatedNames,
+    /// Where to report the names that come more than once.
+    pub repeated: RepeatedNames,
 }
 
-impl Heading {
-    pub fn of(node: &Node) -> Heading {
-        let names = node.get("header").and_then(|header| match header.as_flag() {
-            Some(has_header) => (!has_header).then(Vec::new),
-            None => Some(header.items().iter().filter_map(|name| Some(name.as_text()?.to_owned())).collect()),
-        });
-        let is_stated = node.get("header").or(node.get("skip_lines")).is_some();
-        let skipped_lines = node.count("skip_lines").unwrap_or(0);
-        Heading { skipped_lines, is_stated, names, repeated: RepeatedNames::default() }
-    }
-
-    /// As [`Heading::of`] for a source, whose repeated names the discovery then knows.
-    pub fn bind(node: &Node, discovery: &mut Discovery) -> Heading {
-        Heading { repeated: discovery.expect_header(&node.at), ..Heading::of(node) }
-    }
-
+impl HeaderOptions {
     /// How many of `rows` come before the records, and the columns' names.
     pub fn apply(&self, rows: &[Vec<String>]) -> Result<(usize, Vec<String>), String> {
-        let by_number = |first: &[String]| names(&(0..first.len()).map(numbered).collect::<Vec<_>>(), &[]);
-        let (above, mut names) = match (&self.names, rows.first()) {
-            (Some(given), _) if !given.is_empty() => (0, names(given, &[])?),
-            (_, None) => return Err("it is empty: it has no header".into()),
-            (Some(_), Some(first)) => (0, by_number(first)?),
-            (None, Some(first)) if self.is_stated => (1, names(first, &rows[1..])?),
-            (None, Some(first)) => match start_of(rows) {
-                Start::Header(at) => (at + 1, names(&rows[at], &rows[at + 1..])?),
-                Start::Record => (0, by_number(first)?),
-                Start::Unsure(at, doubt) => return Err(doubt.explained(first, &rows[at])),
-            },
-        };
+        let (above, mut names) = self.find_names(rows)?;
         self.repeated.report(number_repeats(&mut names));
         Ok((above, names))
+    }
+
+    fn find_names(&self, rows: &[Vec<String>]) -> Result<(usize, Vec<String>), String> {
+        if let Some(given) = &self.names
+            && !given.is_empty()
+        {
+            return Ok((0, names(given, &[])?));
+        }
+        let Some(first) = rows.first() else { return Err("it is empty: it has no header".into()) };
+        let start = if self.names.is_some() {
+            TableStart::Record
+        } else if self.is_stated {
+            TableStart::Header(0)
+        } else {
+            start_of(rows)
+        };
+        match start {
+            TableStart::Header(at) => Ok((at + 1, names(&rows[at], &rows[at + 1..])?)),
+            TableStart::Record => {
+                let numbers: Vec<String> = (0..first.len()).map(numbered).collect();
+                Ok((0, names(&numbers, &[])?))
+            }
+            TableStart::Ambiguous(at, ambiguity) => Err(ambiguity.explained(first, &rows[at])),
+        }
     }
 }
 

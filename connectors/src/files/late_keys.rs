@@ -13,25 +13,24 @@ use weir_runtime::{BindMode, Discovery, locked};
 
 use super::header::MOST_COLUMNS;
 use super::json::folded;
-use super::readings::Readings;
-use super::source_file::SourceFile;
+use super::source::{Formats, SourceFile};
 
 #[derive(Default)]
-struct Demand {
+struct LateKeyRequests {
     /// The fields of the first record, if the flow's source is files that may have more.
     first_fields: Option<Vec<Field>>,
-    wanted: Option<Wanted>,
+    wanted: Option<RequestedKeys>,
 }
 
 /// The keys that targets have asked for.
 #[derive(Clone, Default)]
-pub(super) struct Wanted {
+pub(super) struct RequestedKeys {
     is_any: bool,
     /// Folded.
     names: HashSet<String>,
 }
 
-fn demand(discovery: &mut Discovery) -> Arc<Mutex<Demand>> {
+fn requests(discovery: &mut Discovery) -> Arc<Mutex<LateKeyRequests>> {
     discovery.resource("the keys of later records", Mutex::default)
 }
 
@@ -53,33 +52,33 @@ pub(crate) fn ask_for_these_keys<'a>(
     }
 }
 
-fn ask(discovery: &mut Discovery, schema: &TargetSchema, add: impl FnOnce(&mut Wanted)) {
+fn ask(discovery: &mut Discovery, schema: &TargetSchema, add: impl FnOnce(&mut RequestedKeys)) {
     if schema.lists_fields || schema.is_error_rows || discovery.environment.mode != BindMode::Run {
         return;
     }
-    let demand = demand(discovery);
-    let demand = &mut *locked(&demand);
+    let requests = requests(discovery);
+    let requests = &mut *locked(&requests);
     // The groups of an `aggregate` have other fields.
     let is_written = |field: &Field| schema.columns.iter().any(|column| same_name(&column.name, &field.name));
-    if demand.first_fields.as_ref().is_some_and(|fields| fields.iter().all(is_written)) {
-        add(demand.wanted.get_or_insert_default());
+    if requests.first_fields.as_ref().is_some_and(|fields| fields.iter().all(is_written)) {
+        add(requests.wanted.get_or_insert_default());
         discovery.look_ahead();
     }
 }
 
 /// For a flow's source, whose schema is open and whose files can be read twice: what targets have asked for.
-pub(super) fn wanted(discovery: &mut Discovery, schema: &Schema) -> Option<Wanted> {
-    let demand = demand(discovery);
-    let demand = &mut *locked(&demand);
-    demand.first_fields = Some(schema.fields.clone());
-    demand.wanted.clone()
+pub(super) fn requested(discovery: &mut Discovery, schema: &Schema) -> Option<RequestedKeys> {
+    let requests = requests(discovery);
+    let requests = &mut *locked(&requests);
+    requests.first_fields = Some(schema.fields.clone());
+    requests.wanted.clone()
 }
 
 /// Adds the fields that only later records have, in the order in which they first come.
-pub(super) fn add(schema: &mut Schema, wanted: &Wanted, files: &[SourceFile], readings: &Readings) {
+pub(super) fn add(schema: &mut Schema, wanted: &RequestedKeys, files: &[SourceFile], formats: &Formats) {
     let mut known: HashSet<String> = schema.fields.iter().map(|field| folded(&field.name)).collect();
     // A file that cannot be read fails the flow when its turn comes.
-    for reader in files.iter().filter_map(|file| readings.open(file).ok()) {
+    for reader in files.iter().filter_map(|file| formats.open(file).ok()) {
         for field in reader.all_fields() {
             let name = folded(&field.name);
             if (wanted.is_any || wanted.names.contains(&name))

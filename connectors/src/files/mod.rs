@@ -1,48 +1,52 @@
-//! Files: finding and opening them, and the formats that read and write them.
+//! The `file` source and target. They join a *storage*, which keeps files, to a *format*, which knows only bytes.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `storage` | What a storage implements: list, stat, read a range, stage, publish and move |
+//! | `local` | The local file system, with pipes and followed files |
+//! | `format` | What a format implements. `csv`, `json`, `parquet` and `xlsx` are the formats |
+//! | `source`, `target` | What is the same for every storage and format |
 
-mod adapter;
-mod at;
 mod compression;
 mod csv;
-mod cursor;
+mod encoding;
 mod extension;
-mod file_id;
-mod follow;
 mod format;
 mod header;
 pub mod json;
 mod late_keys;
-mod listing;
+mod local;
 mod offset;
 mod options;
 mod output;
 mod parquet;
-mod partitions;
-mod publish;
-mod readings;
+mod range_reader;
 mod records;
-mod rotation;
-mod sequence;
-mod shard;
 mod signature;
 mod source;
-mod source_file;
+mod storage;
 mod stream;
 mod target;
-mod unchanged;
 mod xlsx;
+
+use std::path::{Path, PathBuf};
 
 pub use csv::spreadsheet;
 pub use format::format_of;
 pub(crate) use late_keys::{ask_for_late_keys, ask_for_these_keys};
-pub use listing::matching;
-pub use publish::CLOSED_PIPE;
-pub(crate) use publish::{Spool, SpoolWriter};
+pub use local::CLOSED_PIPE;
+pub(crate) use local::{Spool, SpoolWriter};
 pub use records::read_records;
-use weir_runtime::Registry;
+use weir_runtime::{Fault, Registry};
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.sources.push(&source::KIND);
-    registry.participants.extend([&publish::FILE, &publish::MOVE, &publish::PIPE]);
     registry.targets.push(&target::KIND);
+    local::register(registry);
+}
+
+/// The local files that `pattern` matches, from `folder`, in name order, as a source would find them.
+pub fn matching(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Fault> {
+    let entries = source::matching(&local::LocalStorage::new(folder), pattern)?;
+    Ok(entries.into_iter().map(|entry| entry.path).collect())
 }

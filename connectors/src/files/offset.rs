@@ -38,15 +38,18 @@ mod tests {
     use weir_runtime::source::ReadOptions;
 
     use super::*;
-    use crate::files::format::Reading;
-    use crate::files::source_file::SourceFile;
-    use crate::files::{csv, json};
+    use crate::files::format::Format;
+    use crate::files::local::LocalStorage;
+    use crate::files::options::ReaderOptions;
+    use crate::files::source::SourceFile;
 
-    fn ids(reading: &Arc<dyn Reading>, text: &str, number: u64, piece_bytes: usize) -> Vec<RecordId> {
+    fn ids(format: &Format, text: &str, number: u64, piece_bytes: usize) -> Vec<RecordId> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        let source = SourceFile::new(Some(file.path().to_owned()), "log", &Cancel::default());
-        let mut reader = reading.open(&SourceFile { offset: Some(Offset::start_of(number)), ..source }).unwrap();
+        let storage = Arc::new(LocalStorage::new("".as_ref()));
+        let mut source = SourceFile::new(storage, Some(file.path().to_owned()), "log", &Cancel::default());
+        source.offset = Some(Offset::start_of(number));
+        let mut reader = (format.open)(&source, &ReaderOptions::default()).unwrap();
         reader.want(&ReadOptions::whole(reader.schema().fields, Cancel::default()), 1).unwrap();
         let mut ids = Vec::new();
         while let Some(piece) = reader.read(piece_bytes).unwrap() {
@@ -59,13 +62,13 @@ mod tests {
     #[test]
     fn equal_lines_have_their_own_ids_at_any_piece_size() {
         let logs = [
-            (csv::plain(b','), format!("n\n{}", "1\r\n\n".repeat(9))),
-            (json::plain(false), "{\"n\":1}\r\n".repeat(9)),
+            (Format::of_path("a.csv").unwrap(), format!("n\n{}", "1\r\n\n".repeat(9))),
+            (Format::of_path("a.jsonl").unwrap(), "{\"n\":1}\r\n".repeat(9)),
         ];
-        for (reading, text) in logs {
-            let first = ids(&reading, &text, 0, 1000);
-            (1..20).for_each(|bytes| assert_eq!(ids(&reading, &text, 0, bytes), first));
-            let all: HashSet<RecordId> = first.into_iter().chain(ids(&reading, &text, 1, 1000)).collect();
+        for (format, text) in logs {
+            let first = ids(format, &text, 0, 1000);
+            (1..20).for_each(|bytes| assert_eq!(ids(format, &text, 0, bytes), first));
+            let all: HashSet<RecordId> = first.into_iter().chain(ids(format, &text, 1, 1000)).collect();
             assert_eq!(all.len(), 18);
         }
     }

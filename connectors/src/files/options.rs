@@ -1,85 +1,187 @@
-//! The options that more than one format takes.
+//! The settings of the formats, and the options that they are checked into.
 
 use std::sync::Arc;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_874, WINDOWS_1252, WINDOWS_1254};
-use weir_expr::Notation;
-use weir_runtime::config::{Diagnostic, Node};
-use weir_runtime::{Discovery, ValueFormat};
+use encoding_rs::Encoding;
+use weir_expr::{Notation, RepeatedNames, json};
+use weir_runtime::config::{Count, Diagnostic, Either, Flat, Node, Placed, Shape};
+use weir_runtime::source::SourceCommon;
+use weir_runtime::{ValueFormat, node_setting, settings};
 
-/// What a named encoding lacks of the wider one that stands in for it.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Subset {
-    Whole,
-    /// ASCII, for which UTF-8 stands in.
-    Ascii,
-    /// A part of ISO 8859, for which a Windows code page stands in. The page has more letters at 0x80 to 0x9F.
-    Iso8859,
+use super::header::HeaderOptions;
+use super::xlsx::MergedCells;
+use super::{csv, encoding, json as json_format, parquet, xlsx};
+
+node_setting! {
+    pub(super) struct NullTexts = Shape::List(&Shape::Scalar)
 }
 
-impl Subset {
-    pub fn of(name: &str, encoding: &'static Encoding) -> Subset {
-        let is_code_page = [WINDOWS_1252, WINDOWS_1254, WINDOWS_874].contains(&encoding);
-        if is_ascii(name) {
-            Subset::Ascii
-        } else if is_code_page && !name.ends_with(encoding.name().trim_start_matches("windows-")) {
-            Subset::Iso8859
-        } else {
-            Subset::Whole
+settings! {
+    /// How a table is spelled as text, for reading and writing.
+    pub(super) struct TextSettings {
+        /// The character between fields, or `tab`. A source's is found in the file.
+        pub delimiter: Option<Placed<String>>,
+        /// The character round fields, or for a source `none`. Default: `"`.
+        pub quote: Option<Placed<String>>,
+        /// `false` if there is no header: a source's columns are then `column_1` and so on, or a list can name them.
+        pub header: Option<Placed<Either<bool, Vec<String>>>>,
+        /// Such as `windows-1252`. Default: UTF-8, or what a byte-order mark says.
+        pub encoding: Option<Placed<String>>,
+        /// The decimal mark: `.` or `,`.
+        decimal: Option<Placed<String>>,
+        /// The mark between groups of digits.
+        thousands: Option<Placed<String>>,
+        /// A `strftime` pattern, such as `%d/%m/%Y`.
+        date_format: Option<String>,
+        /// Texts that mean null, such as `NA`. A target writes the first.
+        nulls: Option<NullTexts>,
+    }
+}
+
+settings! {
+    pub(super) struct SheetChoice {
+        /// A workbook's sheet, by name or by number from 1. Default: the first that is not hidden.
+        pub sheet: Option<String>,
+    }
+}
+
+settings! {
+    pub(super) struct ReaderSettings {
+        pub text: Flat<TextSettings>,
+        /// The lines above the header. Without it, titles are found and skipped.
+        pub skip_lines: Option<Count<0>>,
+        /// Lines that start with this character are skipped.
+        pub comment: Option<Placed<String>>,
+        /// The character, such as `\`, that makes text of a quote, a delimiter, a line end or itself.
+        pub escape: Option<Placed<String>>,
+        workbook: Flat<SheetChoice>,
+        /// Whether the value of merged cells goes to each of them or only to the first. Without it, they are a fault.
+        merged: Option<MergedCells>,
+    }
+}
+
+settings! {
+    pub(super) struct WriterSettings {
+        pub text: Flat<TextSettings>,
+        pub workbook: Flat<SheetChoice>,
+    }
+}
+
+/// A source's options for every format, because each of its files may have another.
+#[derive(Clone, Default)]
+pub(super) struct ReaderOptions {
+    pub csv: csv::CsvOptions,
+    pub json: json_format::JsonOptions,
+    pub parquet: parquet::ParquetOptions,
+    pub xlsx: xlsx::SheetOptions,
+}
+
+impl ReaderOptions {
+    pub fn new(settings: &ReaderSettings, common: &SourceCommon, mistakes: &mut Vec<Diagnostic>) -> ReaderOptions {
+        let csv = csv::CsvOptions::for_reading(settings, mistakes);
+        let json = json_format::JsonOptions { encoding: csv.encoding, notation: csv.notation.clone() };
+        let parquet =
+            parquet::ParquetOptions { declared: common.types.iter().map(|(name, _)| name.value.clone()).collect() };
+        let xlsx = xlsx::SheetOptions {
+            sheet: settings.workbook.sheet.clone(),
+            merged: settings.merged,
+            header: csv.header.clone(),
+            notation: csv.notation.clone(),
+            nulls: settings.text.listed_nulls().iter().map(|null| json::quoted(null)).collect(),
+        };
+        ReaderOptions { csv, json, parquet, xlsx }
+    }
+
+    /// The same options, with a place to report the names that a header has more than once.
+    pub fn reporting_to(&self, repeated: RepeatedNames) -> ReaderOptions {
+        let mut options = self.clone();
+        options.csv.header.repeated = repeated.clone();
+        options.xlsx.header.repeated = repeated;
+        options
+    }
+}
+
+impl TextSettings {
+    pub fn header_options(&self, skip_lines: Option<u64>) -> HeaderOptions {
+        let names = match self.header.as_deref() {
+            None | Some(Either::First(true)) => None,
+            Some(Either::First(false)) => Some(Vec::new()),
+            Some(Either::Second(names)) => Some(names.clone()),
+        };
+        HeaderOptions {
+            skipped_lines: skip_lines.unwrap_or(0),
+            is_stated: self.header.is_some() || skip_lines.is_some(),
+            names,
+            repeated: RepeatedNames::default(),
         }
     }
 
-    pub fn has(self, encoded: &[u8]) -> bool {
-        match self {
-            Subset::Whole => true,
-            Subset::Ascii => encoded.is_ascii(),
-            Subset::Iso8859 => !encoded.iter().any(|byte| (0x80..0xa0).contains(byte)),
+    /// The `encoding`, if one is named.
+    pub fn checked_encoding(&self, mistakes: &mut Vec<Diagnostic>) -> Option<&'static Encoding> {
+        let name = self.encoding.as_ref()?;
+        let encoding = encoding::named(name);
+        if encoding.is_none() {
+            let mistake = Diagnostic::error(&name.at, format!("there is no encoding `{}`", name.value));
+            mistakes.push(mistake.help("common ones are utf-8, utf-16le, windows-1252, iso-8859-2 and shift_jis"));
+        }
+        encoding
+    }
+
+    /// What `decimal`, `thousands` and `date_format` say, if anything.
+    pub fn checked_notation(&self, mistakes: &mut Vec<Diagnostic>) -> Option<Arc<Notation>> {
+        let decimal = checked_mark("decimal", self.decimal.as_ref(), ".,", mistakes);
+        let thousands = checked_mark("thousands", self.thousands.as_ref(), ",. '’_", mistakes);
+        if let Some(setting) = &self.thousands
+            && decimal.is_some()
+            && decimal == thousands
+        {
+            mistakes.push(Diagnostic::error(&setting.at, "`decimal` and `thousands` must differ"));
+        }
+        self.notation()
+    }
+
+    fn notation(&self) -> Option<Arc<Notation>> {
+        let notation = Notation {
+            decimal: self.decimal.as_ref().and_then(|mark| mark.parse().ok()),
+            thousands: self.thousands.as_ref().and_then(|mark| mark.parse().ok()),
+            date_format: self.date_format.clone(),
+            ..Notation::default()
+        };
+        (notation != Notation::default()).then(|| Arc::new(notation))
+    }
+
+    pub fn value_format(&self) -> ValueFormat {
+        ValueFormat { notation: self.notation(), nulls: self.listed_nulls() }
+    }
+
+    fn listed_nulls(&self) -> Vec<String> {
+        let items = self.nulls.as_ref().map_or(&[][..], |nulls| nulls.items());
+        items.iter().filter_map(Node::as_text).map(str::to_owned).collect()
+    }
+
+    /// In CSV, `nulls: NULL` means that word, although YAML takes it for no value.
+    pub fn csv_nulls(&self) -> Vec<String> {
+        match &self.nulls {
+            Some(word) if word.is_null() => word.as_text().into_iter().map(str::to_owned).collect(),
+            _ => self.listed_nulls(),
         }
     }
 }
 
-fn is_ascii(name: &str) -> bool {
-    ["ascii", "usascii", "ansix3.41968"].contains(&name.trim().to_lowercase().replace(['-', '_'], "").as_str())
-}
-
-/// The `encoding`, if one is named.
-pub(super) fn encoding(node: &Node, discovery: &mut Discovery) -> Option<&'static Encoding> {
-    let name = node.text("encoding")?;
-    // The library would take it for windows-1252, in which no byte is wrong.
-    if is_ascii(name) {
-        return Some(UTF_8);
+/// The value of `key`, which must be one of `marks`.
+fn checked_mark(
+    key: &str,
+    setting: Option<&Placed<String>>,
+    marks: &str,
+    mistakes: &mut Vec<Diagnostic>,
+) -> Option<char> {
+    let setting = setting?;
+    if let Ok(mark) = setting.parse::<char>()
+        && marks.contains(mark)
+    {
+        return Some(mark);
     }
-    let labels =
-        [name.to_owned(), name.replace('_', "-").trim_end_matches("-sig").into(), name.replace(['-', '_'], "")];
-    labels.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())).or_else(|| {
-        let mistake = Diagnostic::error(node.place_of("encoding"), format!("there is no encoding `{name}`"));
-        discovery.report(mistake.help("common ones are utf-8, utf-16le, windows-1252, iso-8859-2 and shift_jis"))
-    })
-}
-
-/// What `decimal`, `thousands` and `date_format` say, if anything.
-pub(super) fn notation(node: &Node, discovery: &mut Discovery) -> Option<Arc<Notation>> {
-    let mut mark = |key: &str, marks: &str| {
-        node.text(key)?.parse().ok().filter(|mark: &char| marks.contains(*mark)).or_else(|| {
-            let marks: Vec<String> = marks.chars().map(|mark| format!("\"{mark}\"")).collect();
-            discovery.report(Diagnostic::error(node.place_of(key), format!("`{key}` is one of {}", marks.join(" "))))
-        })
-    };
-    let (decimal, thousands) = (mark("decimal", ".,"), mark("thousands", ",. '’_"));
-    if decimal.is_some() && decimal == thousands {
-        discovery.note(Diagnostic::error(node.place_of("thousands"), "`decimal` and `thousands` must differ"));
-    }
-    value_format(node).notation
-}
-
-pub(super) fn value_format(source: &Node) -> ValueFormat {
-    let mark = |key| source.text(key)?.parse().ok();
-    let notation = Notation {
-        decimal: mark("decimal"),
-        thousands: mark("thousands"),
-        date_format: source.text("date_format").map(str::to_owned),
-        ..Notation::default()
-    };
-    let nulls = source.list("nulls").iter().filter_map(|null| null.as_text().map(str::to_owned)).collect();
-    ValueFormat { notation: (notation != Notation::default()).then(|| Arc::new(notation)), nulls }
+    let marks: Vec<String> = marks.chars().map(|mark| format!("\"{mark}\"")).collect();
+    mistakes.push(Diagnostic::error(&setting.at, format!("`{key}` is one of {}", marks.join(" "))));
+    None
 }

@@ -1,48 +1,31 @@
 //! Where a format's bytes go until the Write phase.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use weir_runtime::publish::Participant;
 use weir_runtime::target::Sink;
 use weir_runtime::{Fault, OrFault, Payload};
 
-use super::compression::{Compression, Packer};
-use super::publish::{Append, Header, Pipe, Replace, SpoolWriter, StagedFile, TargetFile};
-
-pub(super) enum Destination {
-    Replacement {
-        staged: StagedFile,
-        target: TargetFile,
-    },
-    Addition {
-        staged: StagedFile,
-        target: TargetFile,
-        header: Header,
-        /// The header as the staged file has it.
-        packed_header: Vec<u8>,
-    },
-    Pipe {
-        spool: SpoolWriter,
-        /// `None` for standard output.
-        path: Option<PathBuf>,
-        /// Whether an earlier checkpoint has sent the header.
-        is_begun: bool,
-    },
-}
+use super::compression::{Compression, Compressor};
+use super::storage::Staged;
 
 /// Staged bytes.
 pub(super) struct Output {
-    destination: Packer<Destination>,
+    compressor: Compressor<Box<dyn Staged>>,
     pub shown: String,
     /// How many threads the format may use.
     pub threads: usize,
 }
 
 impl Output {
-    pub fn new(to: Destination, compression: Option<Compression>, shown: &str, threads: usize) -> Result<Self, Fault> {
-        let destination = Packer::new(to, compression).or_fault(format_args!("cannot write {shown}"))?;
-        Ok(Output { destination, shown: shown.to_owned(), threads })
+    pub fn new(
+        to: Box<dyn Staged>,
+        compression: Option<Compression>,
+        shown: &str,
+        threads: usize,
+    ) -> Result<Self, Fault> {
+        let compressor = Compressor::new(to, compression).or_fault(format_args!("cannot write {shown}"))?;
+        Ok(Output { compressor, shown: shown.to_owned(), threads })
     }
 
     /// Names the file in an error.
@@ -52,57 +35,22 @@ impl Output {
 
     /// Call it before anything else is written.
     fn write_header(&mut self, line: &[u8]) -> io::Result<()> {
-        match self.destination.destination() {
-            // It is packed apart from the rows, because the Write phase may leave it out.
-            Destination::Addition { staged, target, header, packed_header } => {
-                if !line.is_empty() {
-                    header.line = line.to_vec();
-                    *packed_header = Compression::pack(target.compression(), line)?;
-                    staged.write_all(packed_header)?;
-                }
-                staged.start_checksum();
-                Ok(())
-            }
-            Destination::Pipe { is_begun: true, .. } => Ok(()),
-            Destination::Pipe { .. } | Destination::Replacement { .. } => self.write_all(line),
-        }
+        if self.compressor.destination().take_header(line)? { Ok(()) } else { self.write_all(line) }
     }
 
     pub fn finish(self) -> Result<Option<Box<dyn Participant>>, Fault> {
-        let doing = format!("cannot write {}", self.shown);
-        Ok(Some(match self.destination.finish().or_fault(&doing)? {
-            Destination::Replacement { staged, target } => Box::new(Replace::new(target, staged)),
-            Destination::Addition { staged, target, header, packed_header } => {
-                Box::new(Append::new(target, staged, header, &packed_header))
-            }
-            Destination::Pipe { spool, path, .. } => {
-                Box::new(Pipe::new(spool.finish().or_fault(&doing)?, path, self.shown))
-            }
-        }))
-    }
-}
-
-impl Write for Destination {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self {
-            Destination::Replacement { staged, .. } | Destination::Addition { staged, .. } => staged.write(bytes),
-            Destination::Pipe { spool, .. } => spool.write(bytes),
-        }
-    }
-
-    /// The Write phase flushes it.
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        let participant = self.compressor.finish().and_then(Staged::finish);
+        participant.map(Some).or_fault(format_args!("cannot write {}", self.shown))
     }
 }
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.destination.writer().write(bytes)
+        self.compressor.writer().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.destination.writer().flush()
+        self.compressor.writer().flush()
     }
 }
 

@@ -4,9 +4,31 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::source_file::fill;
+/// The most that one record may take up.
+pub(super) const MAX_RECORD_BYTES: usize = 64 << 20;
 
 pub(super) type Bytes = Box<dyn Read + Send>;
+
+/// Reads until `buffer` has `len` bytes, or has grown and no more is ready. Returns whether the bytes have ended.
+pub(super) fn fill(from: &mut dyn Read, buffer: &mut Vec<u8>, len: usize) -> io::Result<bool> {
+    let before = buffer.len();
+    let mut filled = before;
+    buffer.resize(len.max(before), 0);
+    let has_ended = loop {
+        if filled == buffer.len() {
+            break Ok(false);
+        }
+        match from.read(&mut buffer[filled..]) {
+            Ok(0) => break Ok(true),
+            Ok(read) => filled += read,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && filled > before => break Ok(false),
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+            Err(error) => break Err(error),
+        }
+    };
+    buffer.truncate(filled);
+    has_ended
+}
 
 /// A stream that keeps what is read from it, so that it can be read again.
 pub(super) struct Lookahead {

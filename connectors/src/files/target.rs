@@ -1,153 +1,193 @@
 //! The `file` target.
 
 use std::any::Any;
-use std::os::unix::fs::FileExt;
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use weir_expr::Failures;
-use weir_runtime::config::{Diagnostic, Escape, Key, Node, Shape};
+use weir_runtime::config::{Diagnostic, Escape, Flat, Resolved, Setting, Template};
 use weir_runtime::publish::Staging;
-use weir_runtime::source::Field;
+use weir_runtime::source::{Field, SourceValues};
 use weir_runtime::target::{
     Delivery, RowsToEncode, Sink, Stager, Target, TargetConfig, TargetKind, TargetOutline, TargetSchema,
 };
-use weir_runtime::{Discovery, Fault, OrFault, Payload};
+use weir_runtime::{Discovery, Fault, Payload, Variables, settings};
 
-use super::format::{FORMAT, Format, Writing, refuse_url};
+use super::format::{Format, FormatChoice, FormatWriter, WriterSetup};
 use super::late_keys::ask_for_late_keys;
-use super::output::{Destination, Output};
-use super::publish::{FileStart, Header, Keeping, SpoolWriter, StagedFile, TargetFile};
-use super::source_file::SourceFile;
+use super::options::WriterSettings;
+use super::output::Output;
+use super::range_reader::RangeReader;
+use super::source::SourceFile;
+use super::storage::{self, AllowedChanges, Destination, DestinationOptions, Staged, WriteMode};
+use super::{extension, local};
 
-const GROUPS: &[&[Key]] = &[
-    &[
-        Key::required("file", Shape::Template, "Its path; `-` is standard output."),
-        Key::optional("append", Shape::Flag, "Adds to the file, matching its columns by name."),
-        FORMAT,
-    ],
-    super::csv::KEYS,
-    super::xlsx::KEYS,
-];
+settings! {
+    struct FileTargetSettings {
+        /// Its path; `-` is standard output.
+        file: Template,
+        /// Adds to the file, matching its columns by name.
+        append: bool,
+        choice: Flat<FormatChoice>,
+        writer: Flat<WriterSettings>,
+    }
+}
 
 pub(super) static KIND: TargetKind = TargetKind {
     selector: "file",
     doc: "A file, which is replaced or added to in the Write phase.",
-    keys: &Key::concat::<{ Key::count(GROUPS) }>(GROUPS),
-    configure: |node, _, _| Some(Box::new(Config(node.clone()))),
+    keys: FileTargetSettings::KEYS,
+    // Which of the other keys count depends on the format, and so on a template.
+    configure: |node, _, _| Some(Box::new(FileTargetSettings::read(node)?)),
 };
 
-struct FileTarget {
+/// Where a target is.
+struct Location {
+    /// The file, to read what it holds already.
     file: SourceFile,
-    /// `None` for standard output.
-    regular: Option<TargetFile>,
-    /// How the file started, if the columns are its own.
-    columns_from: Option<FileStart>,
-    appends: bool,
-    /// Whether the rows of earlier checkpoints must still be there. An endless flow's file may be taken away.
-    is_one_whole: bool,
-    writing: Box<dyn Writing>,
+    name: Resolved,
+    /// The name by which blocks share it.
+    identity: String,
 }
 
-/// The path of a target, if it is a file.
-pub(super) fn path_of(target: &dyn Target) -> Option<PathBuf> {
-    (target as &dyn Any).downcast_ref::<FileTarget>()?.file.path.clone()
-}
-
-/// The file, its name as given, and the name by which blocks share it.
-fn locate(node: &Node, discovery: &mut Discovery) -> Option<(SourceFile, String, String)> {
-    let name = discovery.template(node.get("file")?, Escape::None)?;
-    let path = (name.value != "-").then(|| discovery.path(&name.value));
-    let identity = path.as_ref().map_or("standard output".into(), |path| path.display().to_string());
-    discovery.note_access(identity.clone(), Some(identity.clone()), true);
-    let shown = if path.is_some() { name.shown } else { identity.clone() };
-    let file = SourceFile { shown, ..SourceFile::new(path, "", &discovery.environment.cancel) };
-    if file.is_pipe() {
-        discovery.note_unrepeatable();
-    }
-    Some((file, name.value, identity))
-}
-
-struct Config(Node);
-
-impl TargetConfig for Config {
+impl TargetConfig for FileTargetSettings {
     fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
-        bind(&self.0, discovery, schema)
+        let location = self.locate(discovery)?;
+        let format = self.choose_format(&location, discovery)?;
+        self.check_appending(&location, format, discovery)?;
+        let Location { file, identity, .. } = location;
+        // A replay has only some of the rows, so it adds to the file that their flow wrote.
+        let appends = self.append || discovery.is_replay();
+        // A file that is begun keeps its columns, whatever the source begins with by now.
+        let is_begun =
+            discovery.is_source_begun() || discovery.unfinished.is_some_and(|run| run.has_replaced(&file.shown));
+        let gives_columns = (appends || is_begun)
+            && file.size().is_some_and(|size| size > 0)
+            && discovery.environment.is_settled(&identity);
+        let allowed = match (appends, discovery.is_endless()) {
+            (false, false) => AllowedChanges::Nothing,
+            (false, true) => AllowedChanges::Removal,
+            (true, false) => AllowedChanges::Additions,
+            (true, true) => AllowedChanges::Anything,
+        };
+        let destination = file.path.clone().map(|path| {
+            file.storage.destination(DestinationOptions { path, shown: file.shown.clone(), allowed, gives_columns })
+        });
+        let setup = WriterSetup {
+            settings: &self.writer,
+            columns: schema.columns,
+            existing: if gives_columns { Some(&file) } else { None },
+            appends: self.append,
+        };
+        let writer = (format.writer)(&setup, discovery)?;
+        if !gives_columns && !writer.takes_any_key() {
+            ask_for_late_keys(discovery, schema);
+        }
+        Some(Arc::new(FileTarget { file, destination, appends, allowed, writer }))
     }
 
     fn shared_as(&self, discovery: &mut Discovery) -> Option<String> {
-        locate(&self.0, discovery).map(|(_, _, identity)| identity)
+        Some(self.locate(discovery)?.identity)
     }
 
-    fn outline(&self, variables: &weir_runtime::Variables) -> TargetOutline {
+    fn outline(&self, variables: &Variables) -> TargetOutline {
         TargetOutline {
-            name: self.0.text("file").map(str::to_owned),
+            name: self.file.as_text().map(str::to_owned),
             is_shared: true,
-            replaces: !self.0.flag("append"),
-            takes_any_key: super::format::stated_or_by_name(&self.0, variables).starts_with("json"),
+            replaces: !self.append,
+            takes_any_key: Format::likely(&self.choice, &self.file, variables).values == SourceValues::Json,
             ignores_other_fields: false,
         }
     }
 }
 
-fn bind(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
-    let (file, name, identity) = locate(node, discovery)?;
-    refuse_url(node, &name, discovery)?;
-    let mut start = [0; 16];
-    if file.size().is_some()
-        && file.open().is_ok_and(|old| old.read_exact_at(&mut start, 0).is_ok())
-        && start == *b"SQLite format 3\0"
-    {
-        let mistake = Diagnostic::error(
-            node.place_of("file"),
-            format!("{} is a SQLite database, which writing a file would destroy", file.shown),
-        );
-        return discovery
-            .report(mistake.help("name it under `connections` as `sqlite:PATH`, and use `insert` or `upsert`"));
+impl FileTargetSettings {
+    fn locate(&self, discovery: &mut Discovery) -> Option<Location> {
+        let name = discovery.template(&self.file, Escape::None)?;
+        let storage = storage::choose(&name.value, &self.file.at, discovery)?;
+        let path = (name.value != "-").then(|| storage.resolve(&name.value, discovery.environment));
+        let mut file = SourceFile::new(storage, path, &name.shown, &discovery.environment.cancel);
+        if file.path.is_none() {
+            file.shown = "standard output".into();
+        }
+        let identity = file.identity().unwrap_or_else(|| file.shown.clone());
+        discovery.note_access(identity.clone(), Some(identity.clone()), true);
+        if file.is_pipe() {
+            discovery.note_unrepeatable();
+        }
+        Some(Location { file, name, identity })
     }
-    let format = Format::choose(node, &name, discovery)?;
-    if format.name == "xlsx" && super::extension::of(&name).as_deref() == Some("xlsm") {
-        let mistake = Diagnostic::error(
-            node.place_of("file"),
-            "an .xlsm file is a workbook with macros, which Weir does not write",
-        );
-        return discovery.report(mistake.help("name it .xlsx"));
+
+    /// Also refuses a file that no format should be written to.
+    fn choose_format(&self, location: &Location, discovery: &mut Discovery) -> Option<&'static Format> {
+        let at = &self.file.at;
+        if is_sqlite(&location.file) {
+            let message = format!("{} is a SQLite database, which writing a file would destroy", location.file.shown);
+            let help = "name it under `connections` as `sqlite:PATH`, and use `insert` or `upsert`";
+            return discovery.report(Diagnostic::error(at, message).help(help));
+        }
+        let format = Format::choose(&self.choice, &location.name.value, at, discovery)?;
+        if format.name == "xlsx" && extension::of(&location.name.value).as_deref() == Some("xlsm") {
+            let message = "an .xlsm file is a workbook with macros, which Weir does not write";
+            return discovery.report(Diagnostic::error(at, message).help("name it .xlsx"));
+        }
+        Some(format)
     }
-    // A replay has only some of the rows, so it adds to the file that their flow wrote.
-    let appends = node.flag("append") || discovery.is_replay();
-    if !format.can_append && (appends || discovery.has_checkpoints()) {
-        let cause = [(node.flag("append"), "`append`"), (appends, "a replay")]
-            .into_iter()
-            .find(|(is, _)| *is)
-            .map_or("`commit`", |(_, cause)| cause);
-        let mistake =
-            Diagnostic::error(&node.at, format!("a {} file cannot be added to, as {cause} needs", format.name));
-        return discovery.report(mistake.help("write CSV or JSON Lines, or a table"));
+
+    /// If the flow will add to the file, checks that it can.
+    fn check_appending(&self, location: &Location, format: &Format, discovery: &mut Discovery) -> Option<()> {
+        let Location { file, identity, .. } = location;
+        let cause = if self.append {
+            "`append`"
+        } else if discovery.is_replay() {
+            "a replay"
+        } else if discovery.has_checkpoints() {
+            "`commit`"
+        } else {
+            return Some(());
+        };
+        if !format.can_append {
+            let message = format!("a {} file cannot be added to, as {cause} needs", format.name);
+            let help = "write CSV or JSON Lines, or a table";
+            return discovery.report(Diagnostic::error(&self.place, message).help(help));
+        }
+        if !file.storage.capabilities().can_append {
+            let message = format!("{} cannot be added to where it is kept, as {cause} needs", file.shown);
+            return discovery.report(Diagnostic::error(&self.place, message).help("write a local file, or a table"));
+        }
+        if discovery.has_checkpoints() && discovery.is_source(identity) && !file.is_pipe() {
+            let message =
+                format!("{} is the flow's own source, which a checkpoint would change while it is read", file.shown);
+            return discovery.report(Diagnostic::error(&self.file.at, message).help("write to another file"));
+        }
+        Some(())
     }
-    if discovery.has_checkpoints() && discovery.is_source(&identity) && !file.is_pipe() {
-        let message =
-            format!("{} is the flow's own source, which a checkpoint would change while it is read", file.shown);
-        return discovery.report(Diagnostic::error(node.place_of("file"), message).help("write to another file"));
+}
+
+fn is_sqlite(file: &SourceFile) -> bool {
+    const SIGNATURE: [u8; 16] = *b"SQLite format 3\0";
+    // Opening a FIFO would disturb whoever writes to it.
+    if file.size().is_none() {
+        return false;
     }
-    let keeping = match (appends, discovery.is_endless()) {
-        (false, false) => Keeping::Unchanged,
-        (false, true) => Keeping::UnchangedOrTaken,
-        (true, false) => Keeping::AddedTo,
-        (true, true) => Keeping::Free,
-    };
-    let regular = file.path.clone().map(|path| TargetFile::new(path, file.shown.clone(), keeping));
-    // A file that is begun keeps its columns, whatever the source begins with by now.
-    let is_begun = discovery.is_source_begun() || discovery.unfinished.is_some_and(|run| run.has_replaced(&file.shown));
-    let follows = (appends || is_begun)
-        && file.size().is_some_and(|size| size > 0)
-        && discovery.environment.is_settled(&identity);
-    let columns_from = if follows { regular.as_ref().and_then(FileStart::of) } else { None };
-    let writing = (format.writing)(node, discovery, schema.columns, follows.then_some(&file))?;
-    if !follows && !writing.takes_any_key() {
-        ask_for_late_keys(discovery, schema);
-    }
-    let is_one_whole = keeping == Keeping::Unchanged && !discovery.environment.dry_run;
-    Some(Arc::new(FileTarget { file, regular, columns_from, appends, is_one_whole, writing }))
+    let Ok(opened) = file.open() else { return false };
+    let mut start = [0; SIGNATURE.len()];
+    RangeReader::new(opened).read_exact(&mut start).is_ok() && start == SIGNATURE
+}
+
+struct FileTarget {
+    file: SourceFile,
+    /// `None` for standard output.
+    destination: Option<Box<dyn Destination>>,
+    appends: bool,
+    allowed: AllowedChanges,
+    writer: Box<dyn FormatWriter>,
+}
+
+/// The path of a target, if it is a file.
+pub(super) fn path_of(target: &dyn Target) -> Option<PathBuf> {
+    (target as &dyn Any).downcast_ref::<FileTarget>()?.file.path.clone()
 }
 
 impl Target for FileTarget {
@@ -156,11 +196,11 @@ impl Target for FileTarget {
     }
 
     fn columns(&self) -> &[Field] {
-        self.writing.columns()
+        self.writer.columns()
     }
 
     fn takes_any_key(&self) -> bool {
-        self.writing.takes_any_key()
+        self.writer.takes_any_key()
     }
 
     fn replaces(&self) -> bool {
@@ -168,11 +208,11 @@ impl Target for FileTarget {
     }
 
     fn verify(&self, stamp: &[u8]) -> Result<(), Fault> {
-        self.regular.as_ref().map_or(Ok(()), |file| file.verify(stamp))
+        self.destination.as_ref().map_or(Ok(()), |destination| destination.verify(stamp))
     }
 
     fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
-        self.writing.encode(rows, failures)
+        self.writer.encode(rows, failures)
     }
 
     fn delivery(&self) -> Delivery<'_> {
@@ -182,31 +222,25 @@ impl Target for FileTarget {
 
 impl Stager for FileTarget {
     fn stage(&self, staging: &Staging, continues: bool) -> Result<Box<dyn Sink>, Fault> {
-        let destination = self.destination(staging, continues)?;
-        self.writing.start(Output::new(destination, self.file.compression(), &self.file.shown, staging.threads)?)
+        let staged = self.stage_bytes(staging, continues)?;
+        self.writer.start(Output::new(staged, self.file.compression(), &self.file.shown, staging.threads)?)
     }
 }
 
 impl FileTarget {
-    fn destination(&self, staging: &Staging, continues: bool) -> Result<Destination, Fault> {
+    fn stage_bytes(&self, staging: &Staging, continues: bool) -> Result<Box<dyn Staged>, Fault> {
         let shown = &self.file.shown;
-        let target = match &self.regular {
-            Some(target) if !self.file.is_pipe() => target.clone(),
-            _ => {
-                let spool = SpoolWriter::new(staging).or_fault(format_args!("cannot stage {shown}"))?;
-                return Ok(Destination::Pipe { spool, path: self.file.path.clone(), is_begun: continues });
-            }
+        let destination = match &self.destination {
+            Some(destination) if !self.file.is_pipe() => destination,
+            _ => return local::stage_pipe(staging, self.file.path.clone(), shown, continues),
         };
-        if continues && self.is_one_whole && self.file.size().is_none() {
+        // The checkpoints of a dry run have made no file.
+        let needs_earlier_rows = continues && self.allowed == AllowedChanges::Nothing && !staging.is_dry_run;
+        if needs_earlier_rows && self.file.size().is_none() {
             return Err(Fault::new(format!(
                 "{shown} is gone, and with it the rows of earlier checkpoints; put it back, or run with --restart"
             )));
         }
-        let staged = StagedFile::new(staging, &target)?;
-        if !self.appends && !continues {
-            return Ok(Destination::Replacement { staged, target });
-        }
-        let header = Header { line: Vec::new(), taken_from: self.columns_from };
-        Ok(Destination::Addition { staged, target, header, packed_header: Vec::new() })
+        destination.stage(staging, if self.appends || continues { WriteMode::Append } else { WriteMode::Replace })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::options::Options;
+use super::options::CsvOptions;
 use crate::files::stream::Bytes;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +26,7 @@ pub(super) struct WithoutComments {
 }
 
 impl WithoutComments {
-    pub fn new(from: Bytes, comment: u8, options: &Options) -> WithoutComments {
+    pub fn new(from: Bytes, comment: u8, options: &CsvOptions) -> WithoutComments {
         let delimiters = options.possible_delimiters().to_vec();
         let (quote, escape) = (options.quote, options.escape);
         WithoutComments { from, comment, delimiters, quote, escape, state: State::LineStart }

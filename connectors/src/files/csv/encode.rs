@@ -8,7 +8,7 @@ use weir_runtime::Payload;
 use weir_runtime::target::{Cell, RowsToEncode};
 
 use super::Dialect;
-use super::input::{CsvInput, Row};
+use super::input::{CsvInput, CsvRow};
 
 #[inline(always)]
 fn is_special(byte: u8, delimiter: u8, quote: u8) -> bool {
@@ -90,7 +90,7 @@ fn copied(source: &CsvInput, rows: &[u32], quoted: &[u32], columns: Range<usize>
 
 /// The bytes of the source that spell a field as the output must, if any do.
 #[inline(always)]
-fn as_written(source: &CsvInput, row: Row, column: usize) -> Option<Range<usize>> {
+fn as_written(source: &CsvInput, row: CsvRow, column: usize) -> Option<Range<usize>> {
     let raw = source.raw(row, column..column + 1);
     let quotes = usize::from(source.text.as_bytes()[raw.start] == source.layout.dialect.quote_byte());
     if quotes == 0 && !source.scan.has_stray_quotes {
@@ -102,7 +102,7 @@ fn as_written(source: &CsvInput, row: Row, column: usize) -> Option<Range<usize>
     }
 }
 
-fn rewrite(source: &CsvInput, row: Row, columns: Range<usize>, out: &mut Vec<u8>) {
+fn rewrite(source: &CsvInput, row: CsvRow, columns: Range<usize>, out: &mut Vec<u8>) {
     let dialect = source.layout.dialect;
     for column in columns {
         match as_written(source, row, column) {

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use super::Dialect;
-use crate::files::source_file::MAX_RECORD_BYTES;
+use crate::files::stream::MAX_RECORD_BYTES;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {

@@ -9,13 +9,13 @@ use weir_runtime::{Fault, OrFault};
 use super::Dialect;
 use super::comments::WithoutComments;
 use super::escapes::{WithoutEscapes, rewritten_quote};
-use super::options::Options;
+use super::options::CsvOptions;
 use super::sample::Sample;
 use super::scan::count_lines;
 use super::split::last_boundary;
+use crate::files::format::Content;
 use crate::files::header::SAMPLE_ROWS;
-use crate::files::source_file::{MAX_RECORD_BYTES, SourceFile, fill};
-use crate::files::stream::{Bytes, as_utf8};
+use crate::files::stream::{Bytes, MAX_RECORD_BYTES, as_utf8, fill};
 
 /// Once it has a whole record, the sample grows no larger than this.
 const SAMPLE_BYTES: usize = 256 << 10;
@@ -42,7 +42,7 @@ fn line_len(text: &[u8]) -> usize {
 }
 
 /// Reads enough whole lines to judge by. A pipe's first rows are not kept waiting for more.
-fn read_start(bytes: &mut Bytes, options: &Options) -> io::Result<(Vec<u8>, usize)> {
+fn read_start(bytes: &mut Bytes, options: &CsvOptions) -> io::Result<(Vec<u8>, usize)> {
     let mut text = Vec::new();
     loop {
         let wanted = (4 * text.len()).clamp(8 << 10, MAX_RECORD_BYTES + 1);
@@ -53,7 +53,7 @@ fn read_start(bytes: &mut Bytes, options: &Options) -> io::Result<(Vec<u8>, usiz
         );
         let lines = text[..whole].split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty()).count();
         let is_enough = lines > SAMPLE_ROWS || text.len() < wanted || text.len() > SAMPLE_BYTES;
-        if has_ended || (is_enough && lines > 0 && count_lines(&text[..whole]) > options.heading.skipped_lines) {
+        if has_ended || (is_enough && lines > 0 && count_lines(&text[..whole]) > options.header.skipped_lines) {
             let len = if has_ended { text.len() } else { whole };
             return Ok((text, len));
         }
@@ -66,9 +66,9 @@ fn read_start(bytes: &mut Bytes, options: &Options) -> io::Result<(Vec<u8>, usiz
 }
 
 /// The sample of some whole lines, and the byte at which it starts: after `skip_lines` and Excel's `sep=` line.
-fn sample_of(text: &[u8], options: &Options) -> Result<(usize, Sample), String> {
+fn sample_of(text: &[u8], options: &CsvOptions) -> Result<(usize, Sample), String> {
     let mut start = 0;
-    for _ in 0..options.heading.skipped_lines.min(text.len() as u64) {
+    for _ in 0..options.header.skipped_lines.min(text.len() as u64) {
         start += line_len(&text[start..]);
     }
     let first_line = &text[start..start + line_len(&text[start..])];
@@ -80,51 +80,54 @@ fn sample_of(text: &[u8], options: &Options) -> Result<(usize, Sample), String> 
         }
         _ => None,
     };
-    start += announced.map_or(0, |_| first_line.len());
+    if announced.is_some() {
+        start += first_line.len();
+    }
     Ok((start, Sample::best(&text[start..], options.delimiter.or(announced), options)?))
 }
 
 /// The text as standard CSV, and the options that read it so. What an escape means depends on the delimiter.
-fn without_escapes(mut bytes: Bytes, escape: u8, options: &Options) -> io::Result<(Bytes, Options)> {
-    let (text, whole) = read_start(&mut bytes, &Options { quote: None, ..options.clone() })?;
+fn without_escapes(mut bytes: Bytes, escape: u8, options: &CsvOptions) -> io::Result<(Bytes, CsvOptions)> {
+    let (text, whole) = read_start(&mut bytes, &CsvOptions { quote: None, ..options.clone() })?;
     let (_, Sample { dialect, .. }) = sample_of(&text[..whole], options).map_err(io::Error::other)?;
-    let (delimiter, quote) = (Some(dialect.delimiter), Some(rewritten_quote(dialect)));
+    let delimiter = Some(dialect.delimiter);
+    let quote = Some(rewritten_quote(dialect));
     let plain = WithoutEscapes::new(Cursor::new(text).chain(bytes), dialect, escape);
-    Ok((Box::new(plain), Options { delimiter, quote, escape: None, ..options.clone() }))
+    Ok((Box::new(plain), CsvOptions { delimiter, quote, escape: None, ..options.clone() }))
 }
 
 impl Head {
-    pub fn read(file: &SourceFile, options: &Options) -> Result<Head, Fault> {
-        let doing = format!("cannot read {}", file.shown);
-        let (mut bytes, encoding) = as_utf8(file.bytes()?, options.encoding).or_fault(&doing)?;
+    pub fn read(content: &dyn Content, options: &CsvOptions) -> Result<Head, Fault> {
+        let doing = format!("cannot read {}", content.shown());
+        let (mut bytes, encoding) = as_utf8(content.text()?, options.encoding).or_fault(&doing)?;
         if let Some(comment) = options.comment {
             bytes = Box::new(WithoutComments::new(bytes, comment, options));
         }
-        let Some(escape) = options.escape else { return Head::of_text(bytes, encoding, file, options) };
+        let Some(escape) = options.escape else { return Head::of_text(bytes, encoding, content, options) };
         let (bytes, options) = without_escapes(bytes, escape, options).or_fault(&doing)?;
-        Head::of_text(bytes, encoding, file, &options)
+        Head::of_text(bytes, encoding, content, &options)
     }
 
     fn of_text(
         mut bytes: Bytes,
         encoding: &'static Encoding,
-        file: &SourceFile,
-        options: &Options,
+        content: &dyn Content,
+        options: &CsvOptions,
     ) -> Result<Head, Fault> {
-        let doing = format!("cannot read {}", file.shown);
+        let doing = format!("cannot read {}", content.shown());
         let (mut text, whole) = read_start(&mut bytes, options).or_fault(&doing)?;
         let (start, sample) = sample_of(&text[..whole], options).or_fault(&doing)?;
         if sample.ends_in_quotes {
             return Err(Fault::new(format!("{doing}: its first row has a quote that never closes")));
         }
-        let (above, names) = options.heading.apply(&sample.rows).or_fault(&doing)?;
+        let (above, names) = options.header.apply(&sample.rows).or_fault(&doing)?;
         let mut end = start + sample.ends[..above].last().unwrap_or(&0);
         end += usize::from(text[..end].ends_with(b"\r") && text.get(end) == Some(&b'\n'));
         if let Err(error) = str::from_utf8(&text[start..end]) {
             let byte = text[start + error.valid_up_to()];
             return Err(Fault::new(format!(
                 "{} line {}: {}",
-                file.shown,
+                content.shown(),
                 1 + count_lines(&text[..start + error.valid_up_to()]),
                 super::not_utf8(byte)
             )));

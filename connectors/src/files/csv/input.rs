@@ -9,14 +9,14 @@ use weir_runtime::source::{Decoded, Input, Origin, Piece};
 use weir_runtime::{Fault, RecordId};
 
 use super::scan::{Scan, count_lines};
-use super::split::Cut;
+use super::split::CsvBytes;
 use super::{Dialect, quotes};
 use crate::files::header::is_blank;
 use crate::files::offset::Offset;
 
 /// What the pieces of one file share.
 #[derive(Clone)]
-pub(super) struct Layout {
+pub(super) struct CsvLayout {
     pub dialect: Dialect,
     /// The file's own header.
     pub names: Vec<String>,
@@ -32,14 +32,14 @@ pub(super) struct Layout {
 }
 
 pub(super) struct CsvPiece {
-    pub cut: Cut,
-    pub layout: Arc<Layout>,
+    pub cut: CsvBytes,
+    pub layout: Arc<CsvLayout>,
     pub origin: Origin,
     pub offset: Option<Offset>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Row {
+pub(super) struct CsvRow {
     /// Its first field's entry in [`Scan::starts`].
     pub first: u32,
     fields: u32,
@@ -50,8 +50,8 @@ pub(super) struct Row {
 pub(super) struct CsvInput {
     pub text: Arc<String>,
     pub scan: Scan,
-    pub rows: Vec<Row>,
-    pub layout: Arc<Layout>,
+    pub rows: Vec<CsvRow>,
+    pub layout: Arc<CsvLayout>,
     origin: Origin,
     offset: Option<Offset>,
     row_lines: OnceLock<Vec<u32>>,
@@ -99,12 +99,12 @@ impl Piece for CsvPiece {
     }
 }
 
-fn rows_of(scan: &Scan, text: &str, layout: &Layout) -> (Vec<Row>, Vec<(u32, String)>) {
+fn rows_of(scan: &Scan, text: &str, layout: &CsvLayout) -> (Vec<CsvRow>, Vec<(u32, String)>) {
     let width = layout.names.len();
     let (mut rows, mut broken, mut before) = (Vec::with_capacity(scan.line_ends.len()), Vec::new(), (0, 0));
     for &(entry, quotes) in &scan.line_ends {
         let mut row =
-            Row { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1, is_misquoted: false };
+            CsvRow { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1, is_misquoted: false };
         before = (entry, quotes);
 
         if row.fields == 1 {
@@ -126,7 +126,7 @@ fn rows_of(scan: &Scan, text: &str, layout: &Layout) -> (Vec<Row>, Vec<(u32, Str
 }
 
 /// Whether a row is wider than the header only by the empty fields that the file's rows end in.
-fn is_padded(scan: &Scan, text: &str, row: Row, layout: &Layout) -> bool {
+fn is_padded(scan: &Scan, text: &str, row: CsvRow, layout: &CsvLayout) -> bool {
     let (first, fields, width) = (row.first as usize, row.fields as usize, layout.names.len());
     let is_empty = |entry: usize| {
         let field = &text[scan.bytes_of(entry..entry + 1)];
@@ -137,7 +137,7 @@ fn is_padded(scan: &Scan, text: &str, row: Row, layout: &Layout) -> bool {
 
 /// Makes error rows of those that start at the bytes `misquoted`. That reason takes the place of any other.
 #[cold]
-fn break_misquoted(scan: &Scan, misquoted: &[usize], rows: &mut [Row], broken: &mut Vec<(u32, String)>) {
+fn break_misquoted(scan: &Scan, misquoted: &[usize], rows: &mut [CsvRow], broken: &mut Vec<(u32, String)>) {
     const REASON: &str = "a quoted field does not end at its closing quote; double each quote that is text, or give \
                           `escape: '\\'` if the file has `\\\"` for one, or `quote: none` if it quotes nothing";
     for row in rows.iter_mut() {
@@ -157,7 +157,7 @@ fn misfit(fields: u32, width: usize) -> String {
 impl CsvInput {
     /// The bytes of some neighbouring fields, with the delimiters between them.
     #[inline]
-    pub fn raw(&self, row: Row, columns: Range<usize>) -> Range<usize> {
+    pub fn raw(&self, row: CsvRow, columns: Range<usize>) -> Range<usize> {
         let starts = &self.scan.starts[row.first as usize..];
         starts[columns.start] as usize..starts[columns.end] as usize - 1
     }
@@ -167,7 +167,7 @@ impl CsvInput {
         let (all, starts) = (&self.rows[..], &self.scan.starts[..]);
         let span = move |&row: &u32| match all[row as usize] {
             row if (row.fields as usize) < columns.end => Span::between(0, 0),
-            Row { first, .. } => Span::between(
+            CsvRow { first, .. } => Span::between(
                 starts[first as usize + columns.start] as usize,
                 starts[first as usize + columns.end] as usize - 1,
             ),
@@ -221,7 +221,7 @@ impl CsvInput {
         quotes::unquoted(field, self.layout.dialect).unwrap_or(field.into())
     }
 
-    fn value(&self, row: Row, column: usize) -> Option<Cow<'_, str>> {
+    fn value(&self, row: CsvRow, column: usize) -> Option<Cow<'_, str>> {
         let text = (column < row.fields as usize).then(|| self.field(self.raw(row, column..column + 1)))?;
         self.is_value(&text).then_some(text)
     }
@@ -333,8 +333,8 @@ impl Input for CsvInput {
         if self.scan.lines == self.rows.len() as u64 {
             return Some(row.into());
         }
-        let start = |row: &Row| self.scan.starts[row.first as usize] as usize;
-        let count = |(last, lines): &mut (Option<Row>, u32), row: &Row| {
+        let start = |row: &CsvRow| self.scan.starts[row.first as usize] as usize;
+        let count = |(last, lines): &mut (Option<CsvRow>, u32), row: &CsvRow| {
             *lines += match last.replace(*row) {
                 Some(last) if !last.has_quotes && last.first + last.fields == row.first => 1,
                 last => count_lines(&self.text.as_bytes()[last.as_ref().map_or(0, start)..start(row)]) as u32,
@@ -353,7 +353,7 @@ mod tests {
     /// Every record's fields as Weir finds them, or `None` for a quote that never closes. A misquoted one has none.
     fn ours(text: &str, size: usize) -> Option<Vec<Vec<String>>> {
         let dialect = Dialect { delimiter: b',', quote: Some(b'"') };
-        let layout = Arc::new(Layout {
+        let layout = Arc::new(CsvLayout {
             dialect,
             names: vec![String::new()],
             by_name: Vec::new(),
@@ -369,7 +369,7 @@ mod tests {
                 Box::new(CsvPiece { cut, layout: layout.clone(), origin: Origin::default(), offset: None }).decode();
             let input: &CsvInput =
                 (&*decoded.input as &dyn std::any::Any).downcast_ref().filter(|_| decoded.fault.is_none())?;
-            let fields = |&row: &Row| {
+            let fields = |&row: &CsvRow| {
                 let fields = (0..row.fields as usize).map(|at| input.field(input.raw(row, at..at + 1)).into_owned());
                 let fields: Vec<String> = fields.collect();
                 if row.is_misquoted { Vec::new() } else { fields }
@@ -382,7 +382,7 @@ mod tests {
     fn id(file: &str, line: &str, delimiter: u8) -> RecordId {
         let dialect = Dialect { delimiter, quote: Some(b'"') };
         let names = vec![String::new(); 3];
-        let layout = Layout {
+        let layout = CsvLayout {
             dialect,
             names,
             by_name: Vec::new(),

@@ -14,8 +14,8 @@ mod split;
 pub mod spreadsheet;
 mod write;
 
-pub(super) use options::{KEYS, READING_KEYS};
-pub(super) use read::plain;
+pub(super) use options::CsvOptions;
+use weir_runtime::source::SourceValues;
 
 use super::format::Format;
 
@@ -24,15 +24,17 @@ pub(super) const FORMATS: &[Format] = &[
         name: "csv",
         extensions: &["csv"],
         can_append: true,
-        reading: |node, discovery| read::bind(node, discovery, b','),
-        writing: |node, discovery, columns, existing| write::bind(node, discovery, columns, existing, b','),
+        values: SourceValues::Text,
+        open: |content, options| read::open(content, &options.csv, b','),
+        writer: |setup, discovery| write::writer(setup, b',', discovery),
     },
     Format {
         name: "tsv",
         extensions: &["tsv", "tab"],
         can_append: true,
-        reading: |node, discovery| read::bind(node, discovery, b'\t'),
-        writing: |node, discovery, columns, existing| write::bind(node, discovery, columns, existing, b'\t'),
+        values: SourceValues::Text,
+        open: |content, options| read::open(content, &options.csv, b'\t'),
+        writer: |setup, discovery| write::writer(setup, b'\t', discovery),
     },
 ];
 

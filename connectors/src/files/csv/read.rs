@@ -3,58 +3,41 @@
 use std::sync::Arc;
 
 use weir_expr::{Notation, SeenMark, Type, find_name};
-use weir_runtime::config::Node;
 use weir_runtime::source::{Field, Origin, Piece, ReadOptions, Schema};
-use weir_runtime::{Discovery, Fault, OrFault};
+use weir_runtime::{Fault, OrFault};
 
 use super::head::Head;
-use super::input::{CsvPiece, Layout};
-use super::options::Options;
+use super::input::{CsvLayout, CsvPiece};
+use super::options::CsvOptions;
 use super::split::Splitter;
-use crate::files::format::{FileReader, Reading};
-use crate::files::header::Heading;
+use crate::files::format::{Content, FileReader};
 use crate::files::offset::Offset;
-use crate::files::source_file::SourceFile;
 
-pub(super) fn bind(node: &Node, discovery: &mut Discovery, delimiter: u8) -> Option<Arc<dyn Reading>> {
-    let heading = Heading::bind(node, discovery);
-    Some(Arc::new(Options { heading, ..Options::bind(node, discovery, delimiter) }))
-}
-
-pub(in crate::files) fn plain(delimiter: u8) -> Arc<dyn Reading> {
-    Arc::new(Options::plain(delimiter))
-}
-
-impl Reading for Options {
-    fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        let Head { dialect, names, padding, seen_mark, titles, line, rest, .. } = Head::read(file, self)?;
-        let mut by_name: Vec<usize> = (0..names.len()).collect();
-        by_name.sort_by_cached_key(|&at| names[at].to_lowercase());
-        let notation = match seen_mark {
-            SeenMark::None => self.notation.clone(),
-            _ => Some(Arc::new(Notation { seen_mark, ..self.notation.as_deref().cloned().unwrap_or_default() })),
-        };
-        let layout = Arc::new(Layout {
-            by_name,
-            dialect,
-            names,
-            padding,
-            columns: Vec::new(),
-            nulls: self.nulls.clone(),
-            notation,
-        });
-        Ok(Box::new(CsvReader {
-            splitter: Splitter::new(rest, dialect),
-            layout,
-            origin: Origin { first_line: Some(line), titles, ..file.origin() },
-            offset: file.offset,
-        }))
-    }
+pub(super) fn open(
+    content: &dyn Content,
+    options: &CsvOptions,
+    usual_delimiter: u8,
+) -> Result<Box<dyn FileReader>, Fault> {
+    let options = CsvOptions { usual_delimiter, ..options.clone() };
+    let Head { dialect, names, padding, seen_mark, titles, line, rest, .. } = Head::read(content, &options)?;
+    let mut by_name: Vec<usize> = (0..names.len()).collect();
+    by_name.sort_by_cached_key(|&at| names[at].to_lowercase());
+    let notation = match seen_mark {
+        SeenMark::None => options.notation,
+        _ => Some(Arc::new(Notation { seen_mark, ..options.notation.as_deref().cloned().unwrap_or_default() })),
+    };
+    let layout = CsvLayout { by_name, dialect, names, padding, columns: Vec::new(), nulls: options.nulls, notation };
+    Ok(Box::new(CsvReader {
+        splitter: Splitter::new(rest, dialect),
+        layout: Arc::new(layout),
+        origin: Origin { first_line: Some(line), titles, ..content.origin() },
+        offset: content.offset(),
+    }))
 }
 
 struct CsvReader {
     splitter: Splitter,
-    layout: Arc<Layout>,
+    layout: Arc<CsvLayout>,
     origin: Origin,
     offset: Option<Offset>,
 }
@@ -70,9 +53,10 @@ impl FileReader for CsvReader {
     fn want(&mut self, request: &ReadOptions, _: usize) -> Result<(), Fault> {
         let layout = Arc::make_mut(&mut self.layout);
         let place = |(at, field): (usize, &Field)| {
-            (layout.names.get(at) == Some(&field.name))
-                .then_some(at)
-                .or_else(|| find_name(layout.names.iter().map(String::as_str), &field.name))
+            if layout.names.get(at) == Some(&field.name) {
+                return Some(at);
+            }
+            find_name(layout.names.iter().map(String::as_str), &field.name)
         };
         layout.columns = request.fields.iter().enumerate().map(place).collect();
         Ok(())

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::io::Read;
 
 use super::escapes::{WithoutEscapes, rewritten_quote};
-use super::options::Options;
+use super::options::CsvOptions;
 use super::{Dialect, quotes};
-use crate::files::header::{self, SAMPLE_ROWS, Start, is_blank};
+use crate::files::header::{self, SAMPLE_ROWS, TableStart, is_blank};
 
 /// The first rows that are not blank, as one delimiter splits them.
 pub(super) struct Sample {
@@ -65,12 +65,12 @@ impl Sample {
     }
 
     /// `None` if the delimiter makes no table.
-    fn fit(&self, options: &Options) -> Option<Fit> {
-        let start = if options.heading.is_stated { Start::Header(0) } else { header::start_of(&self.rows) };
+    fn fit(&self, options: &CsvOptions) -> Option<Fit> {
+        let start = if options.header.is_stated { TableStart::Header(0) } else { header::start_of(&self.rows) };
         let table = &self.rows[start.row()..];
         let first = table.first().filter(|first| first.len() > 1)?;
         let fitting = table.iter().filter(|row| header::fits(row, first)).count();
-        let is_in_doubt = matches!(start, Start::Unsure(..));
+        let is_in_doubt = matches!(start, TableStart::Ambiguous(..));
         // A few lines of a single column may have another delimiter in their text.
         if is_in_doubt && self.dialect.delimiter != options.usual_delimiter && 2 * fitting <= self.rows.len() {
             return None;
@@ -84,7 +84,7 @@ impl Sample {
     }
 
     /// The sample by the delimiter that fits best. Of several that fit equally, it must be the sniffer's and the widest.
-    pub fn best(text: &[u8], given: Option<u8>, options: &Options) -> Result<Sample, String> {
+    pub fn best(text: &[u8], given: Option<u8>, options: &CsvOptions) -> Result<Sample, String> {
         let by = |delimiter| Sample::of(text, Dialect { delimiter, quote: options.quote }, options.escape);
         if let Some(delimiter) = given {
             return Ok(by(delimiter));
@@ -106,7 +106,7 @@ impl Sample {
         let is_chosen = |sample: &Sample| {
             let is_widest = widths.iter().filter(|width| **width >= sample.width()).count() == 1;
             // With no names among them, the commas may all be decimal marks.
-            let has_names = matches!(header::start_of(&sample.rows), Start::Header(_));
+            let has_names = matches!(header::start_of(&sample.rows), TableStart::Header(_));
             Some(sample.dialect.delimiter) == sniffed && is_widest && (has_names || sniffed != Some(b','))
         };
         tables

@@ -5,10 +5,10 @@ use std::io::{self, Read};
 use memchr::{memchr, memrchr, memrchr2};
 
 use super::Dialect;
-use crate::files::source_file::{MAX_RECORD_BYTES, fill};
+use crate::files::stream::{MAX_RECORD_BYTES, fill};
 
 /// Whole records, each with its line end; or, with `is_too_long`, the start of one that is past the limit.
-pub(super) struct Cut {
+pub(super) struct CsvBytes {
     pub bytes: Vec<u8>,
     pub is_last: bool,
     pub is_too_long: bool,
@@ -27,7 +27,7 @@ impl Splitter {
     }
 
     /// About `size` bytes of records.
-    pub fn next(&mut self, size: usize) -> io::Result<Option<Cut>> {
+    pub fn next(&mut self, size: usize) -> io::Result<Option<CsvBytes>> {
         let Some(from) = &mut self.from else { return Ok(None) };
         let mut bytes = Vec::with_capacity(self.rest.len() + size + 1);
         bytes.append(&mut self.rest);
@@ -51,7 +51,7 @@ impl Splitter {
                 if is_last || is_too_long {
                     self.from = None;
                 }
-                return Ok(Some(Cut { bytes, is_last, is_too_long }));
+                return Ok(Some(CsvBytes { bytes, is_last, is_too_long }));
             }
             len = len.max(bytes.len() * 2).min(MAX_RECORD_BYTES + 1);
         }

@@ -19,7 +19,7 @@ pub(in crate::files) fn fits(row: &[String], header: &[String]) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum CellKind {
     /// Blank, or a mark such as `NA` or `?`, which may stand in a column of any kind.
     Missing,
     Text,
@@ -28,43 +28,43 @@ pub(super) enum Kind {
     Date,
 }
 
-impl Kind {
-    pub fn of(cell: &str) -> Kind {
+impl CellKind {
+    pub fn of(cell: &str) -> CellKind {
         let cell = cell.trim();
         let is_null_word = ["na", "n/a", "nan", "null", "none"].iter().any(|word| word.eq_ignore_ascii_case(cell));
         if is_null_word || cell.chars().all(|c| "-?.*:".contains(c)) {
-            return Kind::Missing;
+            return CellKind::Missing;
         }
         let digits = cell.trim_start_matches(['-', '−', '+', '.', '(', '$', '£', '€']);
         if !digits.starts_with(|c: char| c.is_ascii_digit()) {
-            return Kind::Text;
+            return CellKind::Text;
         }
         let has_only =
             |marks: &str| digits.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || marks.contains(c));
         if digits.parse::<f64>().is_ok() || has_only(".,')%€") {
-            Kind::Number
+            CellKind::Number
         } else if has_only("-/.:+TZ") {
-            Kind::Date
+            CellKind::Date
         } else {
-            Kind::Text
+            CellKind::Text
         }
     }
 
     pub fn is_value(self) -> bool {
-        matches!(self, Kind::Number | Kind::Date)
+        matches!(self, CellKind::Number | CellKind::Date)
     }
 
     /// The kind of most cells in a column, leaving out missing ones.
-    pub fn of_column(rows: &[Vec<String>], column: usize) -> Kind {
-        let kinds = rows.iter().filter_map(|row| row.get(column)).map(|cell| Kind::of(cell));
-        let kinds: Vec<Kind> = kinds.filter(|kind| *kind != Kind::Missing).collect();
-        let is_most = |kind: &Kind| 2 * kinds.iter().filter(|other| *other == kind).count() > kinds.len();
-        [Kind::Text, Kind::Number, Kind::Date].into_iter().find(is_most).unwrap_or(Kind::Missing)
+    pub fn of_column(rows: &[Vec<String>], column: usize) -> CellKind {
+        let kinds = rows.iter().filter_map(|row| row.get(column)).map(|cell| CellKind::of(cell));
+        let kinds: Vec<CellKind> = kinds.filter(|kind| *kind != CellKind::Missing).collect();
+        let is_most = |kind: &CellKind| 2 * kinds.iter().filter(|other| *other == kind).count() > kinds.len();
+        [CellKind::Text, CellKind::Number, CellKind::Date].into_iter().find(is_most).unwrap_or(CellKind::Missing)
     }
 }
 
 pub(super) fn is_value(cell: &str) -> bool {
-    Kind::of(cell).is_value()
+    CellKind::of(cell).is_value()
 }
 
 pub(super) fn is_year(cell: &str) -> bool {

@@ -10,42 +10,42 @@ use weir_expr::shown;
 
 use super::SAMPLE_ROWS;
 use super::cells::{
-    Kind, extent, filled, fits, is_blank, is_comment, is_labelled, is_lone, is_prose, is_value, is_year,
+    CellKind, extent, filled, fits, is_blank, is_comment, is_labelled, is_lone, is_prose, is_value, is_year,
 };
 
-type Rows = [Vec<String>];
+type SampleRows = [Vec<String>];
 
 /// Where a table starts, by the place of a row.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::files) enum Start {
+pub(in crate::files) enum TableStart {
     /// This row is the header, and any above it are titles.
     Header(usize),
     /// The first row is a record, and there is no header.
     Record,
     /// This row is the likeliest top.
-    Unsure(usize, Doubt),
+    Ambiguous(usize, Ambiguity),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::files) enum Doubt {
+pub(in crate::files) enum Ambiguity {
     HeaderOrRecord,
     HeaderOrTitle,
 }
 
-impl Start {
+impl TableStart {
     pub fn row(self) -> usize {
         match self {
-            Start::Header(at) | Start::Unsure(at, _) => at,
-            Start::Record => 0,
+            TableStart::Header(at) | TableStart::Ambiguous(at, _) => at,
+            TableStart::Record => 0,
         }
     }
 }
 
-impl Doubt {
+impl Ambiguity {
     /// The doubt and the options that settle it, given the file's first row and the likeliest top.
     pub fn explained(self, first: &[String], top: &[String]) -> String {
         let spelled = |row: &[String]| shown(&row[..extent(row)].join(","));
-        if self == Doubt::HeaderOrRecord {
+        if self == Ambiguity::HeaderOrRecord {
             let row = spelled(first);
             return format!(
                 "its first row, {row}, could be a header or a record; give `header: true` or `header: false`"
@@ -67,9 +67,9 @@ impl Doubt {
 }
 
 /// `rows` are a file's first ones that are not blank.
-pub(in crate::files) fn start_of(rows: &Rows) -> Start {
+pub(in crate::files) fn start_of(rows: &SampleRows) -> TableStart {
     if rows.is_empty() {
-        return Start::Header(0);
+        return TableStart::Header(0);
     }
     match top_of(rows) {
         Some(at @ 1..) if is_names(rows, at) => under_titles(rows, at),
@@ -78,11 +78,11 @@ pub(in crate::files) fn start_of(rows: &Rows) -> Start {
     }
 }
 
-fn most(rows: &Rows, is_so: impl Fn(&[String]) -> bool) -> bool {
+fn most(rows: &SampleRows, is_so: impl Fn(&[String]) -> bool) -> bool {
     2 * rows.iter().filter(|row| is_so(row)).count() > rows.len()
 }
 
-fn top_of(rows: &Rows) -> Option<usize> {
+fn top_of(rows: &SampleRows) -> Option<usize> {
     let mut top = (0..rows.len()).find(|&at| heads_a_table(rows, at))?;
     // A header that leaves columns unnamed is passed over for the first record.
     if top > 0 && !is_names(rows, top) && is_names(rows, top - 1) && fits(&rows[top], &rows[top - 1]) {
@@ -92,7 +92,7 @@ fn top_of(rows: &Rows) -> Option<usize> {
 }
 
 /// Whether most later rows fit this one, and have a cell of it above each of theirs. An index may have none.
-fn heads_a_table(rows: &Rows, at: usize) -> bool {
+fn heads_a_table(rows: &SampleRows, at: usize) -> bool {
     let (top, body) = (&rows[at], &rows[at + 1..]);
     let is_under_top = |row: &[String]| {
         fits(row, top) && row.iter().zip(top).skip(1).all(|(cell, name)| is_blank(cell) || !is_blank(name))
@@ -104,7 +104,7 @@ fn heads_a_table(rows: &Rows, at: usize) -> bool {
 }
 
 /// Whether the row `later` is plainly a header, although `top` has rows that fit it too.
-fn outranks(rows: &Rows, later: usize, top: usize) -> bool {
+fn outranks(rows: &SampleRows, later: usize, top: usize) -> bool {
     let (above, row, body) = (&rows[top..later], &rows[later], &rows[later + 1..]);
     let is_wider = extent(row) > extent(&rows[top]) && most(body, |row| extent(row) > extent(&rows[top]));
     let follows_titles = above.iter().all(|title| is_title(title, row));
@@ -125,33 +125,33 @@ fn outranks(rows: &Rows, later: usize, top: usize) -> bool {
 }
 
 /// Whether a row has names only. A year or a date is one if the cells below it are something else.
-fn is_names(rows: &Rows, at: usize) -> bool {
+fn is_names(rows: &SampleRows, at: usize) -> bool {
     let (row, body) = (&rows[at], &rows[at + 1..]);
-    let is_name = |(column, cell): (usize, &String)| match Kind::of(cell) {
-        Kind::Missing | Kind::Text => true,
-        Kind::Number => is_year(cell) && !most(body, |row| row.get(column).is_some_and(|cell| is_year(cell))),
-        Kind::Date => Kind::of_column(body, column) == Kind::Number,
+    let is_name = |(column, cell): (usize, &String)| match CellKind::of(cell) {
+        CellKind::Missing | CellKind::Text => true,
+        CellKind::Number => is_year(cell) && !most(body, |row| row.get(column).is_some_and(|cell| is_year(cell))),
+        CellKind::Date => CellKind::of_column(body, column) == CellKind::Number,
     };
     !is_lone(row) && row.iter().enumerate().all(is_name)
 }
 
 /// How many of a row's cells are names over numbers or dates. That is the best sign of a header.
-fn named_values(rows: &Rows, at: usize) -> usize {
-    let is_label = |cell: &str| matches!(Kind::of(cell), Kind::Text | Kind::Date) || is_year(cell);
+fn named_values(rows: &SampleRows, at: usize) -> usize {
+    let is_label = |cell: &str| matches!(CellKind::of(cell), CellKind::Text | CellKind::Date) || is_year(cell);
     let is_named = |(column, cell): &(usize, &String)| {
         if !is_label(cell) {
             return false;
         }
-        let below = Kind::of_column(&rows[at + 1..], *column);
-        below.is_value() && (below != Kind::of(cell) || is_year(cell))
+        let below = CellKind::of_column(&rows[at + 1..], *column);
+        below.is_value() && (below != CellKind::of(cell) || is_year(cell))
     };
     rows[at].iter().enumerate().filter(is_named).count()
 }
 
 /// Whether a word of the row comes again in its column, as a value does and a name does not.
-fn recurs(rows: &Rows, at: usize) -> bool {
+fn recurs(rows: &SampleRows, at: usize) -> bool {
     let comes_again = |column: usize, cell: &String| rows[at + 1..].iter().any(|row| row.get(column) == Some(cell));
-    rows[at].iter().enumerate().any(|(column, cell)| Kind::of(cell) == Kind::Text && comes_again(column, cell))
+    rows[at].iter().enumerate().any(|(column, cell)| CellKind::of(cell) == CellKind::Text && comes_again(column, cell))
 }
 
 fn is_title(row: &[String], header: &[String]) -> bool {
@@ -159,7 +159,7 @@ fn is_title(row: &[String], header: &[String]) -> bool {
 }
 
 /// Judges a row of names that has other rows above it.
-fn under_titles(rows: &Rows, at: usize) -> Start {
+fn under_titles(rows: &SampleRows, at: usize) -> TableStart {
     let (titles, header, body) = (&rows[..at], &rows[at], &rows[at + 1..]);
     let is_like_header = |row: &[String]| fits(row, header) && 2 * filled(row) > filled(header);
     let others: Vec<&Vec<String>> = titles.iter().filter(|row| !is_title(row, header)).collect();
@@ -171,13 +171,13 @@ fn under_titles(rows: &Rows, at: usize) -> Start {
     {
         let repeats_a_word = header.windows(2).any(|pair| !is_blank(&pair[0]) && pair[0] == pair[1]);
         if repeats_a_word || (is_labelled(only) && filled(only) == filled(header)) {
-            return Start::Unsure(at, Doubt::HeaderOrTitle);
+            return TableStart::Ambiguous(at, Ambiguity::HeaderOrTitle);
         }
     }
     let is_sure = match named_values(rows, at) {
         // A header with an unnamed column, over records of text.
         0 if !is_title(&rows[0], header) && is_like_header(&rows[0]) && filled(&rows[0]) + 1 >= filled(header) => {
-            return Start::Header(0);
+            return TableStart::Header(0);
         }
         // A table of text, which a single column with delimiters in its values must not pass for.
         0 => {
@@ -195,11 +195,11 @@ fn under_titles(rows: &Rows, at: usize) -> Start {
             wide <= 1 && !others.iter().any(|row| is_like_header(row) || is_value(&row[0]))
         }
     };
-    if is_sure { Start::Header(at) } else { Start::Unsure(at, Doubt::HeaderOrTitle) }
+    if is_sure { TableStart::Header(at) } else { TableStart::Ambiguous(at, Ambiguity::HeaderOrTitle) }
 }
 
 /// Judges the first row, when no later one looks like a header. `top` is the first that heads a table.
-fn at_first_row(rows: &Rows, top: usize) -> Start {
+fn at_first_row(rows: &SampleRows, top: usize) -> TableStart {
     let (first, body) = (&rows[0], &rows[1..]);
     let fitting = body.iter().filter(|row| fits(row, first)).count();
     let could_be_title = is_lone(first) || is_labelled(first) || is_comment(first);
@@ -213,35 +213,38 @@ fn at_first_row(rows: &Rows, top: usize) -> Start {
     // The header may be below all the rows that are looked at.
     let has_only_comments = rows.len() == SAMPLE_ROWS && is_comment(first) && most(body, is_comment);
     if is_in_doubt || has_only_comments {
-        return Start::Unsure(top, Doubt::HeaderOrTitle);
+        return TableStart::Ambiguous(top, Ambiguity::HeaderOrTitle);
     }
     header_or_record(rows)
 }
 
 /// The first row is a record if it has a number or a date wherever the rows below it do, and those are no labels.
-fn header_or_record(rows: &Rows) -> Start {
+fn header_or_record(rows: &SampleRows) -> TableStart {
     let (first, body) = (&rows[0], &rows[1..]);
     let values: Vec<&String> = first.iter().filter(|cell| is_value(cell)).collect();
     if values.is_empty() || is_names(rows, 0) {
-        return Start::Header(0);
+        return TableStart::Header(0);
     }
     let has_words = values.len() < filled(first);
-    let kinds: Vec<(Kind, Kind)> =
-        first.iter().enumerate().map(|(column, cell)| (Kind::of(cell), Kind::of_column(body, column))).collect();
-    let is_like_column = |&(own, below): &(Kind, Kind)| own.is_value() && own == below;
+    let kinds: Vec<(CellKind, CellKind)> = first
+        .iter()
+        .enumerate()
+        .map(|(column, cell)| (CellKind::of(cell), CellKind::of_column(body, column)))
+        .collect();
+    let is_like_column = |&(own, below): &(CellKind, CellKind)| own.is_value() && own == below;
     if !kinds.iter().any(is_like_column) && (has_words || !body.is_empty()) {
-        return Start::Header(0);
+        return TableStart::Header(0);
     }
-    let is_name = |&(own, below): &(Kind, Kind)| own != Kind::Missing && below.is_value() && own != below;
+    let is_name = |&(own, below): &(CellKind, CellKind)| own != CellKind::Missing && below.is_value() && own != below;
     if kinds.iter().any(is_name) && !is_like_column(&kinds[0]) {
-        return Start::Header(0);
+        return TableStart::Header(0);
     }
     // Some of its cells speak for a header, and some for a record.
-    if kinds.iter().any(is_name) || kinds.iter().any(|&(own, below)| own.is_value() && below == Kind::Text) {
-        return Start::Unsure(0, Doubt::HeaderOrRecord);
+    if kinds.iter().any(is_name) || kinds.iter().any(|&(own, below)| own.is_value() && below == CellKind::Text) {
+        return TableStart::Ambiguous(0, Ambiguity::HeaderOrRecord);
     }
     if recurs(rows, 0) {
-        return Start::Record;
+        return TableStart::Record;
     }
     // Numbers that label columns rise from left to right, as in `age,0,1,2` and `size,10,20`.
     let numbers: Vec<f64> = values.iter().filter_map(|cell| cell.trim().parse().ok()).collect();
@@ -251,7 +254,7 @@ fn header_or_record(rows: &Rows) -> Start {
     let counts = all_pairs(|a, b| b == a + 1.0);
     let has_corner = !is_value(&first[0]);
     if has_corner && counts && numbers.len() > 2 {
-        return Start::Header(0);
+        return TableStart::Header(0);
     }
     let could_be_labels = match (has_corner, &numbers[..]) {
         (_, [only]) => *only == 0.0 && (has_corner || !has_words),
@@ -259,7 +262,11 @@ fn header_or_record(rows: &Rows) -> Start {
         (false, _) => counts && !has_words,
     };
     let is_lone_year = is_lone(first) && is_year(values[0]);
-    if could_be_labels || is_lone_year { Start::Unsure(0, Doubt::HeaderOrRecord) } else { Start::Record }
+    if could_be_labels || is_lone_year {
+        TableStart::Ambiguous(0, Ambiguity::HeaderOrRecord)
+    } else {
+        TableStart::Record
+    }
 }
 
 #[cfg(test)]
@@ -267,7 +274,7 @@ mod tests {
     use super::*;
 
     /// Rows are parted by ` / `.
-    fn start(text: &str) -> Start {
+    fn start(text: &str) -> TableStart {
         let rows: Vec<Vec<String>> = text.split(" / ").map(|row| row.split(',').map(String::from).collect()).collect();
         start_of(&rows)
     }
@@ -296,7 +303,7 @@ mod tests {
             "Name:,Age: / Ann,3",
             "name / Ann / Smith, Bo / Cy",
         ] {
-            assert_eq!(start(text), Start::Header(0), "{text}");
+            assert_eq!(start(text), TableStart::Header(0), "{text}");
         }
     }
 
@@ -315,7 +322,7 @@ mod tests {
             ("Site,Mill / Lat,51.2 / Lon,0.4 / Alt,9 / Unit,m / Day,Low,High / 2024-01-15,1,2", 5),
             ("# a / # b, c / # d / x,y / 1,2", 3),
         ] {
-            assert_eq!(start(text), Start::Header(titles), "{text}");
+            assert_eq!(start(text), TableStart::Header(titles), "{text}");
         }
     }
 
@@ -331,7 +338,7 @@ mod tests {
             "17 / 42",
             "1,Ann,? / 2,Bo,5",
         ] {
-            assert_eq!(start(text), Start::Record, "{text}");
+            assert_eq!(start(text), TableStart::Record, "{text}");
         }
     }
 
@@ -351,10 +358,14 @@ mod tests {
             "id,name / 1,Ann / 2,Bo / day,low,high / 2024-01-15,1,2 / 2024-01-16,1,2",
             "Site,Mill / Lat,51.2 / Day,Flow / 2024-01-15,1 / 2024-01-16,2",
         ] {
-            assert!(matches!(start(text), Start::Unsure(_, Doubt::HeaderOrTitle)), "{text}: {:?}", start(text));
+            assert!(
+                matches!(start(text), TableStart::Ambiguous(_, Ambiguity::HeaderOrTitle)),
+                "{text}: {:?}",
+                start(text)
+            );
         }
         for text in ["0,1,2 / 5,3,9", "size,10,20 / a,1,2", "word,0 / the,5", "1,Ann,unknown / 2,Bo,5 / 3,Cy,6"] {
-            assert_eq!(start(text), Start::Unsure(0, Doubt::HeaderOrRecord), "{text}");
+            assert_eq!(start(text), TableStart::Ambiguous(0, Ambiguity::HeaderOrRecord), "{text}");
         }
     }
 }

@@ -86,7 +86,7 @@ pub(in crate::files) fn folded(name: &str) -> String {
 }
 
 #[derive(Clone)]
-pub(super) struct Row {
+pub(super) struct JsonRow {
     pub span: Span,
     pub members: Range<u32>,
     /// Whether it has no space outside its values.
@@ -105,7 +105,7 @@ pub(super) struct Key {
 
 pub(super) struct JsonInput {
     pub text: Arc<String>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<JsonRow>,
     members: Vec<Member>,
     pub keys: Vec<Key>,
     /// For each field, the keys that can give its value, the exact one first.
@@ -113,13 +113,13 @@ pub(super) struct JsonInput {
     /// Whether every key is exactly a field of the schema.
     has_only_known_keys: bool,
     pub layout: Arc<Layout>,
-    pub place: Option<Place>,
+    pub place: Option<FilePosition>,
     /// Empty unless each record has its own.
     ids: Vec<RecordId>,
 }
 
 /// Where in a file some records are.
-pub(super) struct Place {
+pub(super) struct FilePosition {
     pub origin: Origin,
     pub lines: u64,
     pub row_lines: Vec<u32>,
@@ -144,7 +144,7 @@ impl JsonInput {
                 None => parser.record(span.clone()),
             };
             let (span, members) = (Span::between(span.start, span.end), first..parser.members.len() as u32);
-            rows.push(Row { span, members, is_compact: parsed == Ok(true), is_broken: parsed.is_err() });
+            rows.push(JsonRow { span, members, is_compact: parsed == Ok(true), is_broken: parsed.is_err() });
             broken.extend(parsed.err().map(|reason| (row, reason)));
         }
         let (mut keys, mut keys_of) = (Vec::new(), vec![Vec::new(); layout.fields.len()]);

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use weir_runtime::{Cancel, locked};
 
 use super::parse::Parser;
-use super::split::{Cut, Splitter};
+use super::split::{JsonBytes, Splitter};
 use crate::files::header::MOST_COLUMNS;
 
 const CUT_BYTES: usize = 256 << 10;
@@ -15,13 +15,13 @@ const CUT_BYTES: usize = 256 << 10;
 const MOST_THREADS: usize = 8;
 
 /// Each key with where it first comes: the number of its cut, and its place among that cut's keys.
-type Found = HashMap<String, (usize, usize)>;
+type KeyPositions = HashMap<String, (usize, usize)>;
 
 /// The keys in the order in which they first come, as far as the file can be read.
 pub(super) fn of(mut splitter: Splitter<Box<dyn Read + Send>>, stop: &Cancel) -> Vec<String> {
     let Ok(Some(first)) = splitter.next(CUT_BYTES) else { return Vec::new() };
     let cores = if first.is_last { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) };
-    let found = Mutex::new(Found::default());
+    let found = Mutex::new(KeyPositions::default());
     note_keys(0, first, &found);
     let cuts = Mutex::new((1..).zip(std::iter::from_fn(|| splitter.next(CUT_BYTES).ok().flatten())).fuse());
     let work = || {
@@ -43,7 +43,7 @@ pub(super) fn of(mut splitter: Splitter<Box<dyn Read + Send>>, stop: &Cancel) ->
 }
 
 /// A broken record's keys do not count.
-fn note_keys(number: usize, mut cut: Cut, found: &Mutex<Found>) {
+fn note_keys(number: usize, mut cut: JsonBytes, found: &Mutex<KeyPositions>) {
     let spans = cut.records().0;
     let mut keys = Vec::new();
     match simdutf8::basic::from_utf8(&cut.bytes) {

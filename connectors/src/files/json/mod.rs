@@ -14,7 +14,8 @@ mod write;
 pub use encode::Encoder;
 pub(super) use input::folded;
 pub use input::{Layout, Messages, Records, schema_of};
-pub(super) use read::plain;
+pub(super) use read::JsonOptions;
+use weir_runtime::source::SourceValues;
 
 use super::format::Format;
 
@@ -23,14 +24,16 @@ pub(super) const FORMATS: &[Format] = &[
         name: "jsonl",
         extensions: &["jsonl", "ndjson"],
         can_append: true,
-        reading: |node, discovery| read::bind(node, discovery, false),
-        writing: |_, _, columns, _| Some(write::lines(columns)),
+        values: SourceValues::Json,
+        open: |content, options| read::open(content, &options.json, false),
+        writer: |setup, _| Some(write::lines(setup.columns)),
     },
     Format {
         name: "json",
         extensions: &["json"],
         can_append: false,
-        reading: |node, discovery| read::bind(node, discovery, true),
-        writing: |_, _, columns, _| Some(write::array(columns)),
+        values: SourceValues::Json,
+        open: |content, options| read::open(content, &options.json, true),
+        writer: |setup, _| Some(write::array(setup.columns)),
     },
 ];

@@ -6,7 +6,7 @@ use std::ops::Range;
 use memchr::{memchr_iter, memchr2, memchr2_iter, memrchr2};
 use weir_expr::json::skip_space;
 
-use crate::files::source_file::{MAX_RECORD_BYTES, fill};
+use crate::files::stream::{MAX_RECORD_BYTES, fill};
 
 const TOO_LONG: &str = "the record is longer than the limit of 64 MiB";
 
@@ -24,7 +24,7 @@ pub(super) enum Framing {
 }
 
 /// Whole records.
-pub(super) struct Cut {
+pub(super) struct JsonBytes {
     pub bytes: Vec<u8>,
     /// `None` for lines, which a lane can find.
     pub spans: Option<Vec<Range<usize>>>,
@@ -33,7 +33,7 @@ pub(super) struct Cut {
     pub fault: Option<&'static str>,
 }
 
-impl Cut {
+impl JsonBytes {
     /// Each record's span and line, and the number of line ends.
     pub fn records(&mut self) -> (Vec<Range<usize>>, Vec<u32>, u32) {
         let (bytes, mut lines, mut start) = (&self.bytes, 0, 0);
@@ -71,7 +71,7 @@ impl<R: Read> Splitter<R> {
     }
 
     /// About `size` bytes of records.
-    pub fn next(&mut self, size: usize) -> io::Result<Option<Cut>> {
+    pub fn next(&mut self, size: usize) -> io::Result<Option<JsonBytes>> {
         let Some(from) = &mut self.from else { return Ok(None) };
         let mut bytes = Vec::with_capacity(self.rest.len() + size);
         bytes.append(&mut self.rest);
@@ -94,7 +94,7 @@ impl<R: Read> Splitter<R> {
                 if is_last || fault.is_some() {
                     self.from = None;
                 }
-                return Ok(Some(Cut { bytes, spans, is_last: is_last && fault.is_none(), fault }));
+                return Ok(Some(JsonBytes { bytes, spans, is_last: is_last && fault.is_none(), fault }));
             }
             len = len.max(bytes.len() * 2).min(MAX_RECORD_BYTES + 1);
         }

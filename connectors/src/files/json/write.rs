@@ -9,23 +9,23 @@ use weir_runtime::target::{RowsToEncode, Sink};
 use weir_runtime::{Fault, Payload};
 
 use super::Encoder;
-use crate::files::format::Writing;
+use crate::files::format::FormatWriter;
 use crate::files::output::{Lines, Output};
 
-struct JsonWriting {
+struct JsonWriter {
     encoder: Encoder,
     is_array: bool,
 }
 
-pub(super) fn lines(columns: &[Field]) -> Box<dyn Writing> {
-    Box::new(JsonWriting { encoder: Encoder::wrapped(columns, [b"", b"\n"]), is_array: false })
+pub(super) fn lines(columns: &[Field]) -> Box<dyn FormatWriter> {
+    Box::new(JsonWriter { encoder: Encoder::wrapped(columns, [b"", b"\n"]), is_array: false })
 }
 
-pub(super) fn array(columns: &[Field]) -> Box<dyn Writing> {
-    Box::new(JsonWriting { encoder: Encoder::wrapped(columns, [b",\n", b""]), is_array: true })
+pub(super) fn array(columns: &[Field]) -> Box<dyn FormatWriter> {
+    Box::new(JsonWriter { encoder: Encoder::wrapped(columns, [b",\n", b""]), is_array: true })
 }
 
-impl Writing for JsonWriting {
+impl FormatWriter for JsonWriter {
     fn columns(&self) -> &[Field] {
         self.encoder.columns()
     }

@@ -1,14 +1,15 @@
 //! Parquet.
 
 mod arrays;
+mod column_groups;
 mod kinds;
 mod read;
 mod schema;
-mod stripes;
 mod widths;
 mod write;
 
-use std::sync::Arc;
+pub(super) use read::ParquetOptions;
+use weir_runtime::source::SourceValues;
 
 use super::format::Format;
 
@@ -16,6 +17,7 @@ pub(super) const FORMATS: &[Format] = &[Format {
     name: "parquet",
     extensions: &["parquet", "pq"],
     can_append: false,
-    reading: |node, _| Some(Arc::new(read::Parquet::bind(node))),
-    writing: |_, _, columns, _| Some(Box::new(write::ParquetWriting::new(columns))),
+    values: SourceValues::Typed,
+    open: |content, options| read::open(content, &options.parquet),
+    writer: |setup, _| Some(Box::new(write::ParquetWriter::new(setup.columns))),
 }];

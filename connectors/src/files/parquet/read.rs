@@ -1,25 +1,23 @@
 //! Reads just the columns of a Parquet file that the flow uses.
 
-use std::os::unix::fs::FileExt;
+use std::io::{BufReader, Read};
 use std::sync::{Arc, OnceLock};
 
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::file::reader::{ChunkReader, Length};
 use weir_expr::{Column, Failures, Selection, convert, find_name, same_name};
-use weir_runtime::config::Node;
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, ReadOptions, Schema, Table};
 use weir_runtime::{Fault, OrFault};
 
 use super::arrays::{column_of, type_of};
+use super::column_groups::ColumnGroups;
 use super::kinds;
 use super::schema::{self, Hint};
-use super::stripes::Stripes;
 use super::widths::widest_row;
-use crate::files::at::At;
-use crate::files::format::{FileReader, Reading};
+use crate::files::format::{Content, FileReader};
 use crate::files::header::MOST_COLUMNS;
-use crate::files::source_file::SourceFile;
+use crate::files::range_reader::RangeReader;
 
 /// A batch of nothing but the longest values may be this many times the size that was asked for. With less, one long
 /// value would make every batch of its file small.
@@ -27,40 +25,35 @@ const LEEWAY: usize = 16;
 /// The most that is decoded at once to show a batch's error rows whole.
 const MOST_WHOLE_BYTES: usize = 16 << 20;
 
-pub(super) struct Parquet {
+#[derive(Clone, Default)]
+pub(in crate::files) struct ParquetOptions {
     /// The names under `types`.
-    declared: Vec<String>,
+    pub declared: Vec<String>,
 }
 
-impl Parquet {
-    pub fn bind(node: &Node) -> Parquet {
-        Parquet { declared: node.map("types").map(|(name, ..)| name.to_owned()).collect() }
-    }
-}
-
-impl Length for At {
+impl Length for RangeReader {
     fn len(&self) -> u64 {
-        Length::len(&*self.file)
+        self.size().unwrap_or(0)
     }
 }
 
-impl ChunkReader for At {
-    type T = std::io::BufReader<At>;
+impl ChunkReader for RangeReader {
+    type T = BufReader<RangeReader>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(std::io::BufReader::new(At { file: self.file.clone(), place: start }))
+        Ok(BufReader::new(self.starting_at(start)))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<bytes::Bytes> {
         let mut buffer = vec![0; length.min(Length::len(self) as usize)];
-        self.file.read_exact_at(&mut buffer, start)?;
+        self.starting_at(start).read_exact(&mut buffer)?;
         Ok(buffer.into())
     }
 }
 
 #[derive(Clone)]
-struct Shared {
-    file: At,
+struct ParquetFile {
+    file: RangeReader,
     metadata: ArrowReaderMetadata,
     own: Vec<Field>,
     hints: Vec<Vec<Hint>>,
@@ -78,8 +71,8 @@ struct Shared {
     origin: Origin,
 }
 
-impl Shared {
-    fn builder(&self) -> ParquetRecordBatchReaderBuilder<At> {
+impl ParquetFile {
+    fn builder(&self) -> ParquetRecordBatchReaderBuilder<RangeReader> {
         ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
     }
 
@@ -122,44 +115,40 @@ impl Shared {
     }
 }
 
-impl Reading for Parquet {
-    fn open(&self, source: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        let (file, doing) = (At::start_of(source.seekable()?), format!("cannot read {}", source.shown));
-        let (metadata, hints) = Fault::catch(&doing, || schema::load(&file).or_fault(&doing))?;
-        let field = |(field, hints): (&arrow_schema::FieldRef, &Vec<Hint>)| {
-            Field::new(field.name(), type_of(field.data_type(), hints))
-        };
-        let own: Vec<Field> = metadata.schema().fields().iter().zip(&hints).map(field).collect();
-        if own.len() > MOST_COLUMNS {
-            return Err(Fault::new(format!("{doing}: it has more columns than the limit of {MOST_COLUMNS}")));
-        }
-        let groups = metadata.metadata().row_groups().iter();
-        let rows = groups.clone().fold(0, |rows: usize, group| rows.saturating_add(group.num_rows().max(0) as usize));
-        let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
-        let shared = Arc::new(Shared {
-            rows,
-            row_bytes: widest.max(0) as usize + 8 * own.len() + 8,
-            whole_row_bytes: OnceLock::new(),
-            is_declared: own
-                .iter()
-                .map(|field| self.declared.iter().any(|name| same_name(name, &field.name)))
-                .collect(),
-            file,
-            metadata,
-            own,
-            hints,
-            wanted: Vec::new(),
-            read: Vec::new(),
-            origin: source.origin(),
-        });
-        Ok(Box::new(ParquetReader { shared, stripes: None, next_row: Some(0) }))
+pub(super) fn open(content: &dyn Content, options: &ParquetOptions) -> Result<Box<dyn FileReader>, Fault> {
+    let file = content.seekable()?;
+    let doing = format!("cannot read {}", content.shown());
+    let (metadata, hints) = Fault::catch(&doing, || schema::load(&file).or_fault(&doing))?;
+    let field = |(field, hints): (&arrow_schema::FieldRef, &Vec<Hint>)| {
+        Field::new(field.name(), type_of(field.data_type(), hints))
+    };
+    let own: Vec<Field> = metadata.schema().fields().iter().zip(&hints).map(field).collect();
+    if own.len() > MOST_COLUMNS {
+        return Err(Fault::new(format!("{doing}: it has more columns than the limit of {MOST_COLUMNS}")));
     }
+    let groups = metadata.metadata().row_groups().iter();
+    let rows = groups.clone().fold(0, |rows: usize, group| rows.saturating_add(group.num_rows().max(0) as usize));
+    let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
+    let shared = Arc::new(ParquetFile {
+        rows,
+        row_bytes: widest.max(0) as usize + 8 * own.len() + 8,
+        whole_row_bytes: OnceLock::new(),
+        is_declared: own.iter().map(|field| options.declared.iter().any(|name| same_name(name, &field.name))).collect(),
+        file,
+        metadata,
+        own,
+        hints,
+        wanted: Vec::new(),
+        read: Vec::new(),
+        origin: content.origin(),
+    });
+    Ok(Box::new(ParquetReader { shared, column_groups: None, next_row: Some(0) }))
 }
 
 struct ParquetReader {
-    shared: Arc<Shared>,
+    shared: Arc<ParquetFile>,
     /// With the rows in a batch.
-    stripes: Option<(Arc<Stripes>, usize)>,
+    column_groups: Option<(Arc<ColumnGroups>, usize)>,
     /// `None` after the end.
     next_row: Option<usize>,
 }
@@ -197,16 +186,16 @@ impl FileReader for ParquetReader {
             return Ok(None);
         };
         let (shared, row_bytes) = (self.shared.clone(), self.shared.row_bytes);
-        let (stripes, rows) = match &mut self.stripes {
-            Some(stripes) => stripes,
+        let (column_groups, rows) = match &mut self.column_groups {
+            Some(column_groups) => column_groups,
             none => {
                 let rows = (bytes / row_bytes).clamp(1, 8192);
                 let reader = |places: &[usize]| {
                     let columns = ProjectionMask::roots(shared.metadata.parquet_schema(), places.iter().copied());
                     shared.builder().with_projection(columns).with_batch_size(rows).build()
                 };
-                let stripes = Fault::catch(&doing, || Stripes::new(&shared.read, reader).or_fault(&doing))?;
-                none.insert((Arc::new(stripes), rows))
+                let column_groups = Fault::catch(&doing, || ColumnGroups::new(&shared.read, reader).or_fault(&doing))?;
+                none.insert((Arc::new(column_groups), rows))
             }
         };
         let len = (*rows).min(shared.rows - first);
@@ -217,29 +206,29 @@ impl FileReader for ParquetReader {
                 ..Table::default()
             })));
         }
-        Ok(Some(Box::new(Batch { stripes: stripes.clone(), shared, first, len })))
+        Ok(Some(Box::new(ParquetPiece { column_groups: column_groups.clone(), shared, first, len })))
     }
 }
 
-struct Batch {
-    shared: Arc<Shared>,
-    stripes: Arc<Stripes>,
+struct ParquetPiece {
+    shared: Arc<ParquetFile>,
+    column_groups: Arc<ColumnGroups>,
     first: usize,
     len: usize,
 }
 
-impl Piece for Batch {
+impl Piece for ParquetPiece {
     fn size(&self) -> usize {
         self.len * self.shared.row_bytes
     }
 
     fn decode(self: Box<Self>) -> Decoded {
         let doing = format!("cannot read {}", self.shared.origin.shown);
-        let arrays = match Fault::catch(&doing, || self.stripes.arrays(self.first, self.len).or_fault(&doing)) {
+        let arrays = match Fault::catch(&doing, || self.column_groups.arrays(self.first, self.len).or_fault(&doing)) {
             Ok(arrays) => arrays,
             Err(fault) => return Decoded { fault: Some((None, fault)), ..Decoded::of(Table::default()) },
         };
-        let (Batch { shared, first, len, .. }, mut broken, mut misread) = (*self, Vec::new(), Vec::new());
+        let (ParquetPiece { shared, first, len, .. }, mut broken, mut misread) = (*self, Vec::new(), Vec::new());
         let column = |(field, place): &(Field, Option<usize>)| {
             let (place, mut failures) = ((*place)?, Vec::new());
             let stored =
@@ -268,7 +257,7 @@ impl Piece for Batch {
 }
 
 struct ParquetInput {
-    shared: Arc<Shared>,
+    shared: Arc<ParquetFile>,
     columns: Vec<Option<Column>>,
     first: usize,
     len: usize,

@@ -23,24 +23,24 @@ use weir_runtime::source::Field;
 use weir_runtime::target::{RowsToEncode, Sink};
 use weir_runtime::{Fault, OrFault, Payload};
 
-use crate::files::format::Writing;
+use crate::files::format::FormatWriter;
 use crate::files::output::Output;
 
 const GROUP_BYTES: usize = 32 << 20;
 /// Larger pages compress little better, and each column holds several copies of its own.
 const PAGE_BYTES: usize = 32 << 10;
 
-pub(super) struct ParquetWriting(Vec<Field>);
+pub(super) struct ParquetWriter(Vec<Field>);
 
-impl ParquetWriting {
-    pub fn new(given: &[Field]) -> ParquetWriting {
+impl ParquetWriter {
+    pub fn new(given: &[Field]) -> ParquetWriter {
         let stored = |ty| match ty {
             // A Parquet column has one scale.
             Type::Decimal => Type::Fixed(38, 18),
             Type::Untyped | Type::Json | Type::Null => Type::Text,
             other => other,
         };
-        ParquetWriting(given.iter().map(|field| Field::new(&field.name, stored(field.ty))).collect())
+        ParquetWriter(given.iter().map(|field| Field::new(&field.name, stored(field.ty))).collect())
     }
 }
 
@@ -104,7 +104,7 @@ fn array_of(column: &Column) -> Result<ArrayRef> {
     })
 }
 
-impl Writing for ParquetWriting {
+impl FormatWriter for ParquetWriter {
     fn columns(&self) -> &[Field] {
         &self.0
     }
@@ -140,7 +140,7 @@ impl Writing for ParquetWriting {
         let writer =
             ArrowWriter::try_new_with_options(output, schema, options).and_then(ArrowWriter::into_serialized_writer);
         let (file, factory) = writer.map_err(|error| Fault::new(format!("cannot write {shown}: {error}")))?;
-        let encoders = (0..threads.min(self.0.len())).map(|_| Encoder::start()).collect::<std::io::Result<_>>();
+        let encoders = (0..threads.min(self.0.len())).map(|_| ColumnEncoder::start()).collect::<std::io::Result<_>>();
         let encoders = encoders.or_fault("cannot start a thread")?;
         Ok(Box::new(ParquetSink { file, factory, shown, encoders, bytes: None }))
     }
@@ -156,13 +156,13 @@ enum Job {
 }
 
 /// A thread that encodes its share of the columns as their rows come.
-struct Encoder {
+struct ColumnEncoder {
     jobs: SyncSender<Job>,
     closed: Receiver<Result<Vec<(usize, ArrowColumnChunk)>>>,
 }
 
-impl Encoder {
-    fn start() -> std::io::Result<Encoder> {
+impl ColumnEncoder {
+    fn start() -> std::io::Result<ColumnEncoder> {
         let ((jobs, waiting), (close, closed)) = (sync_channel(4), sync_channel(1));
         let work = move || {
             let mut group = Ok(Writers::new());
@@ -176,7 +176,7 @@ impl Encoder {
                 }
             }
         };
-        std::thread::Builder::new().name("weir-parquet".into()).spawn(work).map(|_| Encoder { jobs, closed })
+        std::thread::Builder::new().name("weir-parquet".into()).spawn(work).map(|_| ColumnEncoder { jobs, closed })
     }
 }
 
@@ -201,7 +201,7 @@ struct ParquetSink {
     file: SerializedFileWriter<Output>,
     factory: ArrowRowGroupWriterFactory,
     shown: String,
-    encoders: Vec<Encoder>,
+    encoders: Vec<ColumnEncoder>,
     /// The size of the rows in the row group, if one is begun.
     bytes: Option<usize>,
 }

@@ -8,34 +8,34 @@ use weir_expr::{find_name, json};
 use weir_runtime::{Fault, OrFault};
 
 use super::numbers;
-use super::package::{Outcome, Package};
-use super::styles::{Book, Styles};
-use crate::files::at::At;
+use super::package::{Package, XlsxResult};
+use super::styles::{Styles, WorkbookReader};
 use crate::files::header::MOST_COLUMNS;
+use crate::files::range_reader::RangeReader;
 
 /// Up to this many days, a number with a date's or a time's format may well be a sum of hours.
 const MOST_DAYS_OF_TIME: f64 = 1000.0;
 
 /// A row that is not empty: its number, and each cell as JSON, or empty for none.
-pub(super) type Row = (u64, Vec<String>);
+pub(super) type SheetRow = (u64, Vec<String>);
 
 /// Batches of rows, and then an empty one.
-pub(super) type Rows = Receiver<Result<Vec<Row>, Fault>>;
+pub(super) type RowReceiver = Receiver<Result<Vec<SheetRow>, Fault>>;
 
 /// One sheet of an open workbook.
 pub(super) struct Sheet {
     pub name: String,
-    file: At,
-    book: Book,
+    file: RangeReader,
+    workbook: WorkbookReader,
     awaits_calculation: bool,
 }
 
 impl Sheet {
     /// `wanted` is a name or a number; with none, the sheet is the first that is not hidden.
-    pub fn open(file: &At, package: &mut Package, wanted: Option<&str>) -> Outcome<Sheet> {
+    pub fn open(file: &RangeReader, package: &mut Package, wanted: Option<&str>) -> XlsxResult<Sheet> {
         let awaits_calculation = package.awaits_calculation()?;
-        let book = Xlsx::new(BufReader::new(file.clone()))?;
-        let (sheets, names) = (book.sheets_metadata(), book.sheet_names());
+        let workbook = Xlsx::new(BufReader::new(file.clone()))?;
+        let (sheets, names) = (workbook.sheets_metadata(), workbook.sheet_names());
         let place = match wanted {
             Some(name) => {
                 find_name(names.iter().map(String::as_str), name).or_else(|| name.parse::<usize>().ok()?.checked_sub(1))
@@ -45,21 +45,21 @@ impl Sheet {
         let name = place.and_then(|at| names.get(at)).ok_or_else(|| {
             format!("it has no sheet `{}`; its sheets are {}", wanted.unwrap_or_default(), names.join(", "))
         })?;
-        Ok(Sheet { name: name.clone(), file: file.clone(), book, awaits_calculation })
+        Ok(Sheet { name: name.clone(), file: file.clone(), workbook, awaits_calculation })
     }
 
     /// The names of the other sheets that are not hidden or empty.
     pub fn others(&mut self) -> Vec<String> {
-        let visible = self.book.sheets_metadata().iter().filter(|sheet| sheet.visible == SheetVisible::Visible);
+        let visible = self.workbook.sheets_metadata().iter().filter(|sheet| sheet.visible == SheetVisible::Visible);
         let mut names: Vec<String> = visible.map(|sheet| sheet.name.clone()).collect();
         let mut has_cells = |name: &str| {
-            self.book.worksheet_cells_reader(name).is_ok_and(|mut cells| matches!(cells.next_cell(), Ok(Some(_))))
+            self.workbook.worksheet_cells_reader(name).is_ok_and(|mut cells| matches!(cells.next_cell(), Ok(Some(_))))
         };
         names.retain(|name| *name != self.name && has_cells(name));
         names
     }
 
-    pub fn start(self, doing: String) -> Result<Rows, Fault> {
+    pub fn start(self, doing: String) -> Result<RowReceiver, Fault> {
         let (send, rows) = async_channel::bounded(4);
         let read = move || {
             let ended = Fault::catch(&doing, || self.read(&send).or_fault(&doing));
@@ -68,11 +68,11 @@ impl Sheet {
         std::thread::Builder::new().spawn(read).or_fault("cannot start a thread").map(|_| rows)
     }
 
-    fn read(mut self, send: &Sender<Result<Vec<Row>, Fault>>) -> Outcome<()> {
-        let is_1904 = self.book.has_1904_epoch();
+    fn read(mut self, send: &Sender<Result<Vec<SheetRow>, Fault>>) -> XlsxResult<()> {
+        let is_1904 = self.workbook.has_1904_epoch();
         let mut second_book = None;
         let mut styles = Styles::new(&self.file, &self.name, &mut second_book);
-        let (mut cells, mut rows) = (self.book.worksheet_cells_reader(&self.name)?, Vec::<Row>::new());
+        let (mut cells, mut rows) = (self.workbook.worksheet_cells_reader(&self.name)?, Vec::<SheetRow>::new());
         while let Some(cell) = cells.next_cell_with_formula_metadata()? {
             let (number, column) = (u64::from(cell.pos.0) + 1, cell.pos.1 as usize);
             if cell.formula.is_some() && is_no_result(&cell.value, self.awaits_calculation) {
@@ -129,7 +129,7 @@ fn is_no_result(saved: &DataRef, awaits_calculation: bool) -> bool {
     }
 }
 
-fn is_time(at: &ExcelDateTime, cell: (u32, u32), styles: &mut Styles) -> Outcome<bool> {
+fn is_time(at: &ExcelDateTime, cell: (u32, u32), styles: &mut Styles) -> XlsxResult<bool> {
     let days = at.as_f64();
     if at.is_duration() || days.abs() < 1.0 {
         return Ok(true);

@@ -2,13 +2,14 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::cells::Row;
+use super::cells::SheetRow;
 
-/// What `merged` says.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Meaning {
-    Fill,
-    First,
+weir_runtime::words! {
+    /// What `merged` says.
+    pub(in crate::files) enum MergedCells {
+        Fill = "fill",
+        First = "first",
+    }
 }
 
 struct Merge {
@@ -26,12 +27,12 @@ pub(super) struct Merges {
     coming: Vec<Merge>,
     open: Vec<Merge>,
     header_row: u64,
-    meaning: Option<Meaning>,
+    setting: Option<MergedCells>,
 }
 
 impl Merges {
     /// `table` is the sheet's columns that have names.
-    pub fn new(ranges: Vec<String>, table: Range<usize>, header_row: u64, meaning: Option<Meaning>) -> Merges {
+    pub fn new(ranges: Vec<String>, table: Range<usize>, header_row: u64, setting: Option<MergedCells>) -> Merges {
         let in_table = |name: String| {
             let (first, last) = name.split_once(':')?;
             let ((top, left), (bottom, right)) = (place(first)?, place(last)?);
@@ -46,13 +47,13 @@ impl Merges {
         };
         let mut coming: Vec<Merge> = ranges.into_iter().filter_map(in_table).collect();
         coming.sort_by_key(|merge| std::cmp::Reverse(*merge.rows.start()));
-        Merges { coming, open: Vec::new(), header_row, meaning }
+        Merges { coming, open: Vec::new(), header_row, setting }
     }
 
     /// Gives the merged cells of the next row their values.
-    pub fn apply(&mut self, (number, cells): &mut Row) -> Result<(), String> {
+    pub fn apply(&mut self, (number, cells): &mut SheetRow) -> Result<(), String> {
         while let Some(mut merge) = self.coming.pop_if(|merge| *merge.rows.start() <= *number) {
-            if self.meaning.is_none() && merge.rows.contains(&self.header_row) && merge.columns.len() > 1 {
+            if self.setting.is_none() && merge.rows.contains(&self.header_row) && merge.columns.len() > 1 {
                 return Err(format!(
                     "the cells {} are merged, so the row that was taken for the header may be a title; give the rows \
                      above the header as `skip_lines`, or `merged: first` if it is the header",
@@ -66,13 +67,13 @@ impl Merges {
         }
         self.open.retain(|merge| merge.rows.contains(number));
         for Merge { name, rows, columns, value } in &self.open {
-            if self.meaning.is_none() && rows.contains(&self.header_row) {
+            if self.setting.is_none() && rows.contains(&self.header_row) {
                 return Err(format!(
                     "the cells {name} are merged, so the header takes up more than one row; name the columns with \
                      `header: [names]`, and give the rows above the records as `skip_lines`"
                 ));
             }
-            if self.meaning.is_none() && !value.is_empty() {
+            if self.setting.is_none() && !value.is_empty() {
                 return Err(format!(
                     "the cells {name} are merged; `merged: fill` gives each of them the value {value}, and \
                      `merged: first` only the first"
@@ -81,7 +82,7 @@ impl Merges {
             cells.resize(cells.len().max(columns.end), String::new());
             for column in columns.clone() {
                 let is_first = rows.start() == number && column == columns.start;
-                let has_value = is_first || self.meaning == Some(Meaning::Fill);
+                let has_value = is_first || self.setting == Some(MergedCells::Fill);
                 cells[column] = if has_value { value.clone() } else { String::new() };
             }
         }

@@ -8,7 +8,9 @@ mod read;
 mod styles;
 mod write;
 
-use weir_runtime::config::{Key, Shape};
+pub(super) use merged::MergedCells;
+pub(super) use read::SheetOptions;
+use weir_runtime::source::SourceValues;
 
 use super::format::Format;
 
@@ -16,19 +18,7 @@ pub(super) const FORMATS: &[Format] = &[Format {
     name: "xlsx",
     extensions: &["xlsx", "xlsm"],
     can_append: false,
-    reading: read::bind,
-    writing: |node, _, columns, _| Some(write::bind(node, columns)),
+    values: SourceValues::Cells,
+    open: |content, options| read::open(content, &options.xlsx),
+    writer: |setup, _| Some(write::writer(setup)),
 }];
-
-/// The options of a workbook, to read or to write.
-pub(super) const KEYS: &[Key] = &[Key::optional(
-    "sheet",
-    Shape::Text,
-    "A workbook's sheet, by name or by number from 1. Default: the first that is not hidden.",
-)];
-
-pub(super) const READING_KEYS: &[Key] = &[Key::optional(
-    "merged",
-    Shape::Word(&["fill", "first"]),
-    "Whether the value of merged cells goes to each of them or only to the first. Without it, they are a fault.",
-)];

@@ -6,13 +6,13 @@ use quick_xml::events::Event;
 use quick_xml::{Reader, XmlVersion};
 use zip::ZipArchive;
 
-use crate::files::at::At;
+use crate::files::range_reader::RangeReader;
 
 const MOST_UNPACKED_BYTES: u128 = 2 << 30;
 /// How an Office file starts that is no zip archive.
 const COMPOUND_FILE: [u8; 4] = [0xd0, 0xcf, 0x11, 0xe0];
 
-pub(super) type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+pub(super) type XlsxResult<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// An XML element's attributes, by their names without a prefix.
 struct Element(Vec<(String, String)>);
@@ -24,13 +24,13 @@ impl Element {
 }
 
 pub(super) struct Package {
-    archive: ZipArchive<BufReader<At>>,
+    archive: ZipArchive<BufReader<RangeReader>>,
     /// The path of the part that lists the sheets.
     workbook: String,
 }
 
 impl Package {
-    pub fn open(file: &At) -> Outcome<Package> {
+    pub fn open(file: &RangeReader) -> XlsxResult<Package> {
         let mut start = [0; 4];
         if file.clone().read_exact(&mut start).is_ok() && start == COMPOUND_FILE {
             return Err("it has a password or is in the old .xls format; save it as .xlsx with no password".into());
@@ -49,13 +49,13 @@ impl Package {
     }
 
     /// Whether its writer left the formulas for a spreadsheet program to compute.
-    pub fn awaits_calculation(&mut self) -> Outcome<bool> {
+    pub fn awaits_calculation(&mut self) -> XlsxResult<bool> {
         let settings = self.elements(&self.workbook.clone(), "calcPr")?;
         Ok(settings.iter().any(|settings| matches!(settings.get("fullCalcOnLoad"), "1" | "true")))
     }
 
     /// A sheet's merged ranges, such as `A2:A3`. They come after its cells, which are passed over without parsing.
-    pub fn merged_ranges(&mut self, sheet: &str) -> Outcome<Vec<String>> {
+    pub fn merged_ranges(&mut self, sheet: &str) -> XlsxResult<Vec<String>> {
         let path = self.path_of(sheet)?;
         let mut part = self.part(&path)?;
         let Some(start) = skip_to(&mut part, b"mergeCells")? else { return Ok(Vec::new()) };
@@ -63,7 +63,7 @@ impl Package {
         Ok(ranges.iter().map(|range| range.get("ref").to_owned()).collect())
     }
 
-    fn path_of(&mut self, sheet: &str) -> Outcome<String> {
+    fn path_of(&mut self, sheet: &str) -> XlsxResult<String> {
         let workbook = self.workbook.clone();
         let (folder, name) = workbook.rsplit_once('/').unwrap_or(("", &workbook));
         let sheets = self.elements(&workbook, "sheet")?;
@@ -74,14 +74,14 @@ impl Package {
     }
 
     /// Writers differ in the case of parts' names, and some use backslashes.
-    fn part(&mut self, path: &str) -> Outcome<impl Read> {
+    fn part(&mut self, path: &str) -> XlsxResult<impl Read> {
         let is_it = |name: &str| name.replace('\\', "/").trim_start_matches('/').eq_ignore_ascii_case(path);
         let at = self.archive.file_names().position(|name| name.is_ok_and(|name| is_it(&name)));
         let at = at.ok_or_else(|| format!("it is a zip archive but no whole workbook: it lacks {path}"))?;
         Ok(self.archive.by_index(at)?)
     }
 
-    fn elements(&mut self, path: &str, name: &str) -> Outcome<Vec<Element>> {
+    fn elements(&mut self, path: &str, name: &str) -> XlsxResult<Vec<Element>> {
         elements(BufReader::new(self.part(path)?), name)
     }
 }
@@ -101,7 +101,7 @@ fn resolve(folder: &str, target: &str) -> String {
 }
 
 /// The elements of one name, in XML that may lack its start.
-fn elements(xml: impl BufRead, name: &str) -> Outcome<Vec<Element>> {
+fn elements(xml: impl BufRead, name: &str) -> XlsxResult<Vec<Element>> {
     let mut reader = Reader::from_reader(xml);
     reader.config_mut().allow_unmatched_ends = true;
     reader.config_mut().check_end_names = false;

@@ -4,40 +4,27 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use weir_expr::{Column, Notation, Selection, Texts, Type, find_name, json};
-use weir_runtime::config::Node;
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, ReadOptions, Schema};
-use weir_runtime::{Discovery, Fault, OrFault};
+use weir_runtime::{Fault, OrFault};
 
-use super::cells::{Row, Rows, Sheet};
-use super::merged::{Meaning, Merges};
+use super::cells::{RowReceiver, Sheet, SheetRow};
+use super::merged::{MergedCells, Merges};
 use super::package::Package;
-use crate::files::at::At;
-use crate::files::format::{FileReader, Reading};
-use crate::files::header::{Heading, SAMPLE_ROWS};
-use crate::files::options;
-use crate::files::source_file::SourceFile;
+use crate::files::format::{Content, FileReader};
+use crate::files::header::{self, HeaderOptions, SAMPLE_ROWS};
 
-struct Options {
-    sheet: Option<String>,
-    merged: Option<Meaning>,
-    heading: Heading,
-    notation: Option<Arc<Notation>>,
-    nulls: Vec<String>,
-}
-
-pub(super) fn bind(node: &Node, discovery: &mut Discovery) -> Option<Arc<dyn Reading>> {
-    let nulls = node.list("nulls").iter().filter_map(|null| null.as_text().map(json::quoted)).collect();
-    Some(Arc::new(Options {
-        sheet: node.text("sheet").map(str::to_owned),
-        merged: node.text("merged").map(|word| if word == "fill" { Meaning::Fill } else { Meaning::First }),
-        heading: Heading::bind(node, discovery),
-        notation: options::notation(node, discovery),
-        nulls,
-    }))
+#[derive(Clone, Default)]
+pub(in crate::files) struct SheetOptions {
+    pub sheet: Option<String>,
+    pub merged: Option<MergedCells>,
+    pub header: HeaderOptions,
+    pub notation: Option<Arc<Notation>>,
+    /// As JSON strings, which is how cells are held.
+    pub nulls: Vec<String>,
 }
 
 #[derive(Clone)]
-struct Layout {
+struct SheetLayout {
     names: Vec<String>,
     /// The sheet's column at which the table starts.
     left: usize,
@@ -49,21 +36,21 @@ struct Layout {
 
 struct SheetReader {
     /// `None` after the last row.
-    coming: Option<Rows>,
-    ready: VecDeque<Row>,
-    layout: Arc<Layout>,
+    coming: Option<RowReceiver>,
+    ready: VecDeque<SheetRow>,
+    layout: Arc<SheetLayout>,
     origin: Origin,
     package: Package,
     sheet: String,
     /// The number of the last row above the records.
     header_row: u64,
-    merged: Option<Meaning>,
+    merged: Option<MergedCells>,
     /// Found at the first read, since that takes unpacking the whole sheet.
     merges: Option<Merges>,
 }
 
 impl SheetReader {
-    fn apply_merges(&mut self, rows: &mut [Row]) -> Result<(), String> {
+    fn apply_merges(&mut self, rows: &mut [SheetRow]) -> Result<(), String> {
         let merges = match &mut self.merges {
             Some(merges) => merges,
             none => {
@@ -75,76 +62,76 @@ impl SheetReader {
         rows.iter_mut().try_for_each(|row| merges.apply(row))
     }
 
-    fn receive(coming: &mut Option<Rows>, ready: &mut VecDeque<Row>) -> Result<(), Fault> {
-        let rows = coming
-            .as_ref()
-            .map_or(Ok(Ok(Vec::new())), Rows::recv_blocking)
-            .or_fault("the workbook's reader has ended")??;
-        coming.take_if(|_| rows.is_empty());
+    fn receive(coming: &mut Option<RowReceiver>, ready: &mut VecDeque<SheetRow>) -> Result<(), Fault> {
+        let Some(receiver) = coming else { return Ok(()) };
+        let rows = receiver.recv_blocking().or_fault("the workbook's reader has ended")??;
+        if rows.is_empty() {
+            *coming = None;
+        }
         ready.extend(rows);
         Ok(())
     }
 }
 
-impl Reading for Options {
-    fn open(&self, file: &SourceFile) -> Result<Box<dyn FileReader>, Fault> {
-        let doing = format!("cannot read {}", file.shown);
-        let book = At::start_of(file.seekable()?);
-        let mut package = Package::open(&book).or_fault(&doing)?;
-        let mut sheet =
-            Fault::catch(&doing, || Sheet::open(&book, &mut package, self.sheet.as_deref()).or_fault(&doing))?;
-        let name = sheet.name.clone();
-        let others = if self.sheet.is_none() { sheet.others() } else { Vec::new() };
-        let (mut coming, mut ready) = (Some(sheet.start(doing.clone())?), VecDeque::new());
-        while coming.is_some() && ready.len() < SAMPLE_ROWS {
-            SheetReader::receive(&mut coming, &mut ready)?;
-            ready.retain(|(number, _)| *number > self.heading.skipped_lines);
-        }
-        // A few lines of one cell each may be a list, or just notes about the sheets that follow.
-        let is_note = |(_, cells): &Row| cells.iter().filter(|cell| !cell.is_empty()).count() == 1;
-        if !others.is_empty() && ready.len() < SAMPLE_ROWS && ready.iter().all(is_note) {
-            let others = others.join(", ");
-            return Err(Fault::new(format!(
-                "{doing}: its first sheet, {name}, may be only a cover; choose it or one of {others} with `sheet`"
-            )));
-        }
-        let sample = || ready.iter().take(SAMPLE_ROWS).map(|(_, cells)| cells);
-        let width = sample().map(Vec::len).max().unwrap_or(0);
-        let texts = |left: usize| -> Vec<Vec<String>> {
-            sample()
-                .map(|cells| {
-                    (left..width)
-                        .map(|at| cells.get(at).map_or(String::new(), |cell| json::unquote(cell).into()))
-                        .collect()
-                })
-                .collect()
-        };
-        let margin = |from: usize| {
-            sample().skip(from).filter_map(|cells| cells.iter().position(|cell| !cell.is_empty())).min().unwrap_or(0)
-        };
-        let left = margin(if self.heading.is_stated { 0 } else { crate::files::header::find(&texts(margin(0))) });
-        let (titles, rows) = (sample().take_while(|cells| cells.len() <= left).count(), texts(left));
-        let (above, names) = self.heading.apply(&rows[titles..]).or_fault(&doing)?;
-        let header_row = ready.drain(..titles + above).next_back().map_or(0, |(number, _)| number);
-        let layout = Arc::new(Layout {
-            names,
-            left,
-            columns: Vec::new(),
-            notation: self.notation.clone(),
-            nulls: self.nulls.clone(),
-        });
-        Ok(Box::new(SheetReader {
-            coming,
-            ready,
-            layout,
-            package,
-            sheet: name,
-            header_row,
-            merged: self.merged,
-            merges: None,
-            origin: Origin { first_line: Some(0), titles: titles + above.saturating_sub(1), ..file.origin() },
-        }))
+pub(super) fn open(content: &dyn Content, options: &SheetOptions) -> Result<Box<dyn FileReader>, Fault> {
+    let doing = format!("cannot read {}", content.shown());
+    let file = content.seekable()?;
+    let mut package = Package::open(&file).or_fault(&doing)?;
+    let mut sheet =
+        Fault::catch(&doing, || Sheet::open(&file, &mut package, options.sheet.as_deref()).or_fault(&doing))?;
+    let name = sheet.name.clone();
+    let others = if options.sheet.is_none() { sheet.others() } else { Vec::new() };
+    let mut coming = Some(sheet.start(doing.clone())?);
+    let mut ready = VecDeque::new();
+    while coming.is_some() && ready.len() < SAMPLE_ROWS {
+        SheetReader::receive(&mut coming, &mut ready)?;
+        ready.retain(|(number, _)| *number > options.header.skipped_lines);
     }
+    // A few lines of one cell each may be a list, or just notes about the sheets that follow.
+    let is_note = |(_, cells): &SheetRow| cells.iter().filter(|cell| !cell.is_empty()).count() == 1;
+    if !others.is_empty() && ready.len() < SAMPLE_ROWS && ready.iter().all(is_note) {
+        let others = others.join(", ");
+        return Err(Fault::new(format!(
+            "{doing}: its first sheet, {name}, may be only a cover; choose it or one of {others} with `sheet`"
+        )));
+    }
+    let sample: Vec<&[String]> = ready.iter().take(SAMPLE_ROWS).map(|(_, cells)| &cells[..]).collect();
+    let top = if options.header.is_stated { 0 } else { header::find(&texts_from(&sample, left_margin(&sample))) };
+    let left = left_margin(&sample[top..]);
+    // These titles lie wholly to the left of the table.
+    let titles = sample.iter().take_while(|cells| cells.len() <= left).count();
+    let (above, names) = options.header.apply(&texts_from(&sample, left)[titles..]).or_fault(&doing)?;
+    let header_row = ready.drain(..titles + above).next_back().map_or(0, |(number, _)| number);
+    let layout = SheetLayout {
+        names,
+        left,
+        columns: Vec::new(),
+        notation: options.notation.clone(),
+        nulls: options.nulls.clone(),
+    };
+    Ok(Box::new(SheetReader {
+        coming,
+        ready,
+        layout: Arc::new(layout),
+        package,
+        sheet: name,
+        header_row,
+        merged: options.merged,
+        merges: None,
+        origin: Origin { first_line: Some(0), titles: titles + above.saturating_sub(1), ..content.origin() },
+    }))
+}
+
+/// How many columns are empty at the left of all these rows.
+fn left_margin(rows: &[&[String]]) -> usize {
+    rows.iter().filter_map(|cells| cells.iter().position(|cell| !cell.is_empty())).min().unwrap_or(0)
+}
+
+/// The rows from the column `left` on, as plain texts and all of one width.
+fn texts_from(rows: &[&[String]], left: usize) -> Vec<Vec<String>> {
+    let width = rows.iter().map(|cells| cells.len()).max().unwrap_or(0);
+    let text = |cell: Option<&String>| cell.map_or(String::new(), |cell| json::unquote(cell).into());
+    rows.iter().map(|cells| (left..width).map(|at| text(cells.get(at))).collect()).collect()
 }
 
 impl FileReader for SheetReader {
@@ -169,21 +156,21 @@ impl FileReader for SheetReader {
         if self.ready.is_empty() {
             SheetReader::receive(&mut self.coming, &mut self.ready)?;
         }
-        let mut rows: Vec<Row> = self.ready.drain(..self.ready.len().min(bytes.div_ceil(64))).collect();
+        let mut rows: Vec<SheetRow> = self.ready.drain(..self.ready.len().min(bytes.div_ceil(64))).collect();
         self.apply_merges(&mut rows).or_fault(format_args!("cannot read {}", self.origin.shown))?;
         self.origin.ends_file = self.ready.is_empty() && self.coming.is_none();
         let origin = Origin { titles: std::mem::take(&mut self.origin.titles), ..self.origin.clone() };
-        Ok(Some(Box::new(SheetRows { rows, layout: self.layout.clone(), origin })))
+        Ok(Some(Box::new(SheetPiece { rows, layout: self.layout.clone(), origin })))
     }
 }
 
-struct SheetRows {
-    rows: Vec<Row>,
-    layout: Arc<Layout>,
+struct SheetPiece {
+    rows: Vec<SheetRow>,
+    layout: Arc<SheetLayout>,
     origin: Origin,
 }
 
-impl SheetRows {
+impl SheetPiece {
     fn cell(&self, row: u32, column: usize) -> Option<&String> {
         self.rows[row as usize]
             .1
@@ -203,7 +190,7 @@ impl SheetRows {
     }
 }
 
-impl Piece for SheetRows {
+impl Piece for SheetPiece {
     fn size(&self) -> usize {
         self.rows.iter().flat_map(|(_, cells)| cells).map(|cell| cell.len() + 24).sum()
     }
@@ -216,7 +203,7 @@ impl Piece for SheetRows {
     }
 }
 
-impl Input for SheetRows {
+impl Input for SheetPiece {
     fn rows(&self) -> u32 {
         self.rows.len() as u32
     }

@@ -4,31 +4,31 @@ use std::io::BufReader;
 
 use calamine::{NumberFormat, Reader, Xlsx, XlsxCellReader};
 
-use super::package::Outcome;
-use crate::files::at::At;
+use super::package::XlsxResult;
+use crate::files::range_reader::RangeReader;
 
-pub(super) type Book = Xlsx<BufReader<At>>;
+pub(super) type WorkbookReader = Xlsx<BufReader<RangeReader>>;
 
 /// A second pass over a sheet, which starts only if a cell is asked about. Cells must be asked about in order.
 pub(super) struct Styles<'a> {
-    file: &'a At,
+    file: &'a RangeReader,
     sheet: &'a str,
     /// Where the workbook will be kept, since its reader borrows it.
-    room: Option<&'a mut Option<Book>>,
-    cells: Option<XlsxCellReader<'a, BufReader<At>>>,
+    room: Option<&'a mut Option<WorkbookReader>>,
+    cells: Option<XlsxCellReader<'a, BufReader<RangeReader>>>,
     /// The last cell that was read: its row and column, and its style.
     last: Option<((u32, u32), usize)>,
 }
 
 impl<'a> Styles<'a> {
-    pub fn new(file: &'a At, sheet: &'a str, room: &'a mut Option<Book>) -> Styles<'a> {
+    pub fn new(file: &'a RangeReader, sheet: &'a str, room: &'a mut Option<WorkbookReader>) -> Styles<'a> {
         Styles { file, sheet, room: Some(room), cells: None, last: None }
     }
 
-    pub fn shows_only_time(&mut self, cell: (u32, u32)) -> Outcome<bool> {
+    pub fn shows_only_time(&mut self, cell: (u32, u32)) -> XlsxResult<bool> {
         if let Some(room) = self.room.take() {
-            let book = room.insert(Xlsx::new(BufReader::new(self.file.clone()))?);
-            self.cells = Some(book.worksheet_cells_reader(self.sheet)?);
+            let workbook = room.insert(Xlsx::new(BufReader::new(self.file.clone()))?);
+            self.cells = Some(workbook.worksheet_cells_reader(self.sheet)?);
         }
         let Some(cells) = &mut self.cells else { return Ok(false) };
         while self.last.is_none_or(|(last, _)| last < cell) {

@@ -2,31 +2,34 @@
 
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 use weir_expr::{Column, Decimal, Failures, Moment, Type, Value, convert};
-use weir_runtime::config::Node;
+use weir_runtime::config::Either;
 use weir_runtime::publish::Participant;
 use weir_runtime::source::Field;
 use weir_runtime::target::{RowsToEncode, Sink};
 use weir_runtime::{Fault, Payload};
 
 use super::numbers::{EPOCH, FALSE_LEAP_DAY};
-use crate::files::format::Writing;
+use crate::files::format::{FormatWriter, WriterSetup};
 use crate::files::output::Output;
 
 const MOST_ROWS: u32 = 1 << 20;
 const LONGEST_TEXT: usize = 32_767;
 
-struct SheetWriting {
+struct SheetWriter {
     columns: Vec<Field>,
     sheet: Option<String>,
     has_header: bool,
 }
 
-pub(super) fn bind(node: &Node, columns: &[Field]) -> Box<dyn Writing> {
-    let has_header = node.get("header").and_then(Node::as_flag) != Some(false);
-    Box::new(SheetWriting { columns: columns.to_vec(), sheet: node.text("sheet").map(str::to_owned), has_header })
+pub(super) fn writer(setup: &WriterSetup) -> Box<dyn FormatWriter> {
+    Box::new(SheetWriter {
+        columns: setup.columns.to_vec(),
+        sheet: setup.settings.workbook.sheet.clone(),
+        has_header: !matches!(setup.settings.text.header.as_deref(), Some(Either::First(false))),
+    })
 }
 
-impl Writing for SheetWriting {
+impl FormatWriter for SheetWriter {
     fn columns(&self) -> &[Field] {
         &self.columns
     }
@@ -46,9 +49,9 @@ impl Writing for SheetWriting {
     }
 
     fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault> {
-        let mut book = Workbook::new();
+        let mut workbook = Workbook::new();
         let mut head = || {
-            let sheet = book.add_worksheet_with_constant_memory()?;
+            let sheet = workbook.add_worksheet_with_constant_memory()?;
             self.sheet.as_ref().map(|name| sheet.set_name(name).map(drop)).transpose()?;
             for (column, at) in self.columns.iter().zip(0..=u16::MAX) {
                 sheet.set_column_width(
@@ -63,12 +66,12 @@ impl Writing for SheetWriting {
         };
         head().map_err(|error| output.fault(error))?;
         let formats = ["yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"].map(|pattern| Format::new().set_num_format(pattern));
-        Ok(Box::new(SheetSink { book, output, formats, row: self.has_header.into() }))
+        Ok(Box::new(SheetSink { workbook, output, formats, row: self.has_header.into() }))
     }
 }
 
 struct SheetSink {
-    book: Workbook,
+    workbook: Workbook,
     output: Output,
     formats: [Format; 2],
     row: u32,
@@ -109,7 +112,7 @@ fn write_cell(
 impl SheetSink {
     fn write_rows(&mut self, columns: &[Column], len: usize) -> Result<(), XlsxError> {
         let (sheet, texts) =
-            (self.book.worksheet_from_index(0)?, columns.iter().map(convert::to_text).collect::<Vec<_>>());
+            (self.workbook.worksheet_from_index(0)?, columns.iter().map(convert::to_text).collect::<Vec<_>>());
         for place in 0..len {
             for ((column, texts), at) in columns.iter().zip(&texts).zip(0..=u16::MAX) {
                 texts
@@ -132,7 +135,7 @@ impl Sink for SheetSink {
     }
 
     fn finish(mut self: Box<Self>) -> Result<Option<Box<dyn Participant>>, Fault> {
-        self.book.save_to_writer(&mut self.output).map_err(|error| self.output.fault(error))?;
+        self.workbook.save_to_writer(&mut self.output).map_err(|error| self.output.fault(error))?;
         self.output.finish()
     }
 }

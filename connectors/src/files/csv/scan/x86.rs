@@ -5,14 +5,14 @@ use std::arch::x86_64::*;
 
 use super::{Scan, push_places};
 
-type Way = unsafe fn(&[u8], [u8; 4]) -> Scan;
+type ScanFn = unsafe fn(&[u8], [u8; 4]) -> Scan;
 
 /// The scan in each way that this processor has, the quickest first. They are all the same.
 pub(super) fn scans(bytes: &[u8], wanted: [u8; 4]) -> impl Iterator<Item = Scan> {
     let has_32 =
         is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt");
     let has_64 = has_32 && is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi2");
-    let ways: [(bool, Way); 2] = [(has_64, by_64), (has_32, by_32)];
+    let ways: [(bool, ScanFn); 2] = [(has_64, by_64), (has_32, by_32)];
     // SAFETY: the processor has every feature that the way is compiled for.
     ways.into_iter().filter(|(is_able, _)| *is_able).map(move |(_, way)| unsafe { way(bytes, wanted) })
 }
