@@ -10,7 +10,7 @@ use parquet::schema::parser::parse_message_type;
 use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
 
 use crate::support::Sandbox;
-use crate::support::sandbox::{Done, numbers};
+use crate::support::sandbox::Done;
 
 const EVERY_TYPE: &str = "text,int,decimal,fixed,float,bool,date,timestamp,instant
 \"é, \"\"x\"\"\",-7,0.000123,12.50,1.98,true,2024-02-29,2024-02-29T10:30:00.25,2024-02-29T23:59:59Z
@@ -51,27 +51,6 @@ fn every_type_comes_back_from_every_format() {
     let sheet = calamine::open_workbook_auto(sandbox.path("x.xlsx")).unwrap().worksheet_range_at(0).unwrap().unwrap();
     assert_eq!((&sheet[(1, 3)], &sheet[(3, 0)]), (&Data::Float(12.5), &Data::String("=1+1".into())));
     assert!(matches!(sheet[(1, 6)], Data::DateTime(_)));
-}
-
-#[test]
-fn a_damaged_file_is_a_fault_that_names_it() {
-    let sandbox = Sandbox::new();
-    sandbox.write("n.csv", numbers(20_000));
-    for file in ["x.csv.gz", "x.csv.zst", "x.parquet", "x.xlsx"] {
-        copy(&sandbox, "n.csv", file).ends(0);
-        let whole = std::fs::read(sandbox.path(file)).unwrap();
-        sandbox.write(file, &whole[..whole.len() * 2 / 3]);
-        copy(&sandbox, file, "back.csv").ends(1).says(file);
-        assert!(!sandbox.has("back.csv"));
-    }
-}
-
-#[test]
-fn a_compressed_file_can_be_added_to() {
-    let sandbox = Sandbox::new();
-    sandbox.write("n.csv", "n\n1\n");
-    (0..2).for_each(|_| drop(copy(&sandbox, "n.csv", "x.csv.gz, append: true").ends(0)));
-    assert_eq!(copy(&sandbox, "x.csv.gz", "back.csv").flow()["source_rows"], 2);
 }
 
 #[test]

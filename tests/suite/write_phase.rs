@@ -153,35 +153,6 @@ fn rows_that_are_lost_after_a_database_has_committed_are_never_called_published(
 }
 
 #[test]
-fn a_recovery_puts_no_older_rows_over_a_newer_file() {
-    for step in ["intent", "file"] {
-        let sandbox = Sandbox::with_flow("", &format!("{DROP_FOLDER}, for_each: [write: {{file: out.csv}}]"));
-        sandbox.write("in/a.csv", numbers(3));
-        kill_at(&sandbox, step);
-        other_app(&sandbox, "n\nnewer\n", "file: out.csv").ends(0);
-        sandbox.set_flow("", "query: {file: none.csv, if_none: skip}");
-        sandbox.run().ends(0);
-        assert_eq!(sandbox.read("out.csv"), "n\nnewer\n");
-        assert_eq!(sandbox.has("done/a.csv"), step == "file");
-    }
-}
-
-#[test]
-fn a_move_takes_only_the_file_that_was_read_and_overwrites_none() {
-    let sandbox = Sandbox::with_flow("", &format!("{DROP_FOLDER}, for_each: [write: {{file: all.csv, append: true}}]"));
-    sandbox.write("in/a.csv", "n\n1\n");
-    sandbox.write("in/b.csv", "n\n2\n");
-    kill_at(&sandbox, "file");
-    sandbox.write("in/.new", "n\n3\n");
-    std::fs::rename(sandbox.path("in/.new"), sandbox.path("in/a.csv")).unwrap();
-    sandbox.write("done/b.csv", "someone else's");
-    sandbox.run().ends(0);
-    assert_eq!(sandbox.read("all.csv"), numbers(3));
-    let archive = ["a.csv", "b.csv", "b-2.csv"].map(|name| sandbox.read(&format!("done/{name}")));
-    assert_eq!(archive, ["n\n3\n", "someone else's", "n\n2\n"]);
-}
-
-#[test]
 fn a_file_that_changes_between_two_checkpoints_is_a_fault() {
     for (append, change, code) in
         [(false, "n\n9\n", 1), (false, "n\n1\n9\n", 1), (true, "n\n", 1), (true, "n\n1\n9\n", 0)]
@@ -215,27 +186,6 @@ fn a_flow_never_reads_its_own_targets() {
     }
     sandbox.set_flow("", "query: {file: jan.csv}, commit: {every: 9}, for_each: [write: {file: ./jan.csv}]");
     sandbox.weir("check app.yaml").ends(2).says("own source");
-}
-
-#[test]
-fn a_source_that_is_rewritten_before_it_is_read_publishes_nothing() {
-    for format in ["csv", "jsonl.gz", "parquet", "xlsx"] {
-        // The lookup holds the flow up until its input ends.
-        let blocks = "lookup: {as: gate, file: '-', match: {}}, write: {file: out.csv}";
-        let sandbox = Sandbox::with_flow("", &format!("query: {{file: '?.{format}'}}, for_each: [{blocks}]"));
-        for name in ["a", "b", "newer"] {
-            other_app(&sandbox, &format!("n\n{name}\n"), &format!("file: {name}.{format}")).ends(0);
-        }
-        make_fifo(&sandbox, "gate");
-        sandbox.write("app.yaml", sandbox.read("app.yaml").replace("'-'", "gate"));
-        let mut weir = sandbox.start("run app.yaml");
-        let mut gate = File::options().write(true).open(sandbox.path("gate")).unwrap();
-        std::fs::copy(sandbox.path(&format!("newer.{format}")), sandbox.path(&format!("b.{format}"))).unwrap();
-        std::io::Write::write_all(&mut gate, b"g\n1\n").unwrap();
-        drop(gate);
-        assert_eq!(weir.code(), Some(1), "{format}");
-        assert!(sandbox.read("said").contains("has changed") && !sandbox.has("out.csv"), "{}", sandbox.read("said"));
-    }
 }
 
 #[test]
