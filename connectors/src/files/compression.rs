@@ -27,7 +27,7 @@ impl Compression {
     /// What the bytes of a file hold, compressed or not.
     pub fn content(compression: Option<Compression>, bytes: impl Read + Send + 'static) -> io::Result<Bytes> {
         match compression {
-            Some(compression) => compression.unpack(Box::new(bytes)),
+            Some(compression) => compression.decompress(Box::new(bytes)),
             None => Ok(Box::new(bytes)),
         }
     }
@@ -42,17 +42,17 @@ impl Compression {
     }
 
     /// A little content as a stream of its own.
-    pub fn pack(compression: Option<Compression>, content: &[u8]) -> io::Result<Vec<u8>> {
+    pub fn compress(compression: Option<Compression>, content: &[u8]) -> io::Result<Vec<u8>> {
         let mut compressor = Compressor::new(Vec::new(), compression)?;
         compressor.writer().write_all(content)?;
         compressor.finish()
     }
 
-    fn unpack(self, packed: Bytes) -> io::Result<Bytes> {
-        let packed = BufReader::with_capacity(BUFFER_BYTES, packed);
+    fn decompress(self, compressed: Bytes) -> io::Result<Bytes> {
+        let compressed = BufReader::with_capacity(BUFFER_BYTES, compressed);
         Ok(match self {
-            Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
-            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
+            Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(compressed)),
+            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(compressed)?),
         })
     }
 }

@@ -22,12 +22,13 @@ pub(super) fn find(rows: &[Vec<String>]) -> usize {
 
 /// The columns' names, less unnamed ones at the end under which `body` has nothing.
 fn names(header: &[String], body: &[Vec<String>]) -> Result<Vec<String>, String> {
-    let is_used =
-        |at: &usize| !is_blank(&header[*at]) || body.iter().any(|row| row.get(*at).is_some_and(|cell| !is_blank(cell)));
-    let header = &header[..(0..header.len()).rfind(is_used).map_or(0, |last| last + 1)];
+    let has_cells = |at: usize| body.iter().any(|row| row.get(at).is_some_and(|cell| !is_blank(cell)));
+    let last_used = (0..header.len()).rfind(|&at| !is_blank(&header[at]) || has_cells(at));
+    let header = &header[..last_used.map_or(0, |last| last + 1)];
     if header.len() > MOST_COLUMNS {
         return Err(format!("it has {} columns, past the limit of {MOST_COLUMNS}", header.len()));
     }
+    // One column may stay unnamed, as an index does. Several could not be told apart.
     let unnamed = header.len() - cells::filled(header);
     let name = |(at, cell): (usize, &String)| {
         if is_blank(cell) && unnamed > 1 { numbered(at) } else { cell.trim().to_owned() }
@@ -105,6 +106,30 @@ impl HeaderOptions {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Rows are parted by ` / `.
+    fn apply(options: &HeaderOptions, text: &str) -> (usize, String) {
+        let rows: Vec<Vec<String>> = text.split(" / ").map(|row| row.split(',').map(String::from).collect()).collect();
+        let (above, names) = options.apply(&rows).unwrap();
+        (above, names.join(","))
+    }
+
+    #[test]
+    fn unnamed_columns_are_dropped_if_empty_and_numbered_if_several() {
+        let stated = HeaderOptions { is_stated: true, ..HeaderOptions::default() };
+        assert_eq!(apply(&stated, "a,b,, / 1,2,,"), (1, "a,b".into()));
+        assert_eq!(apply(&stated, ",b / 1,2"), (1, ",b".into()));
+        assert_eq!(apply(&stated, ",b, / 1,2,3"), (1, "column_1,b,column_3".into()));
+    }
+
+    #[test]
+    fn the_options_outrank_what_the_rows_look_like() {
+        let text = "Sales / id,qty / a,2";
+        let named = |names: Vec<String>| HeaderOptions { names: Some(names), ..HeaderOptions::default() };
+        assert_eq!(apply(&HeaderOptions::default(), text), (2, "id,qty".into()));
+        assert_eq!(apply(&named(Vec::new()), text), (0, "column_1".into()));
+        assert_eq!(apply(&named(vec!["x".into(), "y".into()]), text), (0, "x,y".into()));
+    }
 
     #[test]
     fn a_repeated_name_takes_a_number_that_no_column_has() {

@@ -67,7 +67,9 @@ mod tests {
         ];
         for (format, text) in logs {
             let first = ids(format, &text, 0, 1000);
-            (1..20).for_each(|bytes| assert_eq!(ids(format, &text, 0, bytes), first));
+            for bytes in 1..20 {
+                assert_eq!(ids(format, &text, 0, bytes), first);
+            }
             let all: HashSet<RecordId> = first.into_iter().chain(ids(format, &text, 1, 1000)).collect();
             assert_eq!(all.len(), 18);
         }

@@ -104,7 +104,8 @@ pub(super) fn as_utf8(bytes: Bytes, named: Option<&'static Encoding>) -> io::Res
     if encoding == UTF_8 {
         return Ok((bytes, encoding));
     }
-    let (from, decoder) = (BufReader::with_capacity(32 << 10, bytes), encoding.new_decoder_without_bom_handling());
+    let from = BufReader::with_capacity(32 << 10, bytes);
+    let decoder = encoding.new_decoder_without_bom_handling();
     Ok((Box::new(Decoding { from, decoder, ready: Cursor::default(), state: DecoderResult::OutputFull }), encoding))
 }
 

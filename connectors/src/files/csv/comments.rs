@@ -28,7 +28,8 @@ pub(super) struct WithoutComments {
 impl WithoutComments {
     pub fn new(from: Bytes, comment: u8, options: &CsvOptions) -> WithoutComments {
         let delimiters = options.possible_delimiters().to_vec();
-        let (quote, escape) = (options.quote, options.escape);
+        let quote = options.quote;
+        let escape = options.escape;
         WithoutComments { from, comment, delimiters, quote, escape, state: State::LineStart }
     }
 
@@ -57,9 +58,11 @@ impl WithoutComments {
 impl Read for WithoutComments {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let (read, mut kept) = (self.from.read(buffer)?, 0);
+            let read = self.from.read(buffer)?;
+            let mut kept = 0;
             for at in 0..read {
-                (self.state, buffer[kept]) = (self.after(buffer[at]), buffer[at]);
+                self.state = self.after(buffer[at]);
+                buffer[kept] = buffer[at];
                 kept += usize::from(self.state != State::Comment);
             }
             if kept > 0 || read == 0 {

@@ -36,7 +36,8 @@ pub(super) fn encode(
     may_copy: bool,
     mut print: impl FnMut(usize) -> Texts,
 ) -> Payload {
-    let (delimiter, quote) = (dialect.delimiter, dialect.quote_byte());
+    let delimiter = dialect.delimiter;
+    let quote = dialect.quote_byte();
     let source = (rows.input as &dyn Any).downcast_ref::<CsvInput>();
     let source = source.filter(|source| may_copy && source.layout.dialect == dialect && source.layout.nulls.is_empty());
     // An empty line would be no record, so a field that stands alone is quoted when it is empty.
@@ -48,7 +49,8 @@ pub(super) fn encode(
     let quoted_rows = source.map_or(Vec::new(), |source| source.quoted_places(rows.rows));
     // Quotes that are not needed must go, which is quickest a field at a time.
     let may_join = quoted_rows.len() * 2 < rows.rows.len();
-    let (mut parts, mut at) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut at = 0;
     while at < rows.cells.len() {
         let (part, width) = match source.zip(own_column(at)) {
             Some((source, first)) => {
@@ -57,7 +59,11 @@ pub(super) fn encode(
             }
             None => {
                 let mut texts = print(at);
-                texts.spans.iter_mut().filter(|span| is_alone && span.len == 0).for_each(|span| *span = Span::NULL);
+                if is_alone {
+                    for span in texts.spans.iter_mut().filter(|span| span.len == 0) {
+                        *span = Span::NULL;
+                    }
+                }
                 let escape = |text: &str, out: &mut Vec<u8>| write_field(text.as_bytes(), dialect, out);
                 let part = RowPart::escaped(texts, |byte| is_special(byte, delimiter, quote), escape);
                 (part.or_null(&[quote; 2][..2 * usize::from(is_alone)]), 1)
@@ -78,8 +84,10 @@ fn copied(source: &CsvInput, rows: &[u32], quoted: &[u32], columns: Range<usize>
         source.drop_needless_quotes(&mut spans);
     }
     let mut part = RowPart::new(Texts::new(source.text.clone(), spans));
-    for &place in quoted.iter().filter(|_| !is_simple) {
-        let (place, row) = (place as usize, source.rows[rows[place as usize] as usize]);
+    let to_check = if is_simple { &[] } else { quoted };
+    for &place in to_check {
+        let place = place as usize;
+        let row = source.rows[rows[place] as usize];
         let is_same = |column| as_written(source, row, column) == Some(source.raw(row, column..column + 1));
         if !columns.clone().all(is_same) {
             part.replace(place, |out| rewrite(source, row, columns.clone(), out));

@@ -96,7 +96,9 @@ impl Rewriter {
         let quote = rewritten_quote(self.dialect);
         if self.bare.iter().any(|&byte| byte == quote || self.dialect.ends_field(byte)) {
             out.push(quote);
-            self.bare.iter().for_each(|&byte| self.push_quoted(byte, out));
+            for &byte in &self.bare {
+                self.push_quoted(byte, out);
+            }
             out.push(quote);
             self.bare.clear();
         } else {
@@ -115,9 +117,12 @@ impl Rewriter {
 impl<R: Read> Read for WithoutEscapes<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.ready.fill_buf()?.is_empty() {
-            let (raw, mut out) = (self.from.fill_buf()?, Vec::new());
+            let raw = self.from.fill_buf()?;
+            let mut out = Vec::new();
             let len = raw.len();
-            raw.iter().for_each(|&byte| self.rewriter.take(byte, &mut out));
+            for &byte in raw {
+                self.rewriter.take(byte, &mut out);
+            }
             self.from.consume(len);
             if self.rewriter.bare.len() > MAX_RECORD_BYTES {
                 return Err(io::Error::other("it has a field that is longer than the limit of 64 MiB"));

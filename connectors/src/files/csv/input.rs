@@ -1,4 +1,8 @@
 //! Decoded CSV: the bytes as they came, and where each field is.
+//!
+//! Every field is followed by one separator, so the field of entry `n` in [`Scan::starts`] is the bytes from `starts[n]`
+//! up to `starts[n + 1] - 1`. A row is a run of entries. Values are spans of the piece's text, and are copied only if
+//! quotes or `nulls` make them differ from it. These loops run for every field, so they avoid branches and allocation.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -64,10 +68,16 @@ impl Piece for CsvPiece {
 
     fn decode(self: Box<Self>) -> Decoded {
         let CsvPiece { cut, layout, origin, offset } = *self;
-        let (text, bad_byte) = match bytes::into_string(cut.bytes) {
-            Ok(text) => (text, None),
+        // The records before a byte that is not UTF-8 are still given.
+        let mut bad_byte = None;
+        let text = match bytes::into_string(cut.bytes) {
+            Ok(text) => text,
             Err((bytes, valid)) => {
-                (String::from_utf8_lossy(&bytes[..valid]).into_owned(), (!cut.is_too_long).then(|| bytes[valid]))
+                // A record that is too long may have been cut inside a character.
+                if !cut.is_too_long {
+                    bad_byte = Some(bytes[valid]);
+                }
+                String::from_utf8_lossy(&bytes[..valid]).into_owned()
             }
         };
         let (scan, misquoted) = quotes::scan(text.as_bytes(), layout.dialect);
@@ -75,22 +85,9 @@ impl Piece for CsvPiece {
         if !misquoted.is_empty() {
             break_misquoted(&scan, &misquoted, &mut rows, &mut broken);
         }
-        let unfinished = || {
-            count_lines(
-                &text.as_bytes()[..scan.line_ends.last().map_or(0, |(entry, _)| scan.starts[*entry as usize] as usize)],
-            )
-        };
         let fault = match bad_byte {
             Some(byte) => Some((scan.lines, super::not_utf8(byte))),
-            None if cut.is_too_long => {
-                let cause = if scan.ends_in_quotes { "; it has a quote that does not close" } else { "" };
-                Some((unfinished(), format!("the record is longer than the limit of 64 MiB{cause}")))
-            }
-            None if scan.ends_in_quotes => Some((
-                unfinished(),
-                "the record has a quote that never closes; close it, or double it if it is text".into(),
-            )),
-            None => None,
+            None => unfinished_record(&scan, &text, cut.is_too_long),
         };
         let origin = Origin { ends_file: origin.ends_file && fault.is_none(), ..origin };
         let input =
@@ -99,16 +96,33 @@ impl Piece for CsvPiece {
     }
 }
 
+/// If the text ends inside a record: that record's line, and why it does not end.
+fn unfinished_record(scan: &Scan, text: &str, is_too_long: bool) -> Option<(u64, String)> {
+    let why = match (is_too_long, scan.ends_in_quotes) {
+        (true, true) => "the record is longer than the limit of 64 MiB; it has a quote that does not close",
+        (true, false) => "the record is longer than the limit of 64 MiB",
+        (false, true) => "the record has a quote that never closes; close it, or double it if it is text",
+        (false, false) => return None,
+    };
+    let start = scan.line_ends.last().map_or(0, |&(entry, _)| scan.starts[entry as usize] as usize);
+    Some((count_lines(&text.as_bytes()[..start]), why.to_owned()))
+}
+
+/// The rows that are not blank, and the reason of each that does not fit the header.
 fn rows_of(scan: &Scan, text: &str, layout: &CsvLayout) -> (Vec<CsvRow>, Vec<(u32, String)>) {
     let width = layout.names.len();
-    let (mut rows, mut broken, mut before) = (Vec::with_capacity(scan.line_ends.len()), Vec::new(), (0, 0));
+    let mut rows = Vec::with_capacity(scan.line_ends.len());
+    let mut broken = Vec::new();
+    let mut first = 0;
+    let mut quotes_before = 0;
     for &(entry, quotes) in &scan.line_ends {
-        let mut row =
-            CsvRow { first: before.0, fields: entry - before.0, has_quotes: quotes != before.1, is_misquoted: false };
-        before = (entry, quotes);
+        let mut row = CsvRow { first, fields: entry - first, has_quotes: quotes != quotes_before, is_misquoted: false };
+        first = entry;
+        quotes_before = quotes;
 
         if row.fields == 1 {
             let line = scan.starts[row.first as usize] as usize..scan.starts[entry as usize] as usize - 1;
+            // In a file of one column, spaces are a value.
             if line.is_empty() || (width > 1 && text[line].trim().is_empty()) {
                 continue;
             }
@@ -127,7 +141,9 @@ fn rows_of(scan: &Scan, text: &str, layout: &CsvLayout) -> (Vec<CsvRow>, Vec<(u3
 
 /// Whether a row is wider than the header only by the empty fields that the file's rows end in.
 fn is_padded(scan: &Scan, text: &str, row: CsvRow, layout: &CsvLayout) -> bool {
-    let (first, fields, width) = (row.first as usize, row.fields as usize, layout.names.len());
+    let first = row.first as usize;
+    let fields = row.fields as usize;
+    let width = layout.names.len();
     let is_empty = |entry: usize| {
         let field = &text[scan.bytes_of(entry..entry + 1)];
         field.is_empty() || quotes::unquoted(field, layout.dialect).is_some_and(|value| is_blank(&value))
@@ -145,7 +161,11 @@ fn break_misquoted(scan: &Scan, misquoted: &[usize], rows: &mut [CsvRow], broken
         row.has_quotes |= row.is_misquoted;
     }
     broken.retain(|(at, _)| !rows[*at as usize].is_misquoted);
-    broken.extend(rows.iter().zip(0..).filter(|(row, _)| row.is_misquoted).map(|(_, at)| (at, REASON.to_owned())));
+    for (row, at) in rows.iter().zip(0..) {
+        if row.is_misquoted {
+            broken.push((at, REASON.to_owned()));
+        }
+    }
     broken.sort_by_key(|(at, _)| *at);
 }
 
@@ -164,7 +184,8 @@ impl CsvInput {
 
     /// As [`CsvInput::raw`] for each of `rows`; empty for one that is too short.
     pub fn raw_spans(&self, rows: &[u32], columns: Range<usize>) -> Vec<Span> {
-        let (all, starts) = (&self.rows[..], &self.scan.starts[..]);
+        let all = &self.rows[..];
+        let starts = &self.scan.starts[..];
         let span = move |&row: &u32| match all[row as usize] {
             row if (row.fields as usize) < columns.end => Span::between(0, 0),
             CsvRow { first, .. } => Span::between(
@@ -177,7 +198,9 @@ impl CsvInput {
 
     /// Takes the quotes off each field that could do without. Returns whether any other is quoted.
     pub fn drop_needless_quotes(&self, spans: &mut [Span]) -> bool {
-        let (bytes, quote, mut is_any_left) = (self.text.as_bytes(), self.layout.dialect.quote_byte(), false);
+        let bytes = self.text.as_bytes();
+        let quote = self.layout.dialect.quote_byte();
+        let mut is_any_left = false;
         for span in spans.iter_mut().filter(|span| (bytes.get(span.start as usize) == Some(&quote)) & (span.len > 0)) {
             if self.scan.is_awkward(span.range()) {
                 is_any_left = true;
@@ -190,8 +213,10 @@ impl CsvInput {
 
     /// The places in `rows` of those that have a quote.
     pub fn quoted_places(&self, rows: &[u32]) -> Vec<u32> {
-        let (mut places, mut count) = (vec![0; rows.len()], 0);
+        let mut places = vec![0; rows.len()];
+        let mut count = 0;
         for (&row, place) in rows.iter().zip(0..) {
+            // Written always and kept only if it counts, which needs no branch.
             places[count] = place;
             count += usize::from(self.rows[row as usize].has_quotes);
         }
@@ -202,7 +227,8 @@ impl CsvInput {
     /// Where a field's text stands unchanged, if it does: not if it has doubled quotes. No quote may be loose.
     #[inline]
     fn inner(&self, raw: Range<usize>) -> Option<Range<usize>> {
-        let (bytes, quote) = (self.text.as_bytes(), self.layout.dialect.quote_byte());
+        let bytes = self.text.as_bytes();
+        let quote = self.layout.dialect.quote_byte();
         if bytes[raw.start] != quote {
             return Some(raw);
         }
@@ -222,7 +248,10 @@ impl CsvInput {
     }
 
     fn value(&self, row: CsvRow, column: usize) -> Option<Cow<'_, str>> {
-        let text = (column < row.fields as usize).then(|| self.field(self.raw(row, column..column + 1)))?;
+        if column >= row.fields as usize {
+            return None;
+        }
+        let text = self.field(self.raw(row, column..column + 1));
         self.is_value(&text).then_some(text)
     }
 
@@ -234,8 +263,8 @@ impl CsvInput {
         if self.scan.has_loose_quotes {
             return rows.iter().map(|&row| self.value(self.rows[row as usize], column)).collect();
         }
-        let (mut spans, mut needs_copy) = (self.raw_spans(rows, column..column + 1), !self.layout.nulls.is_empty());
-        let quote = self.layout.dialect.quote_byte();
+        let mut spans = self.raw_spans(rows, column..column + 1);
+        let mut needs_copy = !self.layout.nulls.is_empty();
         if self.drop_needless_quotes(&mut spans) {
             for span in spans.iter_mut().filter(|span| span.len > 0) {
                 match self.inner(span.range()) {
@@ -244,20 +273,44 @@ impl CsvInput {
                 }
             }
         }
-        spans.iter_mut().for_each(|span| span.start |= if span.len == 0 { Span::NULL.start } else { 0 });
-        if !needs_copy {
-            return Texts::new(self.text.clone(), spans);
+        // An empty field is null.
+        for span in &mut spans {
+            span.start |= if span.len == 0 { Span::NULL.start } else { 0 };
         }
+        if needs_copy { self.copied_texts(spans) } else { Texts::new(self.text.clone(), spans) }
+    }
+
+    /// The values of spans among which are doubled quotes, or texts that mean null.
+    fn copied_texts(&self, spans: Vec<Span>) -> Texts {
+        let quote = self.layout.dialect.quote_byte();
         let mut texts = TextsBuilder::default();
         for span in spans {
-            // A span that still has its quotes is one whose text is not in the file as it is.
-            let text = self
-                .text
-                .get(span.range())
-                .map(|text| if text.as_bytes()[0] == quote { self.field(span.range()) } else { text.into() });
+            let text = match self.text.get(span.range()) {
+                // A span that still has its quotes is one whose text is not in the file as it is.
+                Some(text) if text.as_bytes()[0] == quote => Some(self.field(span.range())),
+                text => text.map(Cow::Borrowed),
+            };
             texts.push(text.as_deref().filter(|text| self.is_value(text)));
         }
         texts.finish()
+    }
+
+    /// Each row's line in the piece, from 0.
+    fn count_row_lines(&self) -> Vec<u32> {
+        let start = |row: CsvRow| self.scan.starts[row.first as usize] as usize;
+        let mut row_lines = Vec::with_capacity(self.rows.len());
+        let mut line = 0;
+        let mut previous: Option<CsvRow> = None;
+        for &row in &self.rows {
+            line += match previous {
+                // No line end is inside that row, or between it and this one.
+                Some(previous) if !previous.has_quotes && previous.first + previous.fields == row.first => 1,
+                _ => count_lines(&self.text.as_bytes()[previous.map_or(0, start)..start(row)]) as u32,
+            };
+            row_lines.push(line);
+            previous = Some(row);
+        }
+        row_lines
     }
 }
 
@@ -272,14 +325,17 @@ impl Input for CsvInput {
     }
 
     fn record(&self, row: u32) -> String {
-        let (row, names) = (self.rows[row as usize], &self.layout.names);
+        let row = self.rows[row as usize];
+        let names = &self.layout.names;
         let mut record = vec![b'{'];
         for column in 0..names.len().max(row.fields as usize) {
-            record.extend((column > 0).then_some(b','));
-            json::quote(
-                &names.get(column).map_or_else(|| Cow::Owned(format!("_extra{}", column + 1 - names.len())), Cow::from),
-                &mut record,
-            );
+            if column > 0 {
+                record.push(b',');
+            }
+            match names.get(column) {
+                Some(name) => json::quote(name, &mut record),
+                None => json::quote(&format!("_extra{}", column + 1 - names.len()), &mut record),
+            }
             record.push(b':');
             match self.value(row, column) {
                 Some(text) => json::quote(&text, &mut record),
@@ -333,115 +389,9 @@ impl Input for CsvInput {
         if self.scan.lines == self.rows.len() as u64 {
             return Some(row.into());
         }
-        let start = |row: &CsvRow| self.scan.starts[row.first as usize] as usize;
-        let count = |(last, lines): &mut (Option<CsvRow>, u32), row: &CsvRow| {
-            *lines += match last.replace(*row) {
-                Some(last) if !last.has_quotes && last.first + last.fields == row.first => 1,
-                last => count_lines(&self.text.as_bytes()[last.as_ref().map_or(0, start)..start(row)]) as u32,
-            };
-            Some(*lines)
-        };
-        Some(self.row_lines.get_or_init(|| self.rows.iter().scan((None, 0), count).collect())[row as usize].into())
+        Some(self.row_lines.get_or_init(|| self.count_row_lines())[row as usize].into())
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::files::csv::split::Splitter;
-
-    /// Every record's fields as Weir finds them, or `None` for a quote that never closes. A misquoted one has none.
-    fn ours(text: &str, size: usize) -> Option<Vec<Vec<String>>> {
-        let dialect = Dialect { delimiter: b',', quote: Some(b'"') };
-        let layout = Arc::new(CsvLayout {
-            dialect,
-            names: vec![String::new()],
-            by_name: Vec::new(),
-            padding: 0,
-            columns: Vec::new(),
-            nulls: Vec::new(),
-            notation: None,
-        });
-        let (mut splitter, mut records) =
-            (Splitter::new(Box::new(std::io::Cursor::new(text.to_owned())), dialect), Vec::new());
-        while let Some(cut) = splitter.next(size).unwrap() {
-            let decoded =
-                Box::new(CsvPiece { cut, layout: layout.clone(), origin: Origin::default(), offset: None }).decode();
-            let input: &CsvInput =
-                (&*decoded.input as &dyn std::any::Any).downcast_ref().filter(|_| decoded.fault.is_none())?;
-            let fields = |&row: &CsvRow| {
-                let fields = (0..row.fields as usize).map(|at| input.field(input.raw(row, at..at + 1)).into_owned());
-                let fields: Vec<String> = fields.collect();
-                if row.is_misquoted { Vec::new() } else { fields }
-            };
-            records.extend(input.rows.iter().map(fields));
-        }
-        Some(records)
-    }
-
-    fn id(file: &str, line: &str, delimiter: u8) -> RecordId {
-        let dialect = Dialect { delimiter, quote: Some(b'"') };
-        let names = vec![String::new(); 3];
-        let layout = CsvLayout {
-            dialect,
-            names,
-            by_name: Vec::new(),
-            padding: 0,
-            columns: Vec::new(),
-            nulls: Vec::new(),
-            notation: None,
-        };
-        let cut = Splitter::new(Box::new(std::io::Cursor::new(line.to_owned())), dialect).next(99).unwrap().unwrap();
-        let origin = Origin { shown: file.into(), ..Origin::default() };
-        Box::new(CsvPiece { cut, layout: Arc::new(layout), origin, offset: None }).decode().input.id(0)
-    }
-
-    #[test]
-    fn an_id_goes_by_the_file_and_the_values_and_not_by_their_spelling() {
-        let plain = id("a", "1;x,y;\n", b';');
-        assert_eq!(plain, id("a", "\"1\",\"x,y\",\"\"\r\n", b','));
-        assert_eq!(plain, id("a", "1\tx,y\t", b'\t'));
-        assert_ne!(plain, id("a", "1,x,y\n", b','));
-        assert_ne!(plain, id("b", "1;x,y;\n", b';'));
-    }
-
-    #[test]
-    fn any_text_at_any_piece_size_reads_as_the_csv_crate_reads_it() {
-        let mut random = fastrand::Rng::with_seed(7);
-        let seconds = std::env::var("WEIR_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
-        let started = std::time::Instant::now();
-        for _ in (0u64..).take_while(|round| *round < 4000 || started.elapsed().as_secs() < seconds) {
-            let parts =
-                ["a", "bc", "é", ",", ",", "\"", "\"\"", "\n", "\r\n", "\r", ",\"", "\",", "long plain stretch"];
-            let text =
-                (0..random.usize(..90)).map(|_| parts[random.usize(..parts.len())]).collect::<String>() + "\nend\n";
-            let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text.as_bytes());
-            let theirs: Vec<Vec<String>> =
-                reader.into_records().map(|record| record.unwrap().iter().map(String::from).collect()).collect();
-            let closes = theirs.last().is_some_and(|last| last == &["end"]);
-            let read = ours(&text, random.usize(1..200));
-            // The crate takes text after a closing quote for more of the field.
-            if !read.iter().flatten().any(Vec::is_empty) {
-                assert_eq!(read, closes.then_some(theirs), "{text:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn loose_quotes_read_the_same_at_any_piece_size() {
-        let mut random = fastrand::Rng::with_seed(8);
-        for _ in 0..4000 {
-            let parts = ["a", "é", " ", " ", ",", "\"", "\"\"", "\n", "\r\n", ", \"", "\",", "long plain stretch"];
-            let text =
-                (0..random.usize(..60)).map(|_| parts[random.usize(..parts.len())]).collect::<String>() + "\nend\n";
-            assert_eq!(ours(&text, random.usize(1..40)), ours(&text, 10_000), "{text:?}");
-        }
-    }
-
-    #[test]
-    fn a_quote_that_is_left_open_costs_only_its_own_row() {
-        let read = |text| ours(text, 5).unwrap().iter().map(|row| row.join("|")).collect::<Vec<_>>();
-        assert_eq!(read("1,\"6\\\"\"\n2,x\n3,\"y\"\n4, \"a,\nb\" \n"), ["", "2|x", "3|y", "4|a,\nb"]);
-        assert_eq!(read("\"a\nsays \"hi\" there\",1\nb,2\n"), ["", "", "b|2"]);
-    }
-}
+mod tests;

@@ -32,7 +32,8 @@ pub(super) fn scan(bytes: &[u8], dialect: Dialect) -> (Scan, Vec<usize>) {
     if !scan.has_loose_quotes {
         return (scan, Vec::new());
     }
-    let (mut misquoted, mut hidden) = (Vec::new(), Vec::new());
+    let mut misquoted = Vec::new();
+    let mut hidden = Vec::new();
     for record in scan.records().filter(|record| is_misquoted(bytes, &scan, record.clone(), dialect)) {
         let lines = lines_of(bytes, scan.bytes_of(record));
         if let [line] = &lines[..] {
@@ -50,9 +51,13 @@ pub(super) fn scan(bytes: &[u8], dialect: Dialect) -> (Scan, Vec<usize>) {
         return (scan, misquoted);
     }
     let mut copy = bytes.to_vec();
-    hidden.iter().for_each(|&at| copy[at] = HIDDEN_QUOTE);
+    for &at in &hidden {
+        copy[at] = HIDDEN_QUOTE;
+    }
     let mut scan = Scan::of(&copy, dialect);
-    hidden.iter().for_each(|&at| scan.add_loose_quote(at));
+    for &at in &hidden {
+        scan.add_loose_quote(at);
+    }
     (scan, misquoted)
 }
 
@@ -64,7 +69,8 @@ fn is_misquoted(bytes: &[u8], scan: &Scan, record: Range<usize>, dialect: Dialec
 
 /// The lines of a record that are not empty.
 fn lines_of(bytes: &[u8], record: Range<usize>) -> Vec<Range<usize>> {
-    let (mut lines, mut start) = (Vec::new(), record.start);
+    let mut lines = Vec::new();
+    let mut start = record.start;
     for line in bytes[record].split(|byte| b"\r\n".contains(byte)) {
         if !line.is_empty() {
             lines.push(start..start + line.len());

@@ -70,12 +70,12 @@ impl Sample {
         let table = &self.rows[start.row()..];
         let first = table.first().filter(|first| first.len() > 1)?;
         let fitting = table.iter().filter(|row| header::fits(row, first)).count();
-        let is_in_doubt = matches!(start, TableStart::Ambiguous(..));
+        let is_ambiguous = matches!(start, TableStart::Ambiguous(..));
         // A few lines of a single column may have another delimiter in their text.
-        if is_in_doubt && self.dialect.delimiter != options.usual_delimiter && 2 * fitting <= self.rows.len() {
+        if is_ambiguous && self.dialect.delimiter != options.usual_delimiter && 2 * fitting <= self.rows.len() {
             return None;
         }
-        let is_sure = !is_in_doubt && 2 * fitting > table.len();
+        let is_sure = !is_ambiguous && 2 * fitting > table.len();
         Some(Fit { is_sure, share: 1000 * fitting / table.len(), titles: Reverse(start.row()) })
     }
 

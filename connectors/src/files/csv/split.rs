@@ -71,7 +71,8 @@ pub(super) fn last_boundary(bytes: &[u8], dialect: Dialect) -> usize {
     let mut end = memrchr2(b'\r', b'\n', bytes).map_or(0, |at| at + 1);
     while end > 0 {
         let from = surely_outside(&bytes[..end], dialect);
-        let (mut at, mut boundary) = (from, None);
+        let mut at = from;
+        let mut boundary = None;
         while at < end {
             let open = memchr(quote, &bytes[at..end]).map_or(end, |found| at + found);
             boundary = memrchr2(b'\r', b'\n', &bytes[at..open]).map(|found| at + found + 1).or(boundary);
@@ -90,7 +91,8 @@ pub(super) fn last_boundary(bytes: &[u8], dialect: Dialect) -> usize {
 ///
 /// An odd run of quotes after an ordinary character either closes a quoted field or is part of an unquoted one.
 fn surely_outside(bytes: &[u8], dialect: Dialect) -> usize {
-    let (quote, mut end) = (dialect.quote_byte(), bytes.len());
+    let quote = dialect.quote_byte();
+    let mut end = bytes.len();
     while let Some(last) = memrchr(quote, &bytes[..end]) {
         end = bytes[..last].iter().rposition(|&byte| byte != quote).map_or(0, |before| before + 1);
         if (last - end).is_multiple_of(2) && !dialect.starts_field(bytes, end) {

@@ -205,7 +205,8 @@ impl FormatWriter for CsvWriter {
         if self.encoding == UTF_8 && self.subset == Subset::Whole {
             return lines;
         }
-        let (mut data, mut ends) = (Vec::new(), Vec::new());
+        let mut data = Vec::new();
+        let mut ends = Vec::new();
         for at in 0..lines.len() {
             if let Err(why) = self.transcoded(lines.bytes(at..at + 1), &mut data) {
                 failures.push((at as u32, why));
@@ -216,7 +217,8 @@ impl FormatWriter for CsvWriter {
     }
 
     fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault> {
-        let (mut header, mut bytes) = (Vec::new(), Vec::new());
+        let mut header = Vec::new();
+        let mut bytes = Vec::new();
         let named_columns = if self.has_header() { &self.columns[..] } else { &[] };
         for column in named_columns {
             let name = if self.guards_formulas { guarded(&column.name) } else { column.name.as_str().into() };

@@ -4,7 +4,7 @@
 //! 2. If that is the file's first row, it is the header, unless it looks like the records under it.
 //! 3. Rows above the top are skipped only if they look like titles *and* the top looks like a header.
 //!
-//! Anything else is a doubt, because a wrong guess drops rows in silence.
+//! Anything else is ambiguous, because a wrong guess drops rows in silence.
 
 use weir_expr::shown;
 
@@ -42,7 +42,7 @@ impl TableStart {
 }
 
 impl Ambiguity {
-    /// The doubt and the options that settle it, given the file's first row and the likeliest top.
+    /// The ambiguity and the options that settle it, given the file's first row and the likeliest top.
     pub fn explained(self, first: &[String], top: &[String]) -> String {
         let spelled = |row: &[String]| shown(&row[..extent(row)].join(","));
         if self == Ambiguity::HeaderOrRecord {
@@ -93,7 +93,8 @@ fn top_of(rows: &SampleRows) -> Option<usize> {
 
 /// Whether most later rows fit this one, and have a cell of it above each of theirs. An index may have none.
 fn heads_a_table(rows: &SampleRows, at: usize) -> bool {
-    let (top, body) = (&rows[at], &rows[at + 1..]);
+    let top = &rows[at];
+    let body = &rows[at + 1..];
     let is_under_top = |row: &[String]| {
         fits(row, top) && row.iter().zip(top).skip(1).all(|(cell, name)| is_blank(cell) || !is_blank(name))
     };
@@ -105,7 +106,9 @@ fn heads_a_table(rows: &SampleRows, at: usize) -> bool {
 
 /// Whether the row `later` is plainly a header, although `top` has rows that fit it too.
 fn outranks(rows: &SampleRows, later: usize, top: usize) -> bool {
-    let (above, row, body) = (&rows[top..later], &rows[later], &rows[later + 1..]);
+    let above = &rows[top..later];
+    let row = &rows[later];
+    let body = &rows[later + 1..];
     let is_wider = extent(row) > extent(&rows[top]) && most(body, |row| extent(row) > extent(&rows[top]));
     let follows_titles = above.iter().all(|title| is_title(title, row));
     // Lines of `key,value` above a table of two columns. One line alone may be a header over its units.
@@ -126,7 +129,8 @@ fn outranks(rows: &SampleRows, later: usize, top: usize) -> bool {
 
 /// Whether a row has names only. A year or a date is one if the cells below it are something else.
 fn is_names(rows: &SampleRows, at: usize) -> bool {
-    let (row, body) = (&rows[at], &rows[at + 1..]);
+    let row = &rows[at];
+    let body = &rows[at + 1..];
     let is_name = |(column, cell): (usize, &String)| match CellKind::of(cell) {
         CellKind::Missing | CellKind::Text => true,
         CellKind::Number => is_year(cell) && !most(body, |row| row.get(column).is_some_and(|cell| is_year(cell))),
@@ -158,53 +162,73 @@ fn is_title(row: &[String], header: &[String]) -> bool {
     is_lone(row) || is_labelled(row) || is_comment(row) || (is_prose(row) && !is_prose(header))
 }
 
-/// Judges a row of names that has other rows above it.
+/// Judges a row of names that has other rows above it. The fewer signs it has of a header, the more the rows above must
+/// look like titles.
 fn under_titles(rows: &SampleRows, at: usize) -> TableStart {
-    let (titles, header, body) = (&rows[..at], &rows[at], &rows[at + 1..]);
-    let is_like_header = |row: &[String]| fits(row, header) && 2 * filled(row) > filled(header);
-    let others: Vec<&Vec<String>> = titles.iter().filter(|row| !is_title(row, header)).collect();
-    // One row of several names, as wide as the table, may be the header, over a first record of words such as `absent`.
-    if let [only] = titles
-        && only.len() == header.len()
-        && filled(only) > 1
-        && !only.iter().any(|cell| is_value(cell))
+    let above = &rows[..at];
+    let header = &rows[at];
+    if let [only] = above
+        && could_head_words(only, header)
     {
-        let repeats_a_word = header.windows(2).any(|pair| !is_blank(&pair[0]) && pair[0] == pair[1]);
-        if repeats_a_word || (is_labelled(only) && filled(only) == filled(header)) {
-            return TableStart::Ambiguous(at, Ambiguity::HeaderOrTitle);
-        }
+        return TableStart::Ambiguous(at, Ambiguity::HeaderOrTitle);
     }
-    let is_sure = match named_values(rows, at) {
-        // A header with an unnamed column, over records of text.
-        0 if !is_title(&rows[0], header) && is_like_header(&rows[0]) && filled(&rows[0]) + 1 >= filled(header) => {
-            return TableStart::Header(0);
-        }
-        // A table of text, which a single column with delimiters in its values must not pass for.
-        0 => {
-            let are_small = titles.iter().all(|title| is_lone(title) || !is_like_header(title));
-            let are_padded = titles.iter().all(|title| title.len() == header.len());
-            let has_words = titles[0].iter().any(|cell| cell.trim().contains(' '));
-            let signs = [are_padded, has_words, filled(header) > 2].into_iter().filter(|sign| *sign).count();
-            let is_regular = body.iter().all(|row| fits(row, header)) && !is_prose(header);
-            others.is_empty() && are_small && signs >= 2 && is_regular && !recurs(rows, at)
-        }
-        1 => others.is_empty(),
+    let named_columns = named_values(rows, at);
+    if named_columns == 0 && lacks_one_name(&rows[0], header) {
+        return TableStart::Header(0);
+    }
+    let non_titles: Vec<&Vec<String>> = above.iter().filter(|row| !is_title(row, header)).collect();
+    let is_sure = match named_columns {
+        0 => non_titles.is_empty() && is_table_of_text(rows, at),
+        1 => non_titles.is_empty(),
         // The header is plain, so the rows above need only be no table themselves.
         _ => {
-            let wide = others.iter().filter(|row| filled(row) > 2).count();
-            wide <= 1 && !others.iter().any(|row| is_like_header(row) || is_value(&row[0]))
+            let wide = non_titles.iter().filter(|row| filled(row) > 2).count();
+            wide <= 1 && !non_titles.iter().any(|row| has_shape_of(row, header) || is_value(&row[0]))
         }
     };
     if is_sure { TableStart::Header(at) } else { TableStart::Ambiguous(at, Ambiguity::HeaderOrTitle) }
 }
 
+/// Whether a row is as wide as the header, and more than half as full.
+fn has_shape_of(row: &[String], header: &[String]) -> bool {
+    fits(row, header) && 2 * filled(row) > filled(header)
+}
+
+/// Whether `first` may be the header, and `second` a record of words such as `absent`.
+fn could_head_words(first: &[String], second: &[String]) -> bool {
+    if first.len() != second.len() || filled(first) < 2 || first.iter().any(|cell| is_value(cell)) {
+        return false;
+    }
+    let repeats_a_word = second.windows(2).any(|pair| !is_blank(&pair[0]) && pair[0] == pair[1]);
+    repeats_a_word || (is_labelled(first) && filled(first) == filled(second))
+}
+
+/// Whether `first` is a header with an unnamed column, over records of text such as `record`.
+fn lacks_one_name(first: &[String], record: &[String]) -> bool {
+    !is_title(first, record) && has_shape_of(first, record) && filled(first) + 1 >= filled(record)
+}
+
+/// Whether the row `at` heads a table with no numbers or dates. A single column with delimiters in its values must not
+/// pass for one.
+fn is_table_of_text(rows: &SampleRows, at: usize) -> bool {
+    let titles = &rows[..at];
+    let header = &rows[at];
+    let are_small = titles.iter().all(|title| is_lone(title) || !has_shape_of(title, header));
+    let are_padded = titles.iter().all(|title| title.len() == header.len());
+    let has_words = titles[0].iter().any(|cell| cell.trim().contains(' '));
+    let signs = [are_padded, has_words, filled(header) > 2].into_iter().filter(|sign| *sign).count();
+    let is_regular = rows[at + 1..].iter().all(|row| fits(row, header)) && !is_prose(header);
+    are_small && signs >= 2 && is_regular && !recurs(rows, at)
+}
+
 /// Judges the first row, when no later one looks like a header. `top` is the first that heads a table.
 fn at_first_row(rows: &SampleRows, top: usize) -> TableStart {
-    let (first, body) = (&rows[0], &rows[1..]);
+    let first = &rows[0];
+    let body = &rows[1..];
     let fitting = body.iter().filter(|row| fits(row, first)).count();
     let could_be_title = is_lone(first) || is_labelled(first) || is_comment(first);
     let has_unnamed_columns = is_lone(first) && body.iter().any(|row| fits(row, first) && filled(row) > 2);
-    let is_in_doubt = if could_be_title {
+    let is_ambiguous = if could_be_title {
         2 * fitting < body.len() || has_unnamed_columns
     } else {
         // Rows that do not fit are error rows, unless they make a table and the first row has none.
@@ -212,54 +236,79 @@ fn at_first_row(rows: &SampleRows, top: usize) -> TableStart {
     };
     // The header may be below all the rows that are looked at.
     let has_only_comments = rows.len() == SAMPLE_ROWS && is_comment(first) && most(body, is_comment);
-    if is_in_doubt || has_only_comments {
+    if is_ambiguous || has_only_comments {
         return TableStart::Ambiguous(top, Ambiguity::HeaderOrTitle);
     }
     header_or_record(rows)
 }
 
+/// The kind of a cell in the first row, and that of most cells below it.
+struct ColumnKinds {
+    first: CellKind,
+    below: CellKind,
+}
+
+impl ColumnKinds {
+    fn suggests_record(&self) -> bool {
+        self.first.is_value() && self.first == self.below
+    }
+
+    fn suggests_header(&self) -> bool {
+        self.first != CellKind::Missing && self.below.is_value() && self.first != self.below
+    }
+
+    fn is_value_over_text(&self) -> bool {
+        self.first.is_value() && self.below == CellKind::Text
+    }
+}
+
 /// The first row is a record if it has a number or a date wherever the rows below it do, and those are no labels.
 fn header_or_record(rows: &SampleRows) -> TableStart {
-    let (first, body) = (&rows[0], &rows[1..]);
-    let values: Vec<&String> = first.iter().filter(|cell| is_value(cell)).collect();
-    if values.is_empty() || is_names(rows, 0) {
+    let first = &rows[0];
+    let body = &rows[1..];
+    let values = first.iter().filter(|cell| is_value(cell)).count();
+    if values == 0 || is_names(rows, 0) {
         return TableStart::Header(0);
     }
-    let has_words = values.len() < filled(first);
-    let kinds: Vec<(CellKind, CellKind)> = first
-        .iter()
-        .enumerate()
-        .map(|(column, cell)| (CellKind::of(cell), CellKind::of_column(body, column)))
-        .collect();
-    let is_like_column = |&(own, below): &(CellKind, CellKind)| own.is_value() && own == below;
-    if !kinds.iter().any(is_like_column) && (has_words || !body.is_empty()) {
+    let kinds =
+        |(at, cell): (usize, &String)| ColumnKinds { first: CellKind::of(cell), below: CellKind::of_column(body, at) };
+    let columns: Vec<ColumnKinds> = first.iter().enumerate().map(kinds).collect();
+    let has_words = values < filled(first);
+    if !columns.iter().any(ColumnKinds::suggests_record) && (has_words || !body.is_empty()) {
         return TableStart::Header(0);
     }
-    let is_name = |&(own, below): &(CellKind, CellKind)| own != CellKind::Missing && below.is_value() && own != below;
-    if kinds.iter().any(is_name) && !is_like_column(&kinds[0]) {
+    let has_name = columns.iter().any(ColumnKinds::suggests_header);
+    if has_name && !columns[0].suggests_record() {
         return TableStart::Header(0);
     }
     // Some of its cells speak for a header, and some for a record.
-    if kinds.iter().any(is_name) || kinds.iter().any(|&(own, below)| own.is_value() && below == CellKind::Text) {
+    if has_name || columns.iter().any(ColumnKinds::is_value_over_text) {
         return TableStart::Ambiguous(0, Ambiguity::HeaderOrRecord);
     }
     if recurs(rows, 0) {
         return TableStart::Record;
     }
-    // Numbers that label columns rise from left to right, as in `age,0,1,2` and `size,10,20`.
+    labels_or_record(first)
+}
+
+/// Judges a first row that is like the records, and has at least one number or date. Numbers that label columns rise
+/// from left to right, as in `age,0,1,2` and `size,10,20`.
+fn labels_or_record(first: &[String]) -> TableStart {
+    let values: Vec<&String> = first.iter().filter(|cell| is_value(cell)).collect();
     let numbers: Vec<f64> = values.iter().filter_map(|cell| cell.trim().parse().ok()).collect();
-    let all_pairs = |is_so: fn(f64, f64) -> bool| {
-        numbers.len() == values.len() && numbers.windows(2).all(|pair| is_so(pair[0], pair[1]))
-    };
-    let counts = all_pairs(|a, b| b == a + 1.0);
+    let are_all_numbers = numbers.len() == values.len();
+    let are_consecutive = are_all_numbers && numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
+    let are_rising = are_all_numbers && numbers.windows(2).all(|pair| pair[0] < pair[1]);
+    let has_words = values.len() < filled(first);
+    // Such as `age`, which names the column of the rows' own labels.
     let has_corner = !is_value(&first[0]);
-    if has_corner && counts && numbers.len() > 2 {
+    if has_corner && are_consecutive && numbers.len() > 2 {
         return TableStart::Header(0);
     }
-    let could_be_labels = match (has_corner, &numbers[..]) {
-        (_, [only]) => *only == 0.0 && (has_corner || !has_words),
-        (true, _) => all_pairs(|a, b| a < b),
-        (false, _) => counts && !has_words,
+    let could_be_labels = match numbers[..] {
+        [only] => only == 0.0 && (has_corner || !has_words),
+        _ if has_corner => are_rising,
+        _ => are_consecutive && !has_words,
     };
     let is_lone_year = is_lone(first) && is_year(values[0]);
     if could_be_labels || is_lone_year {
@@ -270,102 +319,4 @@ fn header_or_record(rows: &SampleRows) -> TableStart {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Rows are parted by ` / `.
-    fn start(text: &str) -> TableStart {
-        let rows: Vec<Vec<String>> = text.split(" / ").map(|row| row.split(',').map(String::from).collect()).collect();
-        start_of(&rows)
-    }
-
-    #[test]
-    fn the_first_row_is_the_header() {
-        for text in [
-            "a,b",
-            "n / 1 / 2",
-            "name,city / Ann,Oslo / Bo,Rome",
-            "a,b / 1,2,3 / 4,5,6 / 7,8",
-            "a,b / 1,2, / 3,4,",
-            "a,b, / 1,2,3 / 4,5,6",
-            "a,,c / x,y,z / p,q,r",
-            ",total / a,1 / b,2",
-            "name, / Ann, / Bob,left / Cy,",
-            "sku,qty, / A1,1, / A2,none,check / A3,3,",
-            "day,flow / -,m3 / 2024-01-01,5 / 2024-01-02,6",
-            "country,2020,2021 / NZ,1,2 / AU,3,4",
-            "2020,2021 / 1,2 / 3,4",
-            "place,1/22/20,1/23/20 / Oslo,0,1",
-            "age,0,1,2 / men,5,9,3",
-            "id,5,10 / 1,2,3",
-            "area,2011-12,2012-13 / a,low, / b,high,",
-            "# x,y / 1,2 / 3,4",
-            "Name:,Age: / Ann,3",
-            "name / Ann / Smith, Bo / Cy",
-        ] {
-            assert_eq!(start(text), TableStart::Header(0), "{text}");
-        }
-    }
-
-    #[test]
-    fn titles_are_skipped() {
-        for (text, titles) in [
-            ("Sales / id,qty / a,2", 1),
-            ("Sales / country,2020,2021 / NZ,1,2 / AU,3,4", 1),
-            ("Staff list / name,city,role / Ann,Oslo,cook", 1),
-            ("Visits,,,, / Name,Date,Host,, / Ana,Oct-14,Mill,, / ,,Quay,, / ,,Ford,,", 1),
-            (",,Sales / a,b,c / 1,2,3", 1),
-            ("Sales,,, / id,,b,c / 1,2,3,4 / 5,6,7,8", 1),
-            ("Sample 22, by the lab, on Saturday / wave,share / 1.5,2 / 2.5,3", 1),
-            ("Sales, May / wave,share / 1.5,2 / 2.5,3", 1),
-            ("Account:,1 / From:,x / To:,y / Sum:,2 / Date,Payee,Amount / 2024-01-15,Shop,-1", 4),
-            ("Site,Mill / Lat,51.2 / Lon,0.4 / Alt,9 / Unit,m / Day,Low,High / 2024-01-15,1,2", 5),
-            ("# a / # b, c / # d / x,y / 1,2", 3),
-        ] {
-            assert_eq!(start(text), TableStart::Header(titles), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_first_row_like_the_others_is_a_record() {
-        for text in [
-            "399.19,74.3 / 400.21,75.1",
-            "5.1,3.5,setosa / 4.9,3.0,setosa",
-            "1,Ann,34 / 2,Bo,35",
-            "Ann,34,Oslo / Bo,35,Rome",
-            "2024-01-01,5 / 2024-01-02,6",
-            "Ann,1990 / Bo,1985",
-            "17 / 42",
-            "1,Ann,? / 2,Bo,5",
-        ] {
-            assert_eq!(start(text), TableStart::Record, "{text}");
-        }
-    }
-
-    #[test]
-    fn what_could_be_read_two_ways_is_a_doubt() {
-        for text in [
-            "tags / red / red,blue / green,blue / red,green / blue,pink",
-            "name / Smith, Ann / Jones, Bo",
-            "price / 1,5 / 2,5",
-            "Name:,Age / Ann,unknown / Bob,30 / Cy,40",
-            "Name,Scores,, / Ann,abs,abs,abs / Bob,4,5,6 / Cy,6,7,8",
-            "Report,2024-01-01,x / name,qty,price / Ann,1,2 / Bo,3,4",
-            "name, / Ann,left / Bo,right",
-            "id,name / A1,Ann,Oslo,vip / A2,Bob,Rome,7 / A3,Cy,Bern,8",
-            "a,b / r1,1,2 / r2,3,4",
-            "Sales,, / 1,2,3 / 4,5,6",
-            "id,name / 1,Ann / 2,Bo / day,low,high / 2024-01-15,1,2 / 2024-01-16,1,2",
-            "Site,Mill / Lat,51.2 / Day,Flow / 2024-01-15,1 / 2024-01-16,2",
-        ] {
-            assert!(
-                matches!(start(text), TableStart::Ambiguous(_, Ambiguity::HeaderOrTitle)),
-                "{text}: {:?}",
-                start(text)
-            );
-        }
-        for text in ["0,1,2 / 5,3,9", "size,10,20 / a,1,2", "word,0 / the,5", "1,Ann,unknown / 2,Bo,5 / 3,Cy,6"] {
-            assert_eq!(start(text), TableStart::Ambiguous(0, Ambiguity::HeaderOrRecord), "{text}");
-        }
-    }
-}
+mod tests;

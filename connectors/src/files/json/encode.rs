@@ -69,7 +69,8 @@ impl Values {
 
     #[inline(always)]
     fn write(&self, at: usize, out: &mut Vec<u8>) {
-        let (span, buffer) = (self.texts.spans[at], self.texts.buffer.as_bytes());
+        let span = self.texts.spans[at];
+        let buffer = self.texts.buffer.as_bytes();
         if span.is_null() {
             out.extend_from_slice(b"null");
         } else if !self.is_text {
@@ -108,7 +109,7 @@ impl Encoder {
     }
 
     pub fn encode(&self, rows: &RowsToEncode) -> Payload {
-        let source = (rows.input as &dyn Any).downcast_ref::<JsonInput>().filter(|_| rows.is_whole);
+        let source = if rows.is_whole { (rows.input as &dyn Any).downcast_ref::<JsonInput>() } else { None };
         let mut given = Vec::new();
         for (at, (cell, Field { name, ty })) in rows.cells.iter().zip(self.columns()).enumerate() {
             let is_optional = match (cell, source) {
@@ -121,7 +122,8 @@ impl Encoder {
         match source {
             Some(source) => self.whole(source, rows.rows, &given),
             None if rows.is_whole => {
-                let (mut buffer, mut spans) = (Vec::new(), Vec::new());
+                let mut buffer = Vec::new();
+                let mut spans = Vec::new();
                 for &row in rows.rows.iter() {
                     let start = buffer.len();
                     buffer.extend(rows.input.record(row).bytes());
@@ -151,9 +153,12 @@ impl Encoder {
         mut members: impl FnMut(usize, &mut Vec<u8>),
     ) -> Payload {
         let size: usize = given.iter().map(|values| values.texts.text_bytes() + len * (values.lead.1 + 4)).sum();
-        let (mut data, mut ends) = (Vec::with_capacity(size + more + 4 * len + 64), Vec::with_capacity(len));
+        let mut data = Vec::with_capacity(size + more + 4 * len + 64);
+        let mut ends = Vec::with_capacity(len);
         for at in 0..len {
-            self.wrapping[0].iter().for_each(|&byte| data.push(byte));
+            for &byte in self.wrapping[0] {
+                data.push(byte);
+            }
             let start = data.len();
             members(at, &mut data);
             match data.get_mut(start) {
@@ -161,7 +166,9 @@ impl Encoder {
                 None => data.push(b'{'),
             }
             data.push(b'}');
-            self.wrapping[1].iter().for_each(|&byte| data.push(byte));
+            for &byte in self.wrapping[1] {
+                data.push(byte);
+            }
             ends.push(data.len());
         }
         Payload::Bytes { data, ends }
@@ -180,11 +187,13 @@ impl Encoder {
         let has_line_breaks = |range| memchr::memchr2(b'\n', b'\r', &text[range]).is_some();
         let may_span_lines = source.place.as_ref().is_none_or(|place| place.records_span_lines);
         // For one row: the places of its members that are given a value, in rising order, and the values that are new.
-        let (mut changed, mut added) = (Vec::<(usize, &Values)>::new(), Vec::new());
+        let mut changed = Vec::<(usize, &Values)>::new();
+        let mut added = Vec::new();
         let mut hints = vec![0; given.len()];
         let size = text.len() / source.rows.len().max(1) * rows.len();
         self.objects(rows.len(), size, given, |at, out| {
-            let (row, members) = (&source.rows[rows[at] as usize], source.members(rows[at]));
+            let row = &source.rows[rows[at] as usize];
+            let members = source.members(rows[at]);
             changed.clear();
             added.clear();
             for (values, hint) in given.iter().zip(&mut hints) {
@@ -219,7 +228,9 @@ impl Encoder {
                     }
                 }
             }
-            added.iter().for_each(|values| values.write_member(at, out));
+            for values in &added {
+                values.write_member(at, out);
+            }
         })
     }
 }

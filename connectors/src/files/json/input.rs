@@ -68,7 +68,9 @@ impl Layout {
     /// `fields` are the request's, and the first `known` of them are the schema's.
     pub fn new(fields: &[Field], known: usize) -> Layout {
         let mut places: HashMap<String, Vec<usize>> = HashMap::default();
-        fields.iter().enumerate().for_each(|(at, field)| places.entry(folded(&field.name)).or_default().push(at));
+        for (at, field) in fields.iter().enumerate() {
+            places.entry(folded(&field.name)).or_default().push(at);
+        }
         Layout { fields: fields.to_vec(), known, places, notation: None }
     }
 
@@ -136,18 +138,24 @@ impl JsonInput {
             Ok(text) => mended(text.as_bytes(), &mut spans, &mut bad_bytes),
             Err((buffer, _)) => mended(&buffer, &mut spans, &mut bad_bytes),
         };
-        let (mut parser, mut rows, mut broken) = (Parser::new(&text), Vec::with_capacity(spans.len()), Vec::new());
+        let mut parser = Parser::new(&text);
+        let mut rows = Vec::with_capacity(spans.len());
+        let mut broken = Vec::new();
         for (span, row) in spans.into_iter().zip(0..) {
             let first = parser.members.len() as u32;
             let parsed = match bad_bytes.get(&row) {
                 Some(byte) => Err(format!("the byte 0x{byte:02X} is not UTF-8; name a file's own with `encoding`")),
                 None => parser.record(span.clone()),
             };
-            let (span, members) = (Span::between(span.start, span.end), first..parser.members.len() as u32);
+            let span = Span::between(span.start, span.end);
+            let members = first..parser.members.len() as u32;
             rows.push(JsonRow { span, members, is_compact: parsed == Ok(true), is_broken: parsed.is_err() });
-            broken.extend(parsed.err().map(|reason| (row, reason)));
+            if let Err(reason) = parsed {
+                broken.push((row, reason));
+            }
         }
-        let (mut keys, mut keys_of) = (Vec::new(), vec![Vec::new(); layout.fields.len()]);
+        let mut keys = Vec::new();
+        let mut keys_of = vec![Vec::new(); layout.fields.len()];
         for (name, at) in parser.names.iter().zip(0..) {
             for field in layout.served_by(&name.text) {
                 let place = if layout.fields[field].name == name.text { 0 } else { keys_of[field].len() };
@@ -157,7 +165,8 @@ impl JsonInput {
             keys.push(Key { name: name.text.to_string(), raw: name.raw.clone(), known_as });
         }
         let is_known = |key: &Key| key.known_as.is_some_and(|field| layout.fields[field].name == key.name);
-        let (has_only_known_keys, members) = (keys.iter().all(is_known), parser.members);
+        let has_only_known_keys = keys.iter().all(is_known);
+        let members = parser.members;
         let text = Arc::new(text);
         (
             JsonInput { text, rows, members, keys, keys_of, has_only_known_keys, layout, place: None, ids: Vec::new() },
@@ -206,7 +215,9 @@ impl Input for JsonInput {
     }
 
     fn column(&self, field: usize, rows: &Selection) -> Column {
-        let (keys, text, mut hint) = (&self.keys_of[field], self.text.as_bytes(), 0);
+        let keys = &self.keys_of[field];
+        let text = self.text.as_bytes();
+        let mut hint = 0;
         let span = |&row: &u32| match JsonInput::find(self.members(row), keys, &mut hint) {
             Some(member) if text[member.value.start as usize] != b'n' => member.value,
             _ => Span::NULL,

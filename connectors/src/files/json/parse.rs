@@ -26,22 +26,24 @@ pub(super) struct Name<'a> {
 
 /// The bytes that lead up to a value: a brace or comma, the key, the colon and any space.
 #[derive(Clone, Copy)]
-struct Lead<'a> {
+struct Prefix<'a> {
     bytes: &'a [u8],
     /// Its first 16 bytes as one word, and which bits of the word they fill.
     word: (u128, u128),
     name: u32,
     is_compact: bool,
-    /// The lead that last followed it; 0 if none has.
+    /// The prefix that last followed it; 0 if none has.
     next: usize,
 }
 
-impl<'a> Lead<'a> {
-    fn new(bytes: &'a [u8], name: u32, is_compact: bool) -> Lead<'a> {
-        let (mut word, mut mask, len) = ([0; 16], [0; 16], bytes.len().min(16));
+impl<'a> Prefix<'a> {
+    fn new(bytes: &'a [u8], name: u32, is_compact: bool) -> Prefix<'a> {
+        let mut word = [0; 16];
+        let mut mask = [0; 16];
+        let len = bytes.len().min(16);
         word[..len].copy_from_slice(&bytes[..len]);
         mask[..len].fill(0xff);
-        Lead { bytes, word: (u128::from_le_bytes(word), u128::from_le_bytes(mask)), name, is_compact, next: 0 }
+        Prefix { bytes, word: (u128::from_le_bytes(word), u128::from_le_bytes(mask)), name, is_compact, next: 0 }
     }
 
     #[inline(always)]
@@ -59,8 +61,8 @@ pub(super) struct Parser<'a> {
     pub names: Vec<Name<'a>>,
     name_places: HashMap<Cow<'a, str>, u32>,
     /// The first stands for the start of a record, and matches no UTF-8.
-    leads: Vec<Lead<'a>>,
-    lead_places: HashMap<&'a [u8], usize>,
+    prefixes: Vec<Prefix<'a>>,
+    prefix_places: HashMap<&'a [u8], usize>,
     records: u32,
 }
 
@@ -71,8 +73,8 @@ impl<'a> Parser<'a> {
             members: Vec::with_capacity(text.len() / 16),
             names: Vec::new(),
             name_places: HashMap::default(),
-            leads: vec![Lead::new(&[0xff], 0, false)],
-            lead_places: HashMap::default(),
+            prefixes: vec![Prefix::new(&[0xff], 0, false)],
+            prefix_places: HashMap::default(),
             records: 0,
         }
     }
@@ -80,7 +82,8 @@ impl<'a> Parser<'a> {
     /// Adds a record's members. Returns whether it has no space between them, or why it is no record.
     #[inline]
     pub fn record(&mut self, span: Range<usize>) -> Result<bool, String> {
-        let (text, first) = (&self.text.as_bytes()[..span.end], self.members.len());
+        let text = &self.text.as_bytes()[..span.end];
+        let first = self.members.len();
         let start = json::skip_space(text, span.start);
         self.records += 1;
         let parsed = match text.get(start) {
@@ -95,7 +98,8 @@ impl<'a> Parser<'a> {
             Err(SyntaxError { at, reason }) => {
                 let before = &text[span.start..at.min(text.len())];
                 let character = before.iter().filter(|&&byte| byte & 0xc0 != 0x80).count() + 1;
-                let (before, rest) = (before.trim_ascii_end(), &text[at.min(text.len())..]);
+                let before = before.trim_ascii_end();
+                let rest = &text[at.min(text.len())..];
                 format!("bad JSON at character {character} of the record: {reason}{}", finding(before, rest))
             }
         };
@@ -106,29 +110,33 @@ impl<'a> Parser<'a> {
     /// Returns whether the object is compact, and a name that it repeats.
     #[inline(always)]
     fn object(&mut self, text: &'a [u8], start: usize) -> Result<(bool, Option<u32>), SyntaxError> {
-        let (mut at, mut last, mut is_compact, mut repeated) = (start, 0, true, None);
+        let mut at = start;
+        let mut last = 0;
+        let mut is_compact = true;
+        let mut repeated = None;
         while at + 1 != text.len() || text[at] != b'}' {
-            let mut next = self.leads[last].next;
-            if !self.leads[next].starts(&text[at..]) {
-                let Some(found) = self.find_lead(text, at, at == start)? else { return Ok((false, repeated)) };
-                (self.leads[last].next, next) = (found, found);
+            let mut next = self.prefixes[last].next;
+            if !self.prefixes[next].starts(&text[at..]) {
+                let Some(found) = self.find_prefix(text, at, at == start)? else { return Ok((false, repeated)) };
+                self.prefixes[last].next = found;
+                next = found;
             }
-            let lead = &self.leads[next];
-            let value = json::skip_space(text, at + lead.bytes.len());
-            is_compact &= lead.is_compact && value == at + lead.bytes.len();
+            let prefix = &self.prefixes[next];
+            let value = json::skip_space(text, at + prefix.bytes.len());
+            is_compact &= prefix.is_compact && value == at + prefix.bytes.len();
             at = json::skip_value(text, value, 1)?;
-            if std::mem::replace(&mut self.names[lead.name as usize].seen_in, self.records) == self.records {
-                repeated = Some(lead.name);
+            if std::mem::replace(&mut self.names[prefix.name as usize].seen_in, self.records) == self.records {
+                repeated = Some(prefix.name);
             }
-            self.members.push(Member { name: lead.name, value: Span::between(value, at) });
+            self.members.push(Member { name: prefix.name, value: Span::between(value, at) });
             last = next;
         }
         Ok((is_compact, repeated))
     }
 
-    /// The lead that starts at `start`, or `None` if the record ends there.
+    /// The prefix that starts at `start`, or `None` if the record ends there.
     #[inline(never)]
-    fn find_lead(&mut self, text: &'a [u8], start: usize, is_first: bool) -> Result<Option<usize>, SyntaxError> {
+    fn find_prefix(&mut self, text: &'a [u8], start: usize, is_first: bool) -> Result<Option<usize>, SyntaxError> {
         let broken =
             |at: usize, reason| SyntaxError { at, reason: if at < text.len() { reason } else { "it ends too soon" } };
         let mut at = json::skip_space(text, start + usize::from(is_first));
@@ -150,16 +158,16 @@ impl<'a> Parser<'a> {
             return Err(broken(colon, "expected a colon"));
         }
         let bytes = &text[start..=colon];
-        if let Some(&known) = self.lead_places.get(bytes) {
+        if let Some(&known) = self.prefix_places.get(bytes) {
             return Ok(Some(known));
         }
         let name = *self.name_places.entry(json::unquote(&self.text[key.clone()])).or_insert_with_key(|text| {
             self.names.push(Name { text: text.clone(), raw: key.clone(), seen_in: 0 });
             self.names.len() as u32 - 1
         });
-        self.lead_places.insert(bytes, self.leads.len());
-        self.leads.push(Lead::new(bytes, name, bytes.len() == key.len() + 2));
-        Ok(Some(self.leads.len() - 1))
+        self.prefix_places.insert(bytes, self.prefixes.len());
+        self.prefixes.push(Prefix::new(bytes, name, bytes.len() == key.len() + 2));
+        Ok(Some(self.prefixes.len() - 1))
     }
 }
 

@@ -36,7 +36,9 @@ pub(super) struct JsonBytes {
 impl JsonBytes {
     /// Each record's span and line, and the number of line ends.
     pub fn records(&mut self) -> (Vec<Range<usize>>, Vec<u32>, u32) {
-        let (bytes, mut lines, mut start) = (&self.bytes, 0, 0);
+        let bytes = &self.bytes;
+        let mut lines = 0;
+        let mut start = 0;
         if let Some(spans) = self.spans.take() {
             let mut line_at = |at: usize| {
                 lines += memchr_iter(b'\n', &bytes[std::mem::replace(&mut start, at)..at]).count() as u32;
@@ -45,7 +47,8 @@ impl JsonBytes {
             let row_lines = spans.iter().map(|span| line_at(span.start)).collect();
             return (spans, row_lines, line_at(bytes.len()));
         }
-        let (mut spans, mut row_lines) = (Vec::new(), Vec::new());
+        let mut spans = Vec::new();
+        let mut row_lines = Vec::new();
         for end in memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]) {
             if skip_space(&bytes[..end], start) < end {
                 spans.push(start..end);

@@ -105,17 +105,17 @@ impl LogFolder {
             let live = FileId::at(&self.rotations.live).or_fault(self.doing())?;
             let files = self.rotations.list().or_fault(self.doing())?;
             let related = files.iter().filter(|file| self.rotations.may_be_copy(file));
-            let mut layout: Vec<_> = related.map(|file| (file.path.clone(), file.id.inode)).collect();
-            layout.extend(live.map(|live| (self.rotations.live.clone(), live.inode)));
-            layout.sort();
-            Ok::<_, Fault>((files, layout))
+            let mut names: Vec<_> = related.map(|file| (file.path.clone(), file.id.inode)).collect();
+            names.extend(live.map(|live| (self.rotations.live.clone(), live.inode)));
+            names.sort();
+            Ok::<_, Fault>((files, names))
         };
         let mut refusals = 0;
         loop {
             self.opener.request.stop.check()?;
-            let (files, layout) = list()?;
+            let (files, names) = list()?;
             match choose(&files) {
-                _ if list()?.1 != layout => {}
+                _ if list()?.1 != names => {}
                 Err(_) if refusals < LOOKS_BEFORE_REFUSAL => {
                     refusals += 1;
                     self.pause(BETWEEN_LOOKS)?;
@@ -187,14 +187,13 @@ impl LogFolder {
     }
 
     /// The next file with something in it, if there is one yet.
-    fn open_next(
+    fn open_next<'a>(
         &self,
-        finished: Option<&FolderEntry>,
-        files: &[FolderEntry],
+        mut finished: Option<&'a FolderEntry>,
+        files: &'a [FolderEntry],
         past: &EarlierFiles,
     ) -> Result<Option<OpenLog>, Fault> {
         let mut past = past.clone();
-        let mut finished = finished;
         loop {
             let next = next_after(finished, files, &past).map_err(|why| self.refusal(&why))?;
             if let Some(file) = finished {

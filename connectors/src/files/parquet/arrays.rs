@@ -58,7 +58,8 @@ fn each<A: ArrowPrimitiveType, T: Native>(
     failures: &mut Failures,
     exact: impl Fn(A::Native) -> Option<T>,
 ) -> Column {
-    let (stored, nulls) = (array.as_primitive::<A>().values(), array.nulls());
+    let stored = array.as_primitive::<A>().values();
+    let nulls = array.nulls();
     let mut values: Vec<_> = stored.iter().map(|value| exact(*value)).collect();
     for (at, value) in values.iter_mut().enumerate() {
         if nulls.is_some_and(|nulls| nulls.is_null(at)) {
@@ -93,7 +94,8 @@ fn unreadable(array: &dyn Array, ty: Type, stored_as: &str, failures: &mut Failu
 /// A value that Weir cannot hold becomes null, and is listed in `failures`.
 pub(super) fn column_of(array: &dyn Array, hints: &[Hint], failures: &mut Failures) -> Column {
     use DataType::*;
-    let (ty, hint) = (type_of(array.data_type(), hints), first(hints));
+    let ty = type_of(array.data_type(), hints);
+    let hint = first(hints);
     let texts = |texts: Texts| Column::of_texts(ty, texts);
     macro_rules! whole {
         ($arrow:ty) => {
@@ -165,7 +167,8 @@ pub(super) fn column_of(array: &dyn Array, hints: &[Hint], failures: &mut Failur
         }
         Utf8 if hint == Hint::Json => convert::convert(&column_of(array, &[], failures), ty, failures),
         Utf8 => {
-            let (strings, nulls) = (array.as_string::<i32>(), array.nulls());
+            let strings = array.as_string::<i32>();
+            let nulls = array.nulls();
             let span = |(at, ends): (usize, &[i32])| {
                 if nulls.is_some_and(|nulls| nulls.is_null(at)) {
                     Span::NULL
@@ -183,7 +186,9 @@ pub(super) fn column_of(array: &dyn Array, hints: &[Hint], failures: &mut Failur
         Binary if hint == Hint::Enum => {
             let names = array.as_binary::<i32>().iter().zip(0..).map(|(value, at)| {
                 let name = str::from_utf8(value?).ok();
-                failures.extend(name.is_none().then(|| (at, "the stored name is not UTF-8".to_owned())));
+                if name.is_none() {
+                    failures.push((at, "the stored name is not UTF-8".to_owned()));
+                }
                 name
             });
             texts(names.collect())
@@ -194,8 +199,9 @@ pub(super) fn column_of(array: &dyn Array, hints: &[Hint], failures: &mut Failur
                 let (nanos, day) = value?.split_first_chunk()?;
                 let days = i128::from(i32::from_le_bytes(*day.first_chunk()?)) - JULIAN_1970;
                 let moment = Moment::from_nanos(days * 86_400_000_000_000 + i128::from(i64::from_le_bytes(*nanos)));
-                failures
-                    .extend(moment.is_none().then(|| (at, format!("the stored day {days} is out of range for {ty}"))));
+                if moment.is_none() {
+                    failures.push((at, format!("the stored day {days} is out of range for {ty}")));
+                }
                 moment
             };
             Column::new(ty, array.as_fixed_size_binary().iter().zip(0..).map(moment).collect())
@@ -204,11 +210,9 @@ pub(super) fn column_of(array: &dyn Array, hints: &[Hint], failures: &mut Failur
             texts(array.as_fixed_size_binary().iter().map(|value| interval(value?)).collect())
         }
         FixedSizeBinary(_) => {
-            let text = |value: &[u8]| {
-                uuid::Uuid::from_slice(value)
-                    .ok()
-                    .filter(|_| hint == Hint::Uuid)
-                    .map_or_else(|| hex(value), |id| id.to_string())
+            let text = |value: &[u8]| match uuid::Uuid::from_slice(value) {
+                Ok(id) if hint == Hint::Uuid => id.to_string(),
+                _ => hex(value),
             };
             texts(array.as_fixed_size_binary().iter().map(|value| value.map(text)).collect())
         }
@@ -248,7 +252,8 @@ fn nested(array: &dyn Array, mut hints: &[Hint], failures: &mut Failures) -> Tex
                 .collect()
         }
         DataType::Map(..) => {
-            let (keys, values) = (inner(array.as_map().keys()), inner(array.as_map().values()));
+            let keys = inner(array.as_map().keys());
+            let values = inner(array.as_map().values());
             let keys = convert::to_text(&keys);
             rows.map(|row| {
                 Some(json::object(items(row?).map(|at| (keys.get(at).unwrap_or_default(), text(&values, at)))))
@@ -256,7 +261,8 @@ fn nested(array: &dyn Array, mut hints: &[Hint], failures: &mut Failures) -> Tex
             .collect()
         }
         _ => {
-            let (names, members) = (array.as_struct().column_names(), array.as_struct().columns());
+            let names = array.as_struct().column_names();
+            let members = array.as_struct().columns();
             let members: Vec<Column> = members.iter().map(|member| inner(member)).collect();
             rows.map(|row| {
                 row.map(|row| json::object(names.iter().copied().zip(members.iter().map(|member| text(member, row)))))

@@ -8,7 +8,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::errors::Result;
 use weir_runtime::locked;
 
-const MOST_STRIPES: usize = 16;
+const MOST_GROUPS: usize = 16;
 
 pub(super) struct ColumnGroups(Vec<Mutex<ColumnGroup>>);
 
@@ -32,7 +32,8 @@ impl ColumnGroup {
                 Some(Ok(batch)) => {
                     let next_row = self.next_row + batch.num_rows();
                     self.waiting.insert(self.next_row, batch);
-                    (self.next_row, self.failure) = (next_row, None);
+                    self.next_row = next_row;
+                    self.failure = None;
                 }
                 Some(Err(error)) => self.failure = Some(error.to_string()),
                 None => {}
@@ -57,13 +58,14 @@ impl ColumnGroups {
                 failure: None,
             }))
         };
-        places.chunks(places.len().div_ceil(MOST_STRIPES).max(1)).map(group).collect::<Result<_>>().map(ColumnGroups)
+        places.chunks(places.len().div_ceil(MOST_GROUPS).max(1)).map(group).collect::<Result<_>>().map(ColumnGroups)
     }
 
     /// Every column of the batch that starts at row `first`.
     pub fn arrays(&self, first: usize, len: usize) -> Result<Vec<ArrayRef>, String> {
         let if_free = |group: &Mutex<ColumnGroup>| group.try_lock().ok().map(|mut group| group.batch(first, len));
-        let (tried, mut arrays) = (self.0.iter().map(if_free).collect::<Vec<_>>(), Vec::new());
+        let tried = self.0.iter().map(if_free).collect::<Vec<_>>();
+        let mut arrays = Vec::new();
         for (group, batch) in self.0.iter().zip(tried) {
             arrays.extend_from_slice(batch.unwrap_or_else(|| locked(group).batch(first, len))?.columns());
         }

@@ -83,7 +83,8 @@ impl ParquetFile {
         if self.is_declared[at] || has_only_nulls || kinds::are_alike(stored, field.ty) {
             return Ok(());
         }
-        let (file, Field { name, ty }) = (&self.origin.shown, field);
+        let file = &self.origin.shown;
+        let Field { name, ty } = field;
         Err(Fault::new(format!(
             "the column `{name}` is {stored} in {file} and {ty} in the first file; say which it is to be, such as `types: {{{name}: text}}`"
         )))
@@ -99,9 +100,11 @@ impl ParquetFile {
     fn whole(&self, first: usize, len: usize) -> Option<Table> {
         let sizes: Vec<usize> =
             self.metadata.metadata().row_groups().iter().map(|group| group.num_rows() as usize).collect();
-        let (mut group, mut offset) = (0, first);
+        let mut group = 0;
+        let mut offset = first;
         while offset >= *sizes.get(group)? {
-            (group, offset) = (group + 1, offset - sizes[group]);
+            offset -= sizes[group];
+            group += 1;
         }
         let builder = self.builder().with_row_groups((group..sizes.len()).collect());
         let batch = builder.with_offset(offset).with_limit(len).with_batch_size(len).build().ok()?.next()?.ok()?;
@@ -182,10 +185,10 @@ impl FileReader for ParquetReader {
     }
 
     fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
-        let (Some(first), doing) = (self.next_row, format!("cannot read {}", self.shared.origin.shown)) else {
-            return Ok(None);
-        };
-        let (shared, row_bytes) = (self.shared.clone(), self.shared.row_bytes);
+        let Some(first) = self.next_row else { return Ok(None) };
+        let doing = format!("cannot read {}", self.shared.origin.shown);
+        let shared = self.shared.clone();
+        let row_bytes = self.shared.row_bytes;
         let (column_groups, rows) = match &mut self.column_groups {
             Some(column_groups) => column_groups,
             none => {
@@ -228,11 +231,18 @@ impl Piece for ParquetPiece {
             Ok(arrays) => arrays,
             Err(fault) => return Decoded { fault: Some((None, fault)), ..Decoded::of(Table::default()) },
         };
-        let (ParquetPiece { shared, first, len, .. }, mut broken, mut misread) = (*self, Vec::new(), Vec::new());
-        let column = |(field, place): &(Field, Option<usize>)| {
-            let (place, mut failures) = ((*place)?, Vec::new());
-            let stored =
-                column_of(&arrays[shared.read.binary_search(&place).ok()?], &shared.hints[place], &mut failures);
+        let ParquetPiece { shared, first, len, .. } = *self;
+        let mut columns = Vec::with_capacity(shared.wanted.len());
+        let mut broken = Vec::new();
+        let mut misread = Vec::new();
+        for (field, place) in &shared.wanted {
+            let Some((place, at)) = place.and_then(|place| Some((place, shared.read.binary_search(&place).ok()?)))
+            else {
+                columns.push(None);
+                continue;
+            };
+            let mut failures = Vec::new();
+            let stored = column_of(&arrays[at], &shared.hints[place], &mut failures);
             let named = |(row, why): &(u32, String)| (*row, format!("{}: {why}", field.name));
             misread.extend(failures.iter().map(named));
             let column = if stored.ty == field.ty {
@@ -243,9 +253,8 @@ impl Piece for ParquetPiece {
                 kinds::convert_exactly(&stored, field.ty, &mut failures)
             };
             broken.extend(failures.iter().map(named));
-            Some(column)
-        };
-        let columns = shared.wanted.iter().map(column).collect();
+            columns.push(Some(column));
+        }
         broken.sort_by_key(|(row, _)| *row);
         misread.sort_by_key(|(row, _)| *row);
         let lacks_some = shared.read.len() < shared.own.len() || !broken.is_empty();
@@ -313,7 +322,9 @@ impl Input for ParquetInput {
 
     fn fingerprint(&self, row: u32, give: &mut dyn FnMut(&[u8])) {
         let mut key = Vec::new();
-        self.columns.iter().flatten().for_each(|column| weir_expr::key::write(column, row as usize, &mut key));
+        for column in self.columns.iter().flatten() {
+            weir_expr::key::write(column, row as usize, &mut key);
+        }
         give(&key);
     }
 

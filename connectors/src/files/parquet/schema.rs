@@ -69,7 +69,10 @@ fn add_hints(ty: &Type, is_in_variant: bool, hints: &mut Vec<Hint>) {
     let logical = ty.get_basic_info().logical_type_ref();
     if ty.is_group() {
         let is_variant = is_in_variant || matches!(logical, Some(LogicalType::Variant(_)));
-        return ty.get_fields().iter().for_each(|member| add_hints(member, is_variant, hints));
+        for member in ty.get_fields() {
+            add_hints(member, is_variant, hints);
+        }
+        return;
     }
     hints.push(match (logical, ty.get_basic_info().converted_type()) {
         _ if is_in_variant => Hint::Variant,

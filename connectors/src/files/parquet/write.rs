@@ -113,10 +113,11 @@ impl FormatWriter for ParquetWriter {
         let column = |(at, field): (usize, &Field)| {
             let column = rows.column(at, field.ty).into_owned().compacted();
             for (row, moment) in column.as_values::<Moment>().unwrap_or_default().iter().enumerate() {
-                let too_fine = moment.filter(|moment| moment.to_micros().is_none());
-                failures.extend(
-                    too_fine.map(|at| (row as u32, format!("column {}: {at} is finer than a microsecond", field.name))),
-                );
+                if let Some(moment) = moment
+                    && moment.to_micros().is_none()
+                {
+                    failures.push((row as u32, format!("column {}: {moment} is finer than a microsecond", field.name)));
+                }
             }
             column
         };
@@ -126,7 +127,9 @@ impl FormatWriter for ParquetWriter {
     fn start(&self, output: Output) -> Result<Box<dyn Sink>, Fault> {
         let fields: Vec<_> =
             self.0.iter().map(|field| arrow_schema::Field::new(&field.name, data_type(field.ty), true)).collect();
-        let (schema, shown, threads) = (Arc::new(Schema::new(fields)), output.shown.clone(), output.threads);
+        let schema = Arc::new(Schema::new(fields));
+        let shown = output.shown.clone();
+        let threads = output.threads;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_dictionary_page_size_limit(48 << 10)
@@ -163,7 +166,8 @@ struct ColumnEncoder {
 
 impl ColumnEncoder {
     fn start() -> std::io::Result<ColumnEncoder> {
-        let ((jobs, waiting), (close, closed)) = (sync_channel(4), sync_channel(1));
+        let (jobs, waiting) = sync_channel(4);
+        let (close, closed) = sync_channel(1);
         let work = move || {
             let mut group = Ok(Writers::new());
             for job in waiting {
@@ -184,7 +188,9 @@ fn add(mut writers: Writers, rows: &Payload) -> Result<Writers> {
     for (at, writer) in &mut writers {
         let array = array_of(&rows.columns()[*at])?;
         let field = arrow_schema::Field::new("", array.data_type().clone(), true);
-        compute_leaves(&field, &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+        for leaf in compute_leaves(&field, &array)? {
+            writer.write(&leaf)?;
+        }
     }
     Ok(writers)
 }
@@ -213,15 +219,16 @@ impl ParquetSink {
             for (at, writer) in self.factory.create_column_writers(0)?.into_iter().enumerate() {
                 shares[at % self.encoders.len()].push((at, writer));
             }
-            self.encoders
-                .iter()
-                .zip(shares)
-                .try_for_each(|(encoder, share)| encoder.jobs.send(Job::Begin(share)))
-                .map_err(has_ended)?;
+            for (encoder, share) in self.encoders.iter().zip(shares) {
+                encoder.jobs.send(Job::Begin(share)).map_err(has_ended)?;
+            }
         }
-        let (bytes, rows) = (self.bytes.unwrap_or(0) + rows.size(), Arc::new(rows));
+        let bytes = self.bytes.unwrap_or(0) + rows.size();
+        let rows = Arc::new(rows);
         self.bytes = Some(bytes);
-        self.encoders.iter().try_for_each(|encoder| encoder.jobs.send(Job::Add(rows.clone()))).map_err(has_ended)?;
+        for encoder in &self.encoders {
+            encoder.jobs.send(Job::Add(rows.clone())).map_err(has_ended)?;
+        }
         if bytes < GROUP_BYTES { Ok(()) } else { self.close_group() }
     }
 
@@ -229,14 +236,18 @@ impl ParquetSink {
         if self.bytes.take().is_none() {
             return Ok(());
         }
-        self.encoders.iter().try_for_each(|encoder| encoder.jobs.send(Job::Close)).map_err(has_ended)?;
+        for encoder in &self.encoders {
+            encoder.jobs.send(Job::Close).map_err(has_ended)?;
+        }
         let mut chunks = Vec::new();
         for encoder in &self.encoders {
             chunks.extend(encoder.closed.recv().map_err(has_ended)??);
         }
         chunks.sort_by_key(|(at, _)| *at);
         let mut group = self.file.next_row_group()?;
-        chunks.into_iter().try_for_each(|(_, chunk)| chunk.append_to_row_group(&mut group))?;
+        for (_, chunk) in chunks {
+            chunk.append_to_row_group(&mut group)?;
+        }
         group.close().map(drop)
     }
 }

@@ -35,7 +35,8 @@ impl Sheet {
     pub fn open(file: &RangeReader, package: &mut Package, wanted: Option<&str>) -> XlsxResult<Sheet> {
         let awaits_calculation = package.awaits_calculation()?;
         let workbook = Xlsx::new(BufReader::new(file.clone()))?;
-        let (sheets, names) = (workbook.sheets_metadata(), workbook.sheet_names());
+        let sheets = workbook.sheets_metadata();
+        let names = workbook.sheet_names();
         let place = match wanted {
             Some(name) => {
                 find_name(names.iter().map(String::as_str), name).or_else(|| name.parse::<usize>().ok()?.checked_sub(1))
@@ -72,9 +73,11 @@ impl Sheet {
         let is_1904 = self.workbook.has_1904_epoch();
         let mut second_book = None;
         let mut styles = Styles::new(&self.file, &self.name, &mut second_book);
-        let (mut cells, mut rows) = (self.workbook.worksheet_cells_reader(&self.name)?, Vec::<SheetRow>::new());
+        let mut cells = self.workbook.worksheet_cells_reader(&self.name)?;
+        let mut rows = Vec::<SheetRow>::new();
         while let Some(cell) = cells.next_cell_with_formula_metadata()? {
-            let (number, column) = (u64::from(cell.pos.0) + 1, cell.pos.1 as usize);
+            let number = u64::from(cell.pos.0) + 1;
+            let column = cell.pos.1 as usize;
             if cell.formula.is_some() && is_no_result(&cell.value, self.awaits_calculation) {
                 let place = rust_xlsxwriter::row_col_to_cell(cell.pos.0, column.min(MOST_COLUMNS - 1) as u16);
                 return Err(format!(

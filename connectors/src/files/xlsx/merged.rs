@@ -35,7 +35,8 @@ impl Merges {
     pub fn new(ranges: Vec<String>, table: Range<usize>, header_row: u64, setting: Option<MergedCells>) -> Merges {
         let in_table = |name: String| {
             let (first, last) = name.split_once(':')?;
-            let ((top, left), (bottom, right)) = (place(first)?, place(last)?);
+            let (top, left) = place(first)?;
+            let (bottom, right) = place(last)?;
             let columns = left..table.end.min(right + 1);
             let is_several = bottom > top || columns.len() > 1;
             (is_several && table.contains(&left)).then(|| Merge {

@@ -105,7 +105,8 @@ fn elements(xml: impl BufRead, name: &str) -> XlsxResult<Vec<Element>> {
     let mut reader = Reader::from_reader(xml);
     reader.config_mut().allow_unmatched_ends = true;
     reader.config_mut().check_end_names = false;
-    let (mut found, mut buffer) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut buffer = Vec::new();
     loop {
         buffer.clear();
         match reader.read_event_into(&mut buffer)? {

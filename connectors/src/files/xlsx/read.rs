@@ -59,7 +59,10 @@ impl SheetReader {
                 none.insert(Merges::new(ranges, table, self.header_row, self.merged))
             }
         };
-        rows.iter_mut().try_for_each(|row| merges.apply(row))
+        for row in rows {
+            merges.apply(row)?;
+        }
+        Ok(())
     }
 
     fn receive(coming: &mut Option<RowReceiver>, ready: &mut VecDeque<SheetRow>) -> Result<(), Fault> {

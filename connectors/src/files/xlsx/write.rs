@@ -52,7 +52,9 @@ impl FormatWriter for SheetWriter {
         let mut workbook = Workbook::new();
         let mut head = || {
             let sheet = workbook.add_worksheet_with_constant_memory()?;
-            self.sheet.as_ref().map(|name| sheet.set_name(name).map(drop)).transpose()?;
+            if let Some(name) = &self.sheet {
+                sheet.set_name(name)?;
+            }
             for (column, at) in self.columns.iter().zip(0..=u16::MAX) {
                 sheet.set_column_width(
                     at,
@@ -111,14 +113,13 @@ fn write_cell(
 
 impl SheetSink {
     fn write_rows(&mut self, columns: &[Column], len: usize) -> Result<(), XlsxError> {
-        let (sheet, texts) =
-            (self.workbook.worksheet_from_index(0)?, columns.iter().map(convert::to_text).collect::<Vec<_>>());
+        let sheet = self.workbook.worksheet_from_index(0)?;
+        let texts = columns.iter().map(convert::to_text).collect::<Vec<_>>();
         for place in 0..len {
             for ((column, texts), at) in columns.iter().zip(&texts).zip(0..=u16::MAX) {
-                texts
-                    .get(place)
-                    .map(|text| write_cell(sheet, (self.row, at), column.value(place), text, &self.formats))
-                    .transpose()?;
+                if let Some(text) = texts.get(place) {
+                    write_cell(sheet, (self.row, at), column.value(place), text, &self.formats)?;
+                }
             }
             self.row += 1;
         }

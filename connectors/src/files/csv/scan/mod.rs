@@ -61,18 +61,25 @@ impl Scan {
         // Padded with a byte that is neither ASCII nor the stand-in for no quote.
         let mut last = [0x80; 64];
         last[..tail.len()].copy_from_slice(tail);
-        let (mut starts, mut line_ends) =
-            (Vec::with_capacity(bytes.len() / 6 + 64), Vec::with_capacity(bytes.len() / 48 + 8));
+        let mut starts = Vec::with_capacity(bytes.len() / 6 + 64);
+        let mut line_ends = Vec::with_capacity(bytes.len() / 48 + 8);
         starts.push(0);
         let mut awkward = vec![0; blocks.len() + 2];
         // Carried from block to block. `inside` is all ones or none; the others are the bit for the block's first byte.
-        let (mut inside, mut after_separator, mut after_closing, mut after_cr) = (0u64, 1, 0, 0);
-        let (mut lines, mut quotes_before, mut strays, mut loose) = (0, 0, 0, 0);
+        let mut inside = 0u64;
+        let mut after_separator = 1;
+        let mut after_closing = 0;
+        let mut after_cr = 0;
+        let mut lines = 0;
+        let mut quotes_before = 0;
+        let mut strays = 0;
+        let mut loose = 0;
         for (number, awkward) in awkward[..=blocks.len()].iter_mut().enumerate() {
             let [delimiters, all_quotes, crs, lfs] = classify(blocks.get(number).unwrap_or(&last));
             lines += u64::from((crs | (lfs & !(crs << 1 | after_cr))).count_ones());
             after_cr = crs >> 63;
-            let (mut separators, mut newlines) = (delimiters | crs | lfs, crs | lfs);
+            let mut separators = delimiters | crs | lfs;
+            let mut newlines = crs | lfs;
             if all_quotes | inside | after_closing != 0 {
                 let mut quotes = all_quotes;
                 let mut after_spaces = 0;
@@ -96,8 +103,10 @@ impl Scan {
                 *awkward = (separators & quoted) | (all_quotes ^ quotes) | goes_on | after_spaces;
                 strays |= all_quotes ^ quotes;
                 loose |= (goes_on & !all_quotes) | after_spaces;
-                (separators, newlines) = (separators & !quoted, newlines & !quoted);
-                (inside, after_closing) = (((quoted as i64) >> 63) as u64, closing >> 63);
+                separators &= !quoted;
+                newlines &= !quoted;
+                inside = ((quoted as i64) >> 63) as u64;
+                after_closing = closing >> 63;
             }
             after_separator = separators >> 63;
             let entry = starts.len() as u32;
@@ -140,13 +149,15 @@ impl Scan {
     /// Whether a field has a byte that keeps it from being written bare.
     #[inline]
     pub fn is_awkward(&self, field: Range<usize>) -> bool {
-        let (first, last) = (field.start / 64, field.end / 64);
+        let first = field.start / 64;
+        let last = field.end / 64;
         if field.len() < 64 {
             let bits =
                 (u128::from(self.awkward[first + 1]) << 64 | u128::from(self.awkward[first])) >> (field.start % 64);
             return bits as u64 & !(u64::MAX << field.len()) != 0;
         }
-        let (from, until) = (u64::MAX << (field.start % 64), !(u64::MAX << (field.end % 64)));
+        let from = u64::MAX << (field.start % 64);
+        let until = !(u64::MAX << (field.end % 64));
 
         (self.awkward[first] & from) | (self.awkward[last] & until) != 0
             || self.awkward[first + 1..last].iter().any(|&bits| bits != 0)

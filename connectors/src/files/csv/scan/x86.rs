@@ -38,7 +38,8 @@ fn by_64(bytes: &[u8], wanted: [u8; 4]) -> Scan {
     };
     let every_place: __m512i = bytemuck::cast(std::array::from_fn::<u8, 64, _>(|place| place as u8));
     let push_places = |out: &mut Vec<u32>, bits: u64, first: u32| {
-        let (len, mut places) = (out.len() + bits.count_ones() as usize, _mm512_maskz_compress_epi8(bits, every_place));
+        let len = out.len() + bits.count_ones() as usize;
+        let mut places = _mm512_maskz_compress_epi8(bits, every_place);
         loop {
             let sixteen = _mm512_cvtepu8_epi32(_mm512_castsi512_si128(places));
             out.extend_from_slice(&bytemuck::cast::<_, [u32; 16]>(_mm512_add_epi32(

@@ -1,4 +1,7 @@
 //! Appending to a file. Whether it needs a header or a line end, and has the right columns, is decided under its lock.
+//!
+//! The lock file notes each step before the target changes. So after a kill, the next holder of the lock can tell
+//! whether the target has none, a part or all of the rows, and cuts off a part.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
@@ -34,7 +37,7 @@ pub(super) struct AppendPlan {
     placement: Placement,
 }
 
-/// The checksum of one stretch of bytes followed by another.
+/// The checksum of one run of bytes followed by another.
 fn joined(first: Digest, second: Digest) -> u32 {
     let mut checksum = Hasher::new_with_initial_len(first.1, first.0);
     checksum.combine(&Hasher::new_with_initial_len(second.1, second.0));
@@ -56,10 +59,10 @@ impl AppendPlan {
     /// Checks the target as it is now, and works out what goes where.
     fn place(&self, lock: &TargetLock) -> Result<Placement, Fault> {
         self.target.check()?;
-        self.try_to_place(lock).map_err(|error| self.target.fault(error))
+        self.find_placement(lock).map_err(|error| self.target.fault(error))
     }
 
-    fn try_to_place(&self, lock: &TargetLock) -> io::Result<Placement> {
+    fn find_placement(&self, lock: &TargetLock) -> io::Result<Placement> {
         let file = FileId::at(&self.target.path)?;
         let mut placement = Placement {
             at: file.map_or(0, |file| file.len),
@@ -77,9 +80,9 @@ impl AppendPlan {
         }
         if self.lacks_line_end()? {
             if let Some(at) = lock.mixed_from() {
-                return Err(io::Error::other(mixed(at)));
+                return Err(io::Error::other(mixed_message(at)));
             }
-            placement.line_end = Compression::pack(self.target.compression(), b"\n")?;
+            placement.line_end = Compression::compress(self.target.compression(), b"\n")?;
         }
         placement.staged.start = self.staged_header.0;
         placement.checksum = joined(digest(placement.line_end.as_slice())?, self.staged_rows);
@@ -125,7 +128,7 @@ impl AppendPlan {
     }
 }
 
-fn mixed(at: u64) -> String {
+fn mixed_message(at: u64) -> String {
     format!(
         "an append was cut short, and what follows byte {at} is not all its own; move the rows of other programs \
          elsewhere, and cut the file to {at} bytes"
@@ -137,19 +140,19 @@ pub(in crate::files) struct Append {
     /// `None` in a recovery.
     staged: Option<StagedFile>,
     lock: Option<TargetLock>,
-    /// The target when the placement was worked out.
+    /// Once the placement has been worked out: the target as it was then, if there was one.
     placed_for: Option<Option<FileId>>,
     stamp: Option<Stamp>,
 }
 
 impl Append {
-    /// `staged` starts with `packed_header`, and has a checksum of the rest.
-    pub fn new(target: TargetFile, staged: StagedFile, header: AppendHeader, packed_header: &[u8]) -> Append {
+    /// `staged` starts with `compressed_header`, and has a checksum of the rest.
+    pub fn new(target: TargetFile, staged: StagedFile, header: AppendHeader, compressed_header: &[u8]) -> Append {
         let plan = AppendPlan {
             target,
             staged: staged.path().to_owned(),
             header,
-            staged_header: (packed_header.len() as u64, crc32fast::hash(packed_header)),
+            staged_header: (compressed_header.len() as u64, crc32fast::hash(compressed_header)),
             staged_rows: (0, 0),
             placement: Placement::default(),
         };
@@ -192,7 +195,7 @@ impl Append {
 
 fn write(plan: &AppendPlan, lock: &mut TargetLock) -> io::Result<()> {
     let placement = &plan.placement;
-    if placement.len() > 0 || placement.inode.is_none() {
+    if placement.changes_target() {
         lock.note(PhaseProgress::Appending(placement.clone(), Vec::new()))?;
         lock.sync()?;
         let announce = |torn_digests| lock.note(PhaseProgress::Appending(placement.clone(), torn_digests));
@@ -210,7 +213,9 @@ fn find_fate(plan: &AppendPlan, lock: &mut TargetLock) -> io::Result<Fate> {
     let shown = &plan.target.shown;
     Ok(match lock.progress() {
         Some(PhaseProgress::Appended(_)) => Fate::Committed,
-        Some(PhaseProgress::Appending(placement, _)) => Fate::Lost(format!("in {shown}, {}", mixed(placement.at))),
+        Some(PhaseProgress::Appending(placement, _)) => {
+            Fate::Lost(format!("in {shown}, {}", mixed_message(placement.at)))
+        }
         _ => match plan.place(lock) {
             Ok(placement) if placement.is_staged(&plan.staged)? => Fate::Pending,
             Ok(_) => Fate::Lost(format!("the staged rows of {shown} are gone")),
@@ -219,6 +224,7 @@ fn find_fate(plan: &AppendPlan, lock: &mut TargetLock) -> io::Result<Fate> {
     })
 }
 
+/// Returns whether the target is now without the rows.
 fn roll_back(plan: &AppendPlan, lock: &mut TargetLock) -> io::Result<bool> {
     lock.resolve_interrupted()?;
     let placement = match lock.progress() {
@@ -227,7 +233,7 @@ fn roll_back(plan: &AppendPlan, lock: &mut TargetLock) -> io::Result<bool> {
         _ => return Ok(true),
     };
     let path = &plan.target.path;
-    if placement.len() > 0 || placement.inode.is_none() {
+    if placement.changes_target() {
         // Another writer's rows are not ours to cut.
         let is_last = FileId::at(path)?.is_some_and(|file| file.len == placement.end());
         if !is_last || placement.state_in(path, &plan.staged, &[])? != AppendState::Whole {
@@ -238,7 +244,8 @@ fn roll_back(plan: &AppendPlan, lock: &mut TargetLock) -> io::Result<bool> {
         placement.cut(path)?;
     }
     lock.note(PhaseProgress::Waiting)?;
-    lock.sync().map(|()| true)
+    lock.sync()?;
+    Ok(true)
 }
 
 impl Participant for Append {
@@ -269,13 +276,15 @@ impl Participant for Append {
     }
 
     fn commit(&mut self, cancel: &Cancel) -> Result<(), Fault> {
-        let (placed_for, stamp) = (self.placed_for, self.stamp);
+        let placed_for = self.placed_for;
+        let stamp = self.stamp;
         let (plan, lock) = self.locked(cancel)?;
         if matches!(lock.progress(), Some(PhaseProgress::Appended(_))) {
             return Ok(());
         }
-        // In a recovery, or if a program has written without the lock.
-        if FileId::at(&plan.target.path).ok().is_none_or(|now| Some(now) != placed_for) {
+        // It is not in a recovery, or if a program has written without the lock.
+        let is_as_placed = FileId::at(&plan.target.path).is_ok_and(|now| Some(now) == placed_for);
+        if !is_as_placed {
             plan.placement = plan.place(lock)?;
         }
         write(plan, lock).map_err(|error| plan.target.fault(error))?;
@@ -294,8 +303,12 @@ impl Participant for Append {
     }
 
     fn keep(&mut self) {
-        self.staged.iter_mut().for_each(StagedFile::keep);
-        self.lock.iter_mut().for_each(|lock| lock.is_kept = true);
+        if let Some(staged) = &mut self.staged {
+            staged.keep();
+        }
+        if let Some(lock) = &mut self.lock {
+            lock.is_kept = true;
+        }
     }
 }
 

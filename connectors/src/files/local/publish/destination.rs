@@ -71,7 +71,7 @@ impl Staged for StagedRows {
         // It is compressed apart from the rows, because the Write phase may leave it out.
         if !line.is_empty() {
             self.header.line = line.to_vec();
-            self.compressed_header = Compression::pack(self.target.compression(), line)?;
+            self.compressed_header = Compression::compress(self.target.compression(), line)?;
             self.file.write_all(&self.compressed_header)?;
         }
         self.file.start_checksum();

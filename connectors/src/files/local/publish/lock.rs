@@ -1,7 +1,7 @@
 //! The hidden file beside a target, `.NAME.weir-lock`. It is the lock that a Write phase holds, and it says how far each
 //! unfinished phase has got. It lies with the target because the next writer may have another state folder.
 //!
-//! Whoever takes the lock first settles what a kill has left: a torn append is cut off, and a whole one is noted as
+//! Whoever takes the lock first resolves what a kill has left: a torn append is cut off, and a whole one is noted as
 //! done. So no later write can be mistaken for it. The file is removed when no phase is unfinished.
 
 use std::collections::BTreeMap;
@@ -37,7 +37,7 @@ pub(super) enum PhaseProgress {
     /// With the staged file's id.
     Renaming(FileId),
     Renamed,
-    /// With the states in which a kill could leave the present write. After settling, only a mixed append is here.
+    /// With the states in which a kill could leave the present write. Once resolved, only a mixed append is here.
     Appending(Placement, Vec<Digest>),
     Appended(Placement),
 }
@@ -130,6 +130,27 @@ fn name_of(staged: &Path) -> String {
     staged.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// What has become of a rename or an append that was begun. `None` if it stays as it is noted.
+fn resolve(progress: &PhaseProgress, target: &Path, staged: &Path) -> io::Result<Option<PhaseProgress>> {
+    Ok(match progress {
+        PhaseProgress::Renaming(renamed) if FileId::at(target)? == Some(*renamed) => Some(PhaseProgress::Renamed),
+        PhaseProgress::Renaming(_) => Some(PhaseProgress::Waiting),
+        PhaseProgress::Appending(placement, torn_digests) => match placement.state_in(target, staged, torn_digests)? {
+            AppendState::Nothing => Some(PhaseProgress::Waiting),
+            AppendState::Torn => {
+                placement.cut(target)?;
+                Some(PhaseProgress::Waiting)
+            }
+            AppendState::Whole => {
+                File::open(target)?.sync_data()?;
+                Some(PhaseProgress::Appended(placement.clone()))
+            }
+            AppendState::Mixed => None,
+        },
+        PhaseProgress::Waiting | PhaseProgress::Renamed | PhaseProgress::Appended(_) => None,
+    })
+}
+
 impl TargetLock {
     pub fn for_replacing(target: &Path, staged: &Path, cancel: &Cancel) -> io::Result<TargetLock> {
         let file = open_and_lock(target, LOCK_TIMEOUT, cancel)?;
@@ -156,25 +177,16 @@ impl TargetLock {
     pub fn resolve_interrupted(&mut self) -> io::Result<()> {
         let mut has_changed = false;
         for (name, progress) in &mut self.phases.0 {
-            *progress = match progress {
-                PhaseProgress::Renaming(staged) if FileId::at(&self.target)? == Some(*staged) => PhaseProgress::Renamed,
-                PhaseProgress::Renaming(_) => PhaseProgress::Waiting,
-                PhaseProgress::Appending(placement, torn_digests) => {
-                    match placement.state_in(&self.target, &self.target.with_file_name(name), torn_digests)? {
-                        AppendState::Nothing => PhaseProgress::Waiting,
-                        AppendState::Torn => placement.cut(&self.target).map(|()| PhaseProgress::Waiting)?,
-                        AppendState::Whole => {
-                            File::open(&self.target)?.sync_data()?;
-                            PhaseProgress::Appended(placement.clone())
-                        }
-                        AppendState::Mixed => continue,
-                    }
-                }
-                PhaseProgress::Waiting | PhaseProgress::Renamed | PhaseProgress::Appended(_) => continue,
-            };
-            has_changed = true;
+            if let Some(resolved) = resolve(progress, &self.target, &self.target.with_file_name(name))? {
+                *progress = resolved;
+                has_changed = true;
+            }
         }
-        if has_changed { self.save().and_then(|()| self.sync()) } else { Ok(()) }
+        if has_changed {
+            self.save()?;
+            self.sync()?;
+        }
+        Ok(())
     }
 
     /// `None` if the phase has noted nothing, or the file has been removed since.
@@ -231,6 +243,8 @@ pub(super) fn sweep(place: &[u8], cancel: &Cancel) -> io::Result<()> {
     // A lock file without this phase is worth no wait: its holder removes it.
     let is_noted = read_phases(&File::open(lock_path(target))?)?.0.contains_key(&name);
     let file = open_and_lock(target, if is_noted { LOCK_TIMEOUT } else { Duration::ZERO }, cancel)?;
-    TargetLock::load(file, target, name)?.is_kept = false;
+    // Dropping it then forgets the phase.
+    let mut lock = TargetLock::load(file, target, name)?;
+    lock.is_kept = false;
     Ok(())
 }

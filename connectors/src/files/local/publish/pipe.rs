@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use weir_runtime::publish::{CommitOrder, Fate, Participant, ParticipantKind, Recipe};
 use weir_runtime::store::frame::{self, Stored};
-use weir_runtime::{Cancel, Fault, OrFault};
+use weir_runtime::{Cancel, Cause, Fault, OrFault};
 
 use super::spool::Spool;
 use super::wait::Wait;
@@ -132,11 +132,7 @@ impl Participant for Pipe {
     fn commit(&mut self, cancel: &Cancel) -> Result<(), Fault> {
         let sent = self.send(cancel);
         self.is_closed = sent.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        if self.is_closed {
-            Err(Fault::of(weir_runtime::Cause::OutputClosed, CLOSED_PIPE))
-        } else {
-            sent.or_fault(self.doing())
-        }
+        if self.is_closed { Err(Fault::of(Cause::OutputClosed, CLOSED_PIPE)) } else { sent.or_fault(self.doing()) }
     }
 
     fn fate(&mut self, _: &Cancel) -> Result<Fate, Fault> {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use crc32fast::Hasher;
@@ -18,13 +19,13 @@ const PAGE_BYTES: u64 = 4 << 10;
 /// The length and checksum of some bytes.
 pub(super) type Digest = (u64, u32);
 
-/// `line_end` and then a stretch of the staged file go to the target at `at`.
+/// `line_end` and then a range of the staged file go to the target at `at`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Placement {
     pub at: u64,
     /// Ends the target's last line, if its writer did not.
     pub line_end: Vec<u8>,
-    pub staged: std::ops::Range<u64>,
+    pub staged: Range<u64>,
     /// Of all that is appended.
     pub checksum: u32,
     /// The target's; `None` if the append makes the file.
@@ -32,7 +33,7 @@ pub(super) struct Placement {
 }
 
 /// How much of an append its target has.
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(super) enum AppendState {
     Nothing,
     /// The file ends with a part of it.
@@ -78,6 +79,11 @@ impl Placement {
         self.line_end.len() as u64 + self.staged.end - self.staged.start
     }
 
+    /// Even an append of nothing makes a file that is missing.
+    pub fn changes_target(&self) -> bool {
+        self.len() > 0 || self.inode.is_none()
+    }
+
     pub fn end(&self) -> u64 {
         self.at + self.len()
     }
@@ -118,7 +124,8 @@ impl Placement {
     /// Takes back the end of the target, which must be this append or a part of it.
     pub fn cut(&self, target: &Path) -> io::Result<()> {
         if self.inode.is_none() {
-            return std::fs::remove_file(target).and_then(|()| sync_folder_of(target));
+            std::fs::remove_file(target)?;
+            return sync_folder_of(target);
         }
         let file = File::options().write(true).open(target)?;
         file.set_len(self.at)?;
@@ -150,6 +157,7 @@ impl Placement {
             }
             // Whole lines, so that a program which appends without the lock does not split a row.
             let mut len = memchr::memrchr(b'\n', &chunk).map_or(chunk.len(), |at| at + 1);
+            // A debug build writes the first chunk in halves, so that a test can kill it in the middle of a line.
             let may_crash = cfg!(debug_assertions) && written.0 == 0;
             if may_crash {
                 len = len.div_ceil(2);
@@ -181,5 +189,55 @@ impl Placement {
             chunk = rest;
         }
         torn_digests
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROWS: &str = "100\n200\n";
+
+    /// What is found of an append to `n\n`, in a target that has `added` after that.
+    fn state(added: &str, is_staged: bool, torn_digests: &[Digest]) -> AppendState {
+        let folder = tempfile::tempdir().unwrap();
+        let target = folder.path().join("target");
+        let staged = folder.path().join("staged");
+        std::fs::write(&target, format!("n\n{added}")).unwrap();
+        if is_staged {
+            std::fs::write(&staged, ROWS).unwrap();
+        }
+        let placement = Placement {
+            at: 2,
+            line_end: Vec::new(),
+            staged: 0..ROWS.len() as u64,
+            checksum: crc32fast::hash(ROWS.as_bytes()),
+            inode: FileId::at(&target).unwrap().map(|file| file.inode),
+        };
+        placement.state_in(&target, &staged, torn_digests).unwrap()
+    }
+
+    #[test]
+    fn only_an_appends_own_bytes_count_as_torn() {
+        assert_eq!(state("100\n2", true, &[]), AppendState::Torn);
+        assert_eq!(state("100\ntheirs\n", true, &[]), AppendState::Mixed);
+        assert_eq!(state("theirs\n", true, &[]), AppendState::Nothing);
+        assert_eq!(state("100\n200\ntheirs\n", true, &[]), AppendState::Whole);
+    }
+
+    #[test]
+    fn without_the_staged_file_only_an_announced_part_is_torn() {
+        let announced = digest("100\n".as_bytes()).unwrap();
+        assert_eq!(state("100\n", false, &[announced]), AppendState::Torn);
+        assert_eq!(state("100\n", false, &[]), AppendState::Mixed);
+        assert_eq!(state(ROWS, false, &[]), AppendState::Whole);
+    }
+
+    #[test]
+    fn a_write_may_be_torn_at_each_end_of_a_page_in_the_target() {
+        let placement = Placement { at: PAGE_BYTES - 10, ..Placement::default() };
+        let bytes = vec![b'x'; PAGE_BYTES as usize + 15];
+        let expected = [0, 10, PAGE_BYTES as usize + 10, bytes.len()].map(|len| digest(&bytes[..len]).unwrap());
+        assert_eq!(placement.torn_digests((0, 0), &bytes), expected);
     }
 }

@@ -147,7 +147,11 @@ impl Participant for Replace {
     }
 
     fn keep(&mut self) {
-        self.staged.iter_mut().for_each(StagedFile::keep);
-        self.lock.iter_mut().for_each(|lock| lock.is_kept = true);
+        if let Some(staged) = &mut self.staged {
+            staged.keep();
+        }
+        if let Some(lock) = &mut self.lock {
+            lock.is_kept = true;
+        }
     }
 }

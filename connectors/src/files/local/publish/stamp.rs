@@ -27,11 +27,12 @@ impl Stored for Stamp {
     const VERSION: u32 = 1;
 }
 
-/// The last bytes of a stretch of a file: as many as a stamp covers.
+/// The last bytes of a range of a file: as many as a stamp covers.
 pub(super) fn end_of(file: &File, from: u64, to: u64) -> io::Result<Vec<u8>> {
     let start = to.saturating_sub(END_BYTES).max(from);
     let mut end = vec![0; (to - start) as usize];
-    file.read_exact_at(&mut end, start).map(|()| end)
+    file.read_exact_at(&mut end, start)?;
+    Ok(end)
 }
 
 impl Stamp {

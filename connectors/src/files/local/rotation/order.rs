@@ -21,7 +21,9 @@ impl EarlierFiles {
     /// That of a file whose time is `since`, and which comes after all of `files`.
     pub fn new<'a>(since: FileTime, files: impl IntoIterator<Item = &'a FolderEntry>) -> EarlierFiles {
         let mut past = EarlierFiles { since, older: Vec::new() };
-        files.into_iter().filter(|file| file.label.is_some()).for_each(|file| past.add(file));
+        for file in files.into_iter().filter(|file| file.label.is_some()) {
+            past.add(file);
+        }
         past
     }
 
