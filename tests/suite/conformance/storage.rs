@@ -294,14 +294,23 @@ fn a_target_goes_on_from_a_checkpoint_unless_it_has_changed<F: Fixture>() {
         test.run(flow).ends(2).says("cannot be added to");
         return;
     }
-    let test = killed_after_a_checkpoint::<F>("<out.csv>");
-    assert_eq!(test.text("out.csv"), numbers(4));
+    // A replaced file that has changed is written afresh, from the first record.
+    for is_changed in [false, true] {
+        let test = killed_after_a_checkpoint::<F>("<out.csv>");
+        assert_eq!(test.text("out.csv"), numbers(4));
+        if is_changed {
+            test.put("out.csv", "n\n9\n9\n9\n9\n");
+        }
+        test.sandbox.run().ends(0);
+        assert_eq!(test.text("out.csv"), numbers(7));
+        assert_eq!(test.names(), ["in/a.csv", "in/b.csv", "out.csv"]);
+    }
+    let test = killed_after_a_checkpoint::<F>("<out.csv>, append: true");
     test.put("out.csv", "n\n9\n9\n9\n9\n");
     test.sandbox.run().ends(1).says("out.csv has been changed");
     test.put("out.csv", &numbers(4));
     test.sandbox.run().ends(0);
     assert_eq!(test.text("out.csv"), numbers(7));
-    assert_eq!(test.names(), ["in/a.csv", "in/b.csv", "out.csv"]);
 }
 
 fn a_source_that_is_rewritten_before_it_is_read_publishes_nothing<F: Fixture>() {
