@@ -1,16 +1,13 @@
 //! A transaction's part in the two-phase commit. Its receipt tells a later start whether it was committed.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_runtime::config::Unresolved;
 use weir_runtime::publish::{CommitOrder, Fate, Participant, ParticipantKind, Recipe};
 use weir_runtime::store::frame::{self, Older, Stored, Unread};
-use weir_runtime::{Cancel, Environment, Fault, OrFault, locked};
+use weir_runtime::{Cancel, Environment, Fault, locked};
 
-use super::connection::Database;
-use super::engine::{Failure, Proof};
+use super::engine::{CommitFailure, Database, Failure, Proof};
 use super::session::Session;
 
 pub(super) static KIND: ParticipantKind = ParticipantKind { name: "database", recover, sweep: |_, _| {} };
@@ -51,19 +48,14 @@ impl Commit {
 impl Drop for Commit {
     fn drop(&mut self) {
         if let Some(session) = &self.session {
-            locked(&session.state).work.needs_proof = self.is_kept || std::thread::panicking();
+            locked(&session.state).transaction.needs_proof = self.is_kept || std::thread::panicking();
         }
     }
 }
 
 fn recover(saved: &[u8], environment: &Environment) -> Result<Box<dyn Participant>, Fault> {
     let receipt: Receipt = frame::decode(saved)?;
-    let name = &receipt.connection;
-    let connection: Arc<dyn Any + Send + Sync> = environment
-        .connections
-        .get(name, environment)
-        .map_err(|(Unresolved::Mistake(why, _) | Unresolved::Missing(why))| Fault::new(why))?;
-    let database = connection.downcast().map_err(|_| Fault::new(format!("`{name}` is no longer a database")))?;
+    let database = Database::needed(&receipt.connection, environment, "is no longer a database")?;
     Ok(Box::new(Commit { database, receipt, session: None, is_surely_undone: false, is_kept: false }))
 }
 
@@ -86,13 +78,12 @@ impl Participant for Commit {
 
     fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
         let Some(session) = &self.session else { return Ok(()) };
-        session.within(|link, work| {
-            work.needs_proof = true;
-            work.made_ahead.clear();
-            link.commit().map_err(|(failure, is_sure)| {
-                self.is_surely_undone = is_sure;
-                Failure::Fault(format!("cannot commit: {failure}"))
-            })
+        session.in_transaction(|connection, state| {
+            state.needs_proof = true;
+            state.made_ahead.clear();
+            let Err(CommitFailure { failure, is_surely_undone }) = connection.commit() else { return Ok(()) };
+            self.is_surely_undone = is_surely_undone;
+            Err(Failure::Fault(Fault::of(failure.cause(), format!("cannot commit: {failure}"))))
         })
     }
 
@@ -104,15 +95,12 @@ impl Participant for Commit {
         if self.session.is_some() {
             return Err(Fault::new("the commit got no answer"));
         }
-        let link = self.database.engine.connect(cancel, true);
-        let was_committed = link
-            .and_then(|mut link| link.was_committed(&self.receipt.proof))
-            .or_fault(&self.database)
-            .map_err(crate::database::engine::classified)?;
+        let mut connection = self.database.or_fault(self.database.engine.connect(cancel, true))?;
+        let was_committed = self.database.or_fault(connection.was_committed(&self.receipt.proof))?;
         Ok(if was_committed { Fate::Committed } else { lost })
     }
 
-    /// One that has not committed is rolled back when its link is dropped, and one that has is never asked.
+    /// One that has not committed is rolled back when its connection is dropped, and one that has is never asked.
     fn abort(&mut self) -> Result<bool, Fault> {
         Ok(true)
     }

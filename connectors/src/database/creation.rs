@@ -1,17 +1,23 @@
 //! Makes the tables that a flow is the first to write, when others may be about to make them too.
 
-use super::engine::{DbColumn, Engine, Failure, Form, Link, Outcome, TableInfo, finds_any};
-use super::table::{TableTarget, on_table, one_for_each_table};
+use super::counting::finds_any;
+use super::engine::{DbColumn, DbConnection, DbResult, Dialect, Failure, TableInfo, WireFormat};
+use super::target::{TableTarget, on_table, one_for_each_table};
 
-/// Makes the missing tables, for which it must be the link's turn. Returns the SQL names of those that it made.
-pub(super) fn make_tables(link: &mut dyn Link, targets: &[&TableTarget]) -> Outcome<Vec<String>> {
+/// Makes the missing tables, whose names the connection must have locked. Returns the SQL names of those that it made.
+pub(super) fn make_tables(
+    connection: &mut dyn DbConnection,
+    dialect: &dyn Dialect,
+    targets: &[&TableTarget],
+) -> DbResult<Vec<String>> {
     let mut made = Vec::new();
     for target in one_for_each_table(targets, |target| target.is_new) {
-        let (sql_name, writers) = (&target.write.table.sql_name, on_table(targets, &target.write.table));
-        match link.table(sql_name)? {
+        let sql_name = &target.write.table.sql_name;
+        let writers = on_table(targets, &target.write.table);
+        match connection.table(sql_name)? {
             Some(found) => writers.iter().try_for_each(|writer| check_columns(writer, &found))?,
             None => {
-                link.run(&creation(&writers))?;
+                connection.run(&creation(dialect, sql_name, &writers))?;
                 made.push(sql_name.clone());
             }
         }
@@ -19,65 +25,64 @@ pub(super) fn make_tables(link: &mut dyn Link, targets: &[&TableTarget]) -> Outc
     Ok(made)
 }
 
-/// As [`make_tables`], in a short transaction of its own, so that other shards or workers need not wait for the load.
-pub(super) fn make_tables_ahead(link: &mut dyn Link, targets: &[&TableTarget]) -> Outcome<Vec<String>> {
+/// As [`make_tables`], in a short transaction of its own, before that of the load.
+pub(super) fn make_tables_ahead(
+    connection: &mut dyn DbConnection,
+    dialect: &dyn Dialect,
+    targets: &[&TableTarget],
+) -> DbResult<Vec<String>> {
     let missing: Vec<&str> =
         targets.iter().filter(|target| target.is_new).map(|target| &*target.write.table.sql_name).collect();
     if missing.is_empty() {
         return Ok(Vec::new());
     }
-    link.begin()?;
-    link.take_turn(&missing)?;
-    let made = make_tables(link, targets)?;
-    link.commit().map_err(|(failure, _)| failure)?;
+    connection.begin()?;
+    connection.lock_names(&missing)?;
+    let made = make_tables(connection, dialect, targets)?;
+    connection.commit()?;
     Ok(made)
 }
 
 /// Drops a table that was made ahead of a load which failed. It stays if another is writing it, or has.
-pub(super) fn drop_if_unused(link: &mut dyn Link, engine: &dyn Engine, sql_name: &str) -> Outcome<()> {
-    link.begin()?;
-    if engine.file().is_none() {
-        // The failed load's own lock takes a moment to go.
-        link.run(&format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s'; LOCK TABLE {sql_name}"
-        ))?;
+pub(super) fn drop_if_unused(connection: &mut dyn DbConnection, dialect: &dyn Dialect, sql_name: &str) -> DbResult<()> {
+    connection.begin()?;
+    connection.lock_to_drop(sql_name)?;
+    if !finds_any(connection, dialect, &format!("FROM {sql_name}"))? {
+        connection.run(&format!("DROP TABLE {sql_name}"))?;
     }
-    if !finds_any(link, &format!("FROM {sql_name}"))? {
-        link.run(&format!("DROP TABLE {sql_name}"))?;
-    }
-    link.commit().map_err(|(failure, _)| failure)
+    Ok(connection.commit()?)
 }
 
 /// Lets the tables that the flow has `made` take the types of the JSON values that it has put there.
 pub(super) fn narrow_json(
-    link: &mut dyn Link,
-    engine: &dyn Engine,
+    connection: &mut dyn DbConnection,
+    dialect: &dyn Dialect,
     targets: &[&TableTarget],
     made: &[String],
-) -> Outcome<()> {
+) -> DbResult<()> {
     for target in one_for_each_table(targets, |target| made.contains(&target.write.table.sql_name)) {
         let table = &target.write.table;
         let mut columns = columns_of(&on_table(targets, table));
         // A column that has its type from a source table keeps it.
-        columns.retain(|column| column.form == Form::Jsonb && column.full_type.is_none());
+        columns.retain(|column| column.format == WireFormat::Jsonb && column.full_type.is_none());
         // A table that was to be replaced is gone again after an exit with an error.
-        if !columns.is_empty() && link.table(&table.sql_name)?.is_some() {
-            engine.narrow_json(link, &table.sql_name, &columns)?;
+        if !columns.is_empty() && connection.table(&table.sql_name)?.is_some() {
+            dialect.narrow_json(connection, &table.sql_name, &columns)?;
         }
     }
     Ok(())
 }
 
 /// Rows are encoded for the table as it was planned, so one that another has made since must be the same.
-fn check_columns(writer: &TableTarget, found: &TableInfo) -> Outcome<()> {
+fn check_columns(writer: &TableTarget, found: &TableInfo) -> DbResult<()> {
     for planned in &writer.write.columns {
         let is_same = |column: &DbColumn| {
             weir_expr::same_name(&column.name, &planned.name)
-                && column.form == planned.form
-                && (column.ty == planned.ty || column.form == Form::Any)
+                && column.format == planned.format
+                && (column.ty == planned.ty || column.format == WireFormat::Any)
         };
         if !found.columns.iter().any(is_same) {
-            return Err(Failure::Fault(format!(
+            return Err(Failure::fault(format!(
                 "another program has just made {}, and without the column `{} {}`; run again to write it as it is",
                 writer.shown, planned.name, planned.declared
             )));
@@ -98,13 +103,15 @@ fn columns_of<'a>(writers: &[&'a TableTarget]) -> Vec<&'a DbColumn> {
 }
 
 /// Its key is that of the first block that has one.
-fn creation(writers: &[&TableTarget]) -> String {
-    let columns = columns_of(writers);
-    let key = writers.iter().map(|writer| &writer.write).find(|write| !write.key.is_empty());
-    let columns = columns
-        .iter()
-        .map(|column| format!("{} {}", column.quoted(), column.full_type.as_ref().unwrap_or(&column.declared)));
-    let parts: Vec<String> =
-        columns.chain(key.map(|write| format!("PRIMARY KEY ({})", write.names(&write.key)))).collect();
-    format!("CREATE TABLE IF NOT EXISTS {} ({})", writers[0].write.table.sql_name, parts.join(", "))
+fn creation(dialect: &dyn Dialect, sql_name: &str, writers: &[&TableTarget]) -> String {
+    let mut definitions = Vec::new();
+    for column in columns_of(writers) {
+        let ty = column.full_type.as_ref().unwrap_or(&column.declared);
+        definitions.push(format!("{} {ty}", dialect.quote(&column.name)));
+    }
+    if let Some(write) = writers.iter().map(|writer| &writer.write).find(|write| !write.key.is_empty()) {
+        let key = write.list(&write.key, ", ", |_, column| dialect.quote(&column.name));
+        definitions.push(format!("PRIMARY KEY ({key})"));
+    }
+    dialect.create_table(sql_name, &definitions.join(", "))
 }

@@ -3,25 +3,36 @@
 use std::sync::Arc;
 
 use weir_expr::{Formula, Value};
-use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
+use weir_runtime::config::{Count, Diagnostic, Entries, FormulaText, Node, Placed, Setting, Spec};
 use weir_runtime::target::{Target, TargetConfig, TargetKind, TargetOutline, TargetSchema};
-use weir_runtime::{Binder, BlockKind, Discovery, Role};
+use weir_runtime::{Binder, BlockKind, Discovery, Role, Variables, settings};
 
-use super::engine::{Action, DbColumn, Form, Write};
+use super::engine::{Action, Database, DbColumn, Dialect, WireFormat, Write};
 use super::session::Session;
 use super::sql::{Statement, unknown_name};
-use super::table::{CONNECTION, Sweep, TableTarget};
+use super::target::TableTarget;
+
+const TRANSACTION_VERBS: [&str; 8] = ["BEGIN", "COMMIT", "END", "ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE", "START"];
+
+settings! {
+    #[allow(dead_code, reason = "the block's writer reads `batch`")]
+    struct Execute {
+        /// The database, from `connections`.
+        connection: Placed<String>,
+        /// One statement. Its `$name`s are bound, never spliced.
+        sql: Placed<String>,
+        /// Values for `$name`s, besides params and variables.
+        with: Entries<FormulaText>,
+        /// Holds statements until there are this many.
+        batch: Option<Count<1>>,
+    }
+}
 
 pub(super) static BLOCK: BlockKind = BlockKind {
     spec: Spec {
         name: "execute",
         doc: "Runs a statement for each record, in the flow's transaction. A dry run leaves it out.",
-        shape: Shape::Map(&[
-            CONNECTION,
-            Key::required("sql", Shape::Text, "One statement. Its `$name`s are bound, never spliced."),
-            Key::optional("with", Shape::Named(&Shape::Formula), "Values for `$name`s, besides params and variables."),
-            Key::optional("batch", Shape::Count(1), "Holds statements until there are this many."),
-        ]),
+        shape: Execute::SHAPE,
         beside: &[],
         example: "execute: {connection: db, sql: update stock set qty = qty - $n where id = $id, with: {n: qty, id: id}}",
     },
@@ -29,75 +40,66 @@ pub(super) static BLOCK: BlockKind = BlockKind {
 };
 
 static KIND: TargetKind =
-    TargetKind { selector: "sql", doc: "", keys: &[], configure: |node, _, _| Some(Box::new(Config(node.clone()))) };
+    TargetKind { selector: "sql", doc: "", keys: &[], configure: |node, _, _| Some(Box::new(Execute::read(node)?)) };
 
-fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
-    let settings = node.get("execute")?;
-    let (statement, at) = (Statement::parse(settings.text("sql")?, '$'), settings.place_of("sql"));
-    if statement.is_several
-        || ["BEGIN", "COMMIT", "END", "ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE", "START"]
-            .contains(&&*statement.verb())
-    {
-        binder.note(Diagnostic::error(at, "`execute` takes one statement, which must leave the transaction to Weir"));
+fn bind(block: &Node, binder: &mut Binder) -> Option<()> {
+    let node = block.get(binder.info().name)?;
+    let settings = Execute::read(node)?;
+    // A mistake in the connection is reported when the target is discovered.
+    let database = Database::named(&settings.connection, binder.discovery().environment, "").ok();
+    let dialect = database.as_ref().map(|database| &*database.engine as &dyn Dialect);
+    let statement = Statement::parse(&settings.sql, dialect);
+    if statement.is_several || TRANSACTION_VERBS.contains(&&*statement.verb) {
+        let message = "`execute` takes one statement, which must leave the transaction to Weir";
+        binder.note(Diagnostic::error(&settings.sql.at, message));
     }
-    let mut given: Vec<(&str, &Node, Formula)> =
-        settings.map("with").map(|(name, key, value)| (name, key, binder.formula(value))).collect();
-    let mut columns = Vec::new();
-    for name in &statement.names {
-        let own = given.iter().position(|(known, ..)| known == name).map(|at| given.remove(at).2);
-        let formula = own.or_else(|| {
-            binder.variables().get(name).map(|variable| Formula::constant(&variable.value).widened(variable.ty))
-        });
-        let mistake = Diagnostic::error(at, unknown_name(name, binder.variables()))
-            .help(format!("for a field, add `with: {{{name}: {name}}}`"));
-        columns.push((format!("${name}"), formula.or_else(|| binder.report(mistake))?));
+    let mut columns = settings.values(&statement, binder)?;
+    if columns.is_empty() {
+        // Rows are counted by their first column.
+        columns.push((String::new(), Formula::constant(&Value::Bool(true))));
     }
-    for (name, key, _) in given {
-        binder.note(Diagnostic::error(&key.at, format!("the statement has no `${name}`")));
-    }
-    // Rows are counted by their first column.
-    columns.extend(columns.is_empty().then(|| (String::new(), Formula::constant(&Value::Bool(true)))));
     binder.discovery().changes_anything();
-    let writer = binder.writer(&KIND, settings, columns, Role::Target)?;
+    let writer = binder.writer(&KIND, node, columns, Role::Target)?;
     binder.push(writer)
 }
 
-struct Config(Node);
-
-impl TargetConfig for Config {
-    fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
-        bind_target(&self.0, discovery, schema)
-    }
-
-    fn outline(&self, _variables: &weir_runtime::Variables) -> TargetOutline {
-        TargetOutline { takes_any_key: true, ..TargetOutline::default() }
+impl Execute {
+    /// A column for each of the statement's names: from `with`, or else a param or variable.
+    fn values(&self, statement: &Statement, binder: &mut Binder) -> Option<Vec<(String, Formula)>> {
+        let mut unused: Vec<_> = self.with.iter().map(|(name, text)| (name, binder.formula(text))).collect();
+        let mut columns = Vec::new();
+        for name in &statement.names {
+            let formula = if let Some(at) = unused.iter().position(|(known, _)| known.value == *name) {
+                unused.remove(at).1
+            } else if let Some(variable) = binder.variables().get(name) {
+                Formula::constant(&variable.value).widened(variable.ty)
+            } else {
+                let mistake = Diagnostic::error(&self.sql.at, unknown_name(name, binder.variables()));
+                return binder.report(mistake.help(format!("for a field, add `with: {{{name}: {name}}}`")));
+            };
+            columns.push((format!("${name}"), formula));
+        }
+        for (name, _) in unused {
+            binder.note(Diagnostic::error(&name.at, format!("the statement has no `${}`", name.value)));
+        }
+        Some(columns)
     }
 }
 
-fn bind_target(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
-    let session = Session::bind(node, discovery)?;
-    session.note_access(None, true, discovery);
-    let statement = Statement::parse(node.text("sql")?, session.database.engine.placeholder());
-    let columns = schema.columns.iter().map(|field| DbColumn::new(&field.name, field.ty, "", Form::Any)).collect();
-    let (action, used) = (Action::Execute(statement.text), (0..statement.names.len()).collect());
-    Some(Arc::new(TableTarget {
-        shown: format!("the statement on {}", session.database.name),
-        transaction: session.clone(),
-        session,
-        write: Arc::new(Write {
-            action,
-            table: Arc::default(),
-            columns,
-            used,
-            key: Vec::new(),
-            discards: Arc::default(),
-        }),
-        fields: schema.columns.to_vec(),
-        left_out: Vec::new(),
-        row_key: Vec::new(),
-        is_new: false,
-        sweep: Sweep::None,
-        allows_empty: false,
-        allowed_percent: None,
-    }))
+impl TargetConfig for Execute {
+    fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+        let session = Session::discover(&self.connection, discovery)?;
+        session.note_access(None, true, discovery);
+        let statement = Statement::parse(&self.sql, Some(session.engine()));
+        let columns =
+            schema.columns.iter().map(|field| DbColumn::new(&field.name, field.ty, "", WireFormat::Any)).collect();
+        let mut write = Write::new(Action::Execute(statement.text), Arc::default(), columns, Vec::new());
+        write.used = statement.params;
+        let shown = format!("the statement on {}", session.database.name);
+        Some(Arc::new(TableTarget::new(session, write, schema.columns.to_vec(), shown)))
+    }
+
+    fn outline(&self, _: &Variables) -> TargetOutline {
+        TargetOutline { takes_any_key: true, ..TargetOutline::default() }
+    }
 }

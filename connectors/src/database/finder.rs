@@ -7,17 +7,20 @@ use weir_runtime::source::{Finder, Matches, Search};
 use weir_runtime::target::Target;
 use weir_runtime::{Fault, locked};
 
-use super::engine::{Action, DbColumn, Form, Query, decoded_whole};
+use super::engine::{DbColumn, Query, SortOrder, WireFormat, Write, decoded_whole};
 use super::key_check::KeyCheck;
 use super::source::Relation;
-use super::table::table_target;
+use super::target::table_target;
 use super::watch::Watch;
 
-pub(super) struct Asker {
+const MOST_MATCHED_BYTES: usize = 2 << 30;
+
+pub(super) struct DatabaseFinder {
     relation: Relation,
     from: String,
     keys: Vec<DbColumn>,
     key_check: KeyCheck,
+    /// The conditions that columns are null.
     nulls: Vec<String>,
     order: Vec<String>,
     /// Whether comparing keys in memory would give the same matches.
@@ -26,19 +29,20 @@ pub(super) struct Asker {
     watch: OnceLock<Option<usize>>,
 }
 
-impl Asker {
-    pub fn new(relation: Relation, search: &Search) -> Asker {
-        let (engine, mut from) = (&relation.session.database.engine, relation.sql_from());
-        let direction = |descends| if descends { "DESC NULLS LAST" } else { "ASC NULLS LAST" };
-        let sorted = |&(at, descends): &(usize, bool)| {
-            format!("{} {}", engine.sortable(&relation.columns[at]).0, direction(descends))
-        };
-        let mut order: Vec<String> = search.order_by.iter().map(sorted).collect();
+impl DatabaseFinder {
+    pub fn new(relation: Relation, search: &Search) -> DatabaseFinder {
+        let engine = relation.session.engine();
+        let mut from = relation.sql_from();
+        let mut order = Vec::new();
+        for &(at, descends) in &search.order_by {
+            let (value, _) = engine.sortable(&relation.columns[at]);
+            order.push(engine.sort_term(&value, SortOrder { descends, has_nulls_first: false }));
+        }
         match &relation.table {
             _ if !search.needs_order => {}
             Some(table) => order.extend(table.natural_order.iter().map(|column| format!("t.{column}"))),
             None => {
-                from = format!("(SELECT t.*, row_number() OVER () AS weir_row FROM {from}) t");
+                from = format!("(SELECT t.*, {} AS weir_row FROM {from}) t", engine.row_number());
                 order.push("t.weir_row".into());
             }
         }
@@ -47,53 +51,96 @@ impl Asker {
             .iter()
             .zip(&search.equal)
             .all(|(key, (_, ty))| key.is_plain && (key.ty == *ty || (key.ty.is_number() && *ty == Type::Decimal)));
-        let nulls = search.null.iter().map(|&at| format!("t.{} IS NULL", relation.columns[at].quoted())).collect();
-        Asker { relation, from, keys, key_check: KeyCheck::default(), nulls, order, is_plain, watch: OnceLock::new() }
+        let nulls = search.null.iter().map(|&at| format!("{} IS NULL", relation.sql_column(at))).collect();
+        DatabaseFinder {
+            relation,
+            from,
+            keys,
+            key_check: KeyCheck::default(),
+            nulls,
+            order,
+            is_plain,
+            watch: OnceLock::new(),
+        }
     }
 
-    fn ask(&self, query: Query, columns: &[DbColumn], most_bytes: usize) -> Result<Option<Vec<Column>>, Fault> {
-        self.relation.session.ask(|link| {
-            let (batch, is_all) = link.rows(&query, columns, most_bytes)?;
-            is_all.then(|| decoded_whole(batch)).transpose()
+    /// `None` if the rows take up more than `most_bytes`.
+    fn read(&self, query: &Query, columns: &[DbColumn], most_bytes: usize) -> Result<Option<Vec<Column>>, Fault> {
+        self.relation.session.read(|connection| {
+            let (rows, is_all) = connection.rows(query, columns, most_bytes)?;
+            if is_all { decoded_whole(rows).map(Some) } else { Ok(None) }
         })
     }
-}
 
-fn clause(word: &str, parts: &[String], separator: &str) -> String {
-    if parts.is_empty() { String::new() } else { format!(" {word} {}", parts.join(separator)) }
-}
-
-impl Finder for Asker {
-    fn find(&self, keys: &[Arc<Column>], len: usize) -> Result<Matches, Fault> {
-        let (relation, mut params) = (&self.relation, self.relation.query.params.clone());
-        // A value that its column cannot hold becomes null, and so matches nothing.
-        let in_its_type = |(key, column): (&Arc<Column>, &DbColumn)| match column.form {
-            Form::Any => Column::clone(key),
-            _ => convert::convert(key, column.ty, &mut Vec::new()),
-        };
-        let mut typed: Vec<Column> = keys.iter().zip(&self.keys).map(in_its_type).collect();
-        for (key, column) in typed.iter_mut().zip(&self.keys) {
-            self.key_check.clear_invalid(&relation.session, column, key)?;
+    /// A value that its column cannot hold becomes null, and so matches nothing.
+    fn in_their_types(&self, keys: &[Arc<Column>]) -> Result<Vec<Column>, Fault> {
+        let mut typed = Vec::new();
+        for (key, column) in keys.iter().zip(&self.keys) {
+            let mut key = match column.format {
+                WireFormat::Any => Column::clone(key),
+                _ => convert::convert(key, column.ty, &mut Vec::new()),
+            };
+            self.key_check.clear_invalid(&self.relation.session, column, &mut key)?;
+            typed.push(key);
         }
-        let mut set = relation.session.database.engine.key_set(&self.keys, typed, &mut params);
-        set.tests.extend(self.nulls.iter().cloned());
-        let text = format!(
-            "SELECT {}, {} FROM {}{}{}{}",
-            relation.sql_columns(),
-            set.place,
-            set.table.as_ref().map_or(String::new(), |keys| format!("{keys}, ")),
-            self.from,
-            clause("WHERE", &set.tests, " AND "),
-            clause(
-                "ORDER BY",
-                &set.table.iter().map(|_| set.place.clone()).chain(self.order.iter().cloned()).collect::<Vec<_>>(),
-                ", "
-            ),
-        );
-        let columns = [&relation.columns[..], &[DbColumn::new("place", Type::Int, "", Form::Usual)]].concat();
-        let found = self.ask(Query { text, params }, &columns, 2 << 30)?;
-        let mut found =
-            found.ok_or_else(|| Fault::new("the matches of one chunk are larger than the limit of 2 GiB"))?;
+        Ok(typed)
+    }
+
+    /// The query for the matches, each with its record's place in a last column, in the order of those places.
+    fn matches_query(&self, keys: Vec<Column>) -> Query {
+        let has_several_records = keys.first().is_some_and(|key| key.len() > 1);
+        let mut params = self.relation.query.params.clone();
+        let mut join = self.relation.session.engine().join_keys(&self.from, &self.keys, keys, &mut params);
+        join.tests.extend_from_slice(&self.nulls);
+        let mut order = self.order.clone();
+        if has_several_records {
+            order.insert(0, join.place.clone());
+        }
+        let columns = self.relation.sql_columns();
+        let clauses = clauses(&join.tests, &order);
+        Query { text: format!("SELECT {columns}, {} FROM {}{clauses}", join.place, join.from), params }
+    }
+
+    /// Whether a write can change this source's rows.
+    fn is_changed_by(&self, write: &Write) -> bool {
+        let Some(table) = &self.relation.table else { return true };
+        write.is_statement()
+            || write.table.has_side_effects
+            || table.shares_rows
+            || table.sql_name == write.table.sql_name
+    }
+
+    /// The place of a new watch among the session's, if these writes can be followed key by key.
+    fn start_watch(&self, writes: &[&Arc<Write>]) -> Option<usize> {
+        if !self.is_plain {
+            return None;
+        }
+        let watch = Watch::new(self.relation.table.as_ref()?, &self.keys, writes)?;
+        let mut watches = locked(&self.relation.session.watches);
+        watches.push(watch);
+        Some(watches.len() - 1)
+    }
+}
+
+fn clauses(tests: &[String], order: &[String]) -> String {
+    let mut sql = String::new();
+    if !tests.is_empty() {
+        sql += &format!(" WHERE {}", tests.join(" AND "));
+    }
+    if !order.is_empty() {
+        sql += &format!(" ORDER BY {}", order.join(", "));
+    }
+    sql
+}
+
+impl Finder for DatabaseFinder {
+    fn find(&self, keys: &[Arc<Column>], len: usize) -> Result<Matches, Fault> {
+        let query = self.matches_query(self.in_their_types(keys)?);
+        let columns =
+            [&self.relation.columns[..], &[DbColumn::new("place", Type::Int, "", WireFormat::Usual)]].concat();
+        let Some(mut found) = self.read(&query, &columns, MOST_MATCHED_BYTES)? else {
+            return Err(Fault::new("the matches of one chunk are larger than the limit of 2 GiB"));
+        };
         let places = found.pop().unwrap_or_else(|| Value::Null.column());
         let places = places.values::<i64>();
         let start = |record: usize| places.partition_point(|place| *place < Some(record as i64)) as u32;
@@ -110,41 +157,29 @@ impl Finder for Asker {
         if !self.is_plain {
             return Ok(None);
         }
-        let (relation, filter, order) =
-            (&self.relation, clause("WHERE", &self.nulls, " AND "), clause("ORDER BY", &self.order, ", "));
+        let relation = &self.relation;
+        let select =
+            format!("SELECT {} FROM {}{}", relation.sql_columns(), self.from, clauses(&self.nulls, &self.order));
         // The limit keeps a server from sending a huge table only for it to be dropped.
         let most_rows = most_bytes / 64;
-        let text = format!("SELECT {} FROM {}{filter}{order} LIMIT {most_rows}", relation.sql_columns(), self.from);
-        let rows = self.ask(Query { text, params: relation.query.params.clone() }, &relation.columns, most_bytes)?;
+        let text = relation.session.engine().limited(&select, most_rows);
+        let rows = self.read(&Query { text, params: relation.query.params.clone() }, &relation.columns, most_bytes)?;
         Ok(rows.filter(|columns| columns.first().is_none_or(|column| column.len() < most_rows)))
     }
 
     fn watch(&self, targets: &[Arc<dyn Target>]) -> bool {
-        let ours = targets
+        let writes: Vec<&Arc<Write>> = targets
             .iter()
             .filter_map(|target| table_target(&**target))
-            .filter(|target| Arc::ptr_eq(&target.session, &self.relation.session));
-        let seen: Vec<_> = ours
+            .filter(|target| Arc::ptr_eq(&target.session, &self.relation.session) && self.is_changed_by(&target.write))
             .map(|target| &target.write)
-            .filter(|write| {
-                let is_apart = |table: &Arc<super::engine::TableInfo>| {
-                    table.sql_name != write.table.sql_name && !table.shares_rows
-                };
-                matches!(write.action, Action::Execute(_))
-                    || write.table.has_side_effects
-                    || !self.relation.table.as_ref().is_some_and(is_apart)
-            })
             .collect();
-        self.watch.get_or_init(|| {
-            let watch = Watch::new(self.relation.table.as_ref().filter(|_| self.is_plain)?, &self.keys, &seen)?;
-            let watches = &mut *locked(&self.relation.session.watches);
-            watches.push(watch);
-            Some(watches.len() - 1)
-        });
-        !seen.is_empty()
+        self.watch.get_or_init(|| self.start_watch(&writes));
+        !writes.is_empty()
     }
 
     fn changed_keys(&self) -> Option<Vec<Vec<Column>>> {
-        locked(&self.relation.session.watches)[(*self.watch.get()?)?].take_news()
+        let at = (*self.watch.get()?)?;
+        locked(&self.relation.session.watches)[at].take_changed()
     }
 }

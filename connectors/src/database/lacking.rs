@@ -48,7 +48,8 @@ pub(super) fn with_masks(payload: Payload, masks: Texts) -> Payload {
     if masks.text_bytes() == 0 {
         return payload;
     }
-    let (mut data, mut ends) = (Vec::with_capacity(payload.size() + masks.text_bytes()), Vec::new());
+    let mut data = Vec::with_capacity(payload.size() + masks.text_bytes());
+    let mut ends = Vec::new();
     for (row, mask) in masks.bytes().enumerate() {
         let start = data.len();
         data.extend_from_slice(payload.bytes(row..row + 1));
@@ -75,13 +76,13 @@ fn mask_of<'a>(part: &Part<'a>, row: usize) -> Option<&'a [u8]> {
 pub(super) struct NarrowWrites(HashMap<(usize, Vec<u8>), Arc<Write>>);
 
 /// Neighbouring rows that lack the same columns.
-pub(super) struct Stretch<'a> {
+pub(super) struct NarrowedPart<'a> {
     write: Arc<Write>,
     payload: &'a Payload,
     rows: std::ops::Range<usize>,
 }
 
-impl Stretch<'_> {
+impl NarrowedPart<'_> {
     pub fn part(&self) -> Part<'_> {
         Part { write: &self.write, payload: self.payload, rows: self.rows.clone() }
     }
@@ -89,19 +90,19 @@ impl Stretch<'_> {
 
 impl NarrowWrites {
     /// Cuts parts wherever the columns that their rows lack change. The rows keep their order.
-    pub fn cut<'a>(&mut self, parts: &[Part<'a>]) -> Vec<Stretch<'a>> {
-        let mut stretches = Vec::new();
+    pub fn cut<'a>(&mut self, parts: &[Part<'a>]) -> Vec<NarrowedPart<'a>> {
+        let mut narrowed = Vec::new();
         for part in parts {
             let mut start = part.rows.start;
             while start < part.rows.end {
                 let mask = mask_of(part, start);
                 let end = (start + 1..part.rows.end).find(|&row| mask_of(part, row) != mask).unwrap_or(part.rows.end);
                 let write = mask.map_or_else(|| part.write.clone(), |mask| self.narrowed(part.write, mask));
-                stretches.push(Stretch { write, payload: part.payload, rows: start..end });
+                narrowed.push(NarrowedPart { write, payload: part.payload, rows: start..end });
                 start = end;
             }
         }
-        stretches
+        narrowed
     }
 
     fn narrowed(&mut self, write: &Arc<Write>, mask: &[u8]) -> Arc<Write> {

@@ -1,36 +1,35 @@
-//! SQLite and PostgreSQL. What they share is written once, against the two traits in `engine`.
+//! Databases. What they share is written once, against the traits in `engine`; each kind is a module of `drivers`.
 
 mod blocks;
 mod commit;
-mod connection;
+mod counting;
 mod creation;
-mod discards;
+mod drivers;
 mod engine;
 mod execute;
 mod finder;
-mod fit;
 mod key_check;
 mod lacking;
 mod net_change;
 mod planning;
-mod postgres;
+mod reader;
 mod rows;
 mod session;
 mod source;
 mod sql;
-mod sqlite;
 mod statement;
 mod sweep;
 mod table;
+mod target;
 mod transaction;
 mod watch;
 
 pub use net_change::{describe_mark, mark_at};
-pub use statement::{check_statement, file_of, run_statement};
+pub use statement::{SqlStep, check_statement, file_of, run_statement};
 use weir_runtime::Registry;
 
 pub(crate) fn register(registry: &mut Registry) {
-    registry.connections.extend([&sqlite::CONNECTION, &postgres::CONNECTION]);
+    registry.connections.extend(drivers::CONNECTIONS);
     registry.sources.extend([&source::TABLE, &source::SQL]);
     registry.participants.push(&commit::KIND);
     registry.targets.push(&table::KIND);

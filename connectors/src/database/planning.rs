@@ -18,7 +18,7 @@ impl QueryColumns {
     }
 
     pub fn note(&self, session: &Session, columns: &[DbColumn]) {
-        self.0.get_or_init(|| (session.database.engine.identity(), columns.to_vec()));
+        self.0.get_or_init(|| (session.engine().identity(), columns.to_vec()));
     }
 }
 
@@ -29,7 +29,7 @@ pub(super) fn new_columns(
     query: &QueryColumns,
     earlier: Option<&TableInfo>,
 ) -> Vec<DbColumn> {
-    let engine = &session.database.engine;
+    let engine = session.engine();
     let like_its_source = |at: usize| {
         let (identity, columns) = query.0.get()?;
         let source = columns.get((*schema.origins.get(at)?)?)?;
@@ -40,8 +40,8 @@ pub(super) fn new_columns(
         let column = like_its_source(at).unwrap_or_else(|| engine.new_column(field));
         columns.push(DbColumn { name: field.name.clone(), may_have_default: false, is_unchecked: true, ..column });
     }
-    // A server's column has one type, which every block must encode for. A file's takes values of any.
-    if engine.file().is_none() {
+    // A column then has one type, which every block must encode for.
+    if engine.capabilities().enforces_types {
         for known in earlier.iter().flat_map(|table| &table.columns) {
             match columns.iter_mut().find(|column| column.name == known.name) {
                 Some(column) => *column = known.clone(),

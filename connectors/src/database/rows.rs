@@ -6,10 +6,10 @@ use weir_expr::{Column, Selection, Type, Value, convert, json};
 use weir_runtime::RecordId;
 use weir_runtime::source::{Input, Table};
 
-use super::engine::Misread;
+use super::engine::DecodeError;
 
 /// What a later run knows the rows by.
-pub(super) struct Naming {
+pub(super) struct RowIdentity {
     /// The name of the table or query.
     pub source: String,
     /// The columns that name a row, if any do.
@@ -22,16 +22,18 @@ pub(super) struct Naming {
 pub(super) struct StoredRows {
     pub table: Table,
     /// In the order of their rows.
-    pub misread: Vec<Misread>,
-    pub naming: Arc<Naming>,
+    pub decode_errors: Vec<DecodeError>,
+    pub identity: Arc<RowIdentity>,
     /// With `net_change`: the value up to which they go, with those that it left out.
-    pub reach: Value,
+    pub high_water: Value,
 }
 
 /// Makes a column text, which can hold the values that did not fit its type.
-pub(super) fn spell_out(columns: &mut [Column], at: usize, misread: &mut Vec<Misread>) {
-    let (rows, texts): (Vec<u32>, Vec<Value>) =
-        misread.extract_if(.., |value| value.column == at).map(|value| (value.row, Value::Text(value.text))).unzip();
+pub(super) fn spell_out(columns: &mut [Column], at: usize, decode_errors: &mut Vec<DecodeError>) {
+    let (rows, texts): (Vec<u32>, Vec<Value>) = decode_errors
+        .extract_if(.., |value| value.column == at)
+        .map(|value| (value.row, Value::Text(value.text)))
+        .unzip();
     columns[at] = convert::convert(&columns[at], Type::Text, &mut Vec::new());
     if !rows.is_empty() {
         columns[at].scatter(&rows, &Column::from_values(Type::Text, texts));
@@ -41,7 +43,7 @@ pub(super) fn spell_out(columns: &mut [Column], at: usize, misread: &mut Vec<Mis
 impl StoredRows {
     /// A value as JSON. One that did not fit is its text.
     fn json(&self, row: u32, column: usize) -> String {
-        let from_row = &self.misread[self.misread.partition_point(|value| value.row < row)..];
+        let from_row = &self.decode_errors[self.decode_errors.partition_point(|value| value.row < row)..];
         match from_row.iter().take_while(|value| value.row == row).find(|value| value.column == column) {
             Some(value) => json::quoted(&value.text),
             None => self.table.columns[column].value(row as usize).to_json(),
@@ -49,7 +51,7 @@ impl StoredRows {
     }
 
     fn id_of<'a>(&self, row: u32, columns: impl IntoIterator<Item = &'a usize>) -> RecordId {
-        let mut text = self.naming.source.clone();
+        let mut text = self.identity.source.clone();
         for &column in columns {
             text.push('\0');
             text += &self.json(row, column);
@@ -72,13 +74,13 @@ impl Input for StoredRows {
     }
 
     fn id(&self, row: u32) -> RecordId {
-        match &self.naming.version {
-            Some(version) => self.id_of(row, self.naming.key.iter().chain([version])),
+        match &self.identity.version {
+            Some(version) => self.id_of(row, self.identity.key.iter().chain([version])),
             None => RecordId::of(self.record(row).as_bytes()),
         }
     }
 
     fn key(&self, row: u32) -> Option<RecordId> {
-        (!self.naming.key.is_empty()).then(|| self.id_of(row, &self.naming.key))
+        (!self.identity.key.is_empty()).then(|| self.id_of(row, &self.identity.key))
     }
 }

@@ -1,16 +1,24 @@
-//! A flow's one link to a database, which its lookups and its transaction share.
+//! A flow's one connection to a database, which its lookups and its transaction share.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use weir_runtime::config::{Escape, Node, Placed, Setting};
-use weir_runtime::{BindMode, Cancel, Discovery, Fault, OrFault, locked};
+use weir_runtime::config::{Escape, Placed, Template};
+use weir_runtime::{BindMode, Cancel, Discovery, Fault, locked, settings};
 
-use super::connection::Database;
-use super::engine::{Link, Outcome, TableInfo};
+use super::engine::{Database, DbConnection, DbResult, Engine, TableInfo};
 use super::sql::name_parts;
-use super::transaction::Work;
+use super::transaction::TransactionState;
 use super::watch::Watch;
+
+settings! {
+    pub(super) struct TableChoice {
+        /// The database, from `connections`.
+        pub connection: Placed<String>,
+        /// The table, as `name` or `schema.name`.
+        pub table: Template,
+    }
+}
 
 pub(super) struct Session {
     pub database: Arc<Database>,
@@ -18,33 +26,39 @@ pub(super) struct Session {
     pub has_peers: bool,
     pub is_dry_run: bool,
     cancel: Cancel,
-    pub state: Mutex<State>,
+    /// It is locked before `watches`.
+    pub state: Mutex<SessionState>,
     pub watches: Mutex<Vec<Watch>>,
-    /// Tables by the names that the app gives them; a missing one as the first block that makes it would.
-    tables: Mutex<HashMap<String, (Arc<TableInfo>, bool)>>,
+    /// By the names that the app gives them.
+    tables: Mutex<HashMap<String, KnownTable>>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub link: Option<Box<dyn Link>>,
-    pub work: Work,
+pub(super) struct SessionState {
+    pub connection: Option<Box<dyn DbConnection>>,
+    pub transaction: TransactionState,
 }
 
 /// A table that a block names.
-pub(super) struct Named {
+pub(super) struct TableName {
     pub name: String,
     pub shown: String,
     /// Whether a check can rely on what it holds now.
     pub is_within_reach: bool,
 }
 
+#[derive(Clone)]
+pub(super) struct KnownTable {
+    pub table: Arc<TableInfo>,
+    /// Whether it has yet to be made, and is described as the blocks so far would make it.
+    pub is_new: bool,
+}
+
 impl Session {
-    /// The flow's session on the database that `node` names.
-    pub fn bind(node: &Node, discovery: &mut Discovery) -> Option<Arc<Session>> {
-        let (database, environment) = (
-            discovery.connection::<Database>(&Placed::of_key(node, "connection")?, "a database")?,
-            discovery.environment,
-        );
+    /// The flow's session on the database of that name.
+    pub fn discover(name: &Placed<String>, discovery: &mut Discovery) -> Option<Arc<Session>> {
+        let database = discovery.connection::<Database>(name, "a database")?;
+        let environment = discovery.environment;
         let has_peers = environment.shard.is_some() || discovery.is_endless();
         Some(discovery.resource(&database.engine.identity(), || Session {
             database: database.clone(),
@@ -57,62 +71,85 @@ impl Session {
         }))
     }
 
+    pub fn engine(&self) -> &dyn Engine {
+        &*self.database.engine
+    }
+
     /// Says that the block uses a table, or with `None` the database at large. Returns whether that is within reach.
     pub fn note_access(&self, table: Option<&str>, writes: bool, discovery: &mut Discovery) -> bool {
-        let (engine, environment) = (&self.database.engine, discovery.environment);
-        let (whole, last_part) = (engine.identity(), table.and_then(|name| name_parts(name).pop()));
-        let place = last_part.map_or(whole.clone(), |name| format!("{whole} {}", name.to_lowercase()));
+        let environment = discovery.environment;
+        let whole = self.engine().identity();
+        let place = match table.and_then(|name| name_parts(name).pop()) {
+            Some(name) => format!("{whole} {}", name.to_lowercase()),
+            None => whole.clone(),
+        };
         let is_changed =
             table.is_none() && environment.changed_earlier.iter().any(|changed| changed.starts_with(&whole));
         let is_settled = environment.is_settled(&place) && (environment.mode == BindMode::Run || !is_changed);
-        discovery.note_access(place, engine.file().map(|file| file.display().to_string()), writes);
-        is_settled && (environment.mode != BindMode::Offline || engine.file().is_some())
+        discovery.note_access(place, self.engine().locked_file(), writes);
+        is_settled && (environment.mode != BindMode::Offline || self.engine().capabilities().is_local)
     }
 
-    /// The `table` of a block.
-    pub fn named(&self, node: &Node, writes: bool, discovery: &mut Discovery) -> Option<Named> {
-        let name = discovery.template(node.get("table")?, Escape::None)?;
+    /// Fills in the `table` of a block, and says that the block uses it.
+    pub fn named(&self, table: &Template, writes: bool, discovery: &mut Discovery) -> Option<TableName> {
+        let name = discovery.template(table, Escape::None)?;
         let is_within_reach = self.note_access(Some(&name.value), writes, discovery);
-        Some(Named {
-            name: name.value,
-            shown: format!("the table {} of {}", name.shown, self.database.name),
-            is_within_reach,
+        let shown = format!("the table {} of {}", name.shown, self.database.name);
+        Some(TableName { name: name.value, shown, is_within_reach })
+    }
+
+    /// The connection in `slot`, which is opened at its first use.
+    pub fn connected<'a>(
+        &self,
+        slot: &'a mut Option<Box<dyn DbConnection>>,
+        may_create: bool,
+    ) -> DbResult<&'a mut dyn DbConnection> {
+        Ok(match slot {
+            Some(connection) => &mut **connection,
+            none => &mut **none.insert(self.engine().connect(&self.cancel, may_create)?),
         })
     }
 
-    pub fn link<'a>(&self, link: &'a mut Option<Box<dyn Link>>, may_create: bool) -> Outcome<&'a mut dyn Link> {
-        Ok(match link {
-            Some(link) => &mut **link,
-            none => &mut **none.insert(self.database.engine.connect(&self.cancel, may_create)?),
-        })
+    /// Reads from the database, in the flow's transaction if that has begun.
+    pub fn read<T>(&self, read: impl FnOnce(&mut dyn DbConnection) -> DbResult<T>) -> Result<T, Fault> {
+        self.database.or_fault(self.connected(&mut locked(&self.state).connection, false).and_then(read))
     }
 
-    /// Asks the database something.
-    pub fn ask<T>(&self, ask: impl FnOnce(&mut dyn Link) -> Outcome<T>) -> Result<T, Fault> {
-        self.link(&mut locked(&self.state).link, false)
-            .and_then(ask)
-            .or_fault(&self.database)
-            .map_err(crate::database::engine::classified)
+    /// A table that exists, or that an earlier block makes.
+    pub fn table(&self, named: &TableName) -> Result<KnownTable, Fault> {
+        self.find_table(named)?.ok_or_else(|| Fault::new(format!("{} does not exist", named.shown)))
     }
 
-    /// Whether an earlier block has found or planned the table.
-    pub fn knows(&self, named: &Named) -> bool {
-        locked(&self.tables).contains_key(&named.name)
-    }
-
-    /// A table, and whether it has yet to be made. `plan` gives what it would be, for a block that makes it.
-    pub fn table(&self, named: &Named, plan: Option<&dyn Fn() -> TableInfo>) -> Result<(Arc<TableInfo>, bool), Fault> {
-        if let Some(known) = locked(&self.tables).get(&named.name).filter(|(_, is_new)| !is_new || plan.is_none()) {
-            return Ok(known.clone());
-        }
-        let has_no_file = plan.is_some() && self.database.engine.file().is_some_and(|file| !file.exists());
-        let found = if has_no_file { None } else { self.ask(|link| link.table(&named.name))? };
-        let table = match (found, plan) {
-            (Some(table), _) => (Arc::new(table), false),
-            (None, Some(plan)) => (Arc::new(plan()), true),
-            (None, None) => return Err(Fault::new(format!("{} does not exist", named.shown))),
+    /// For a block that makes its table if that is missing. `plan` is given the table as earlier blocks would make it.
+    pub fn table_or_plan(
+        &self,
+        named: &TableName,
+        plan: impl FnOnce(Option<&TableInfo>) -> TableInfo,
+    ) -> Result<KnownTable, Fault> {
+        let found = if self.engine().is_missing() { self.known_table(named) } else { self.find_table(named)? };
+        let planned = match found {
+            Some(known) if !known.is_new => return Ok(known),
+            Some(earlier) => plan(Some(&earlier.table)),
+            None => plan(None),
         };
-        locked(&self.tables).insert(named.name.clone(), table.clone());
-        Ok(table)
+        Ok(self.remember(named, planned, true))
+    }
+
+    fn known_table(&self, named: &TableName) -> Option<KnownTable> {
+        locked(&self.tables).get(&named.name).cloned()
+    }
+
+    fn find_table(&self, named: &TableName) -> Result<Option<KnownTable>, Fault> {
+        if let Some(known) = self.known_table(named) {
+            return Ok(Some(known));
+        }
+        let Some(table) = self.read(|connection| connection.table(&named.name))? else { return Ok(None) };
+        Ok(Some(self.remember(named, table, false)))
+    }
+
+    fn remember(&self, named: &TableName, table: TableInfo, is_new: bool) -> KnownTable {
+        let known = KnownTable { table: Arc::new(table), is_new };
+        locked(&self.tables).insert(named.name.clone(), known.clone());
+        known
     }
 }

@@ -1,101 +1,143 @@
-//! SQL as text: names, and the `$name`s in users' statements.
+//! SQL as text: tables' names, and the `$name`s in users' statements.
+//!
+//! The scanner only has to find where strings and comments end, and leaves mistakes to the database. `sqlparser`'s
+//! tokenizer also decodes strings, and refuses some that PostgreSQL takes, such as `E'\xc3\xa9'`.
 
-use weir_expr::{did_you_mean, syntax::is_name_char};
+use weir_expr::did_you_mean;
+use weir_expr::syntax::is_name_char;
 use weir_runtime::Variables;
 
-use super::engine::Query;
+use super::engine::{Dialect, Opaque, Query};
 
-pub(super) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-/// A user's statement with numbered placeholders for its `$name`s.
+/// A user's statement, with placeholders for its `$name`s.
+#[derive(Default)]
 pub(super) struct Statement {
     pub text: String,
-    /// From placeholder 1 on.
+    /// Each name once.
     pub names: Vec<String>,
+    /// For each param in turn, the place of its name in `names`.
+    pub params: Vec<usize>,
     /// Whether a `;` parts it in two.
     pub is_several: bool,
+    /// Its first word, in capitals.
+    pub verb: String,
 }
 
-/// The length of the string, quoted name or comment that `rest` starts with, or else of its first character.
-fn token_len(rest: &str, before: &str) -> usize {
-    let past = |from: usize, end: &str| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
-    let tag = rest
-        .strip_prefix('$')
-        .and_then(|after| after.find(|c| !is_name_char(c)).filter(|&len| after[len..].starts_with('$')));
-    match (rest.as_bytes(), tag) {
-        ([b'\'', inner @ ..], _)
-            if before.strip_suffix(['e', 'E']).is_some_and(|word| !word.ends_with(is_name_char)) =>
-        {
-            let mut is_escaped = false;
-            let closes = |&byte: &u8| {
-                !std::mem::replace(&mut is_escaped, false)
-                    && (byte == b'\'' || {
-                        is_escaped = byte == b'\\';
-                        false
-                    })
-            };
-            inner.iter().position(closes).map_or(rest.len(), |at| at + 2)
-        }
-        ([b'\'' | b'"' | b'`', ..], _) => past(1, &rest[..1]),
-        ([b'-', b'-', ..], _) => past(2, "\n"),
-        ([b'/', b'*', ..], _) => past(2, "*/"),
-        (_, Some(len)) if !before.ends_with(is_name_char) => past(len + 2, &rest[..len + 2]),
-        _ => rest.chars().next().map_or(0, char::len_utf8),
+#[derive(Clone, Copy, PartialEq)]
+enum Token {
+    /// White space or a comment.
+    Blank,
+    Semicolon,
+    /// `$name`.
+    Name,
+    Word,
+    Other,
+}
+
+/// The token that `rest` starts with, and its length.
+fn next_token(rest: &str, dialect: Option<&dyn Dialect>) -> (Token, usize) {
+    match dialect.and_then(|dialect| dialect.opaque_at(rest)).or_else(|| opaque_at(rest)) {
+        Some(Opaque::Comment(len)) => return (Token::Blank, len),
+        Some(Opaque::Quoted(len)) => return (Token::Other, len),
+        None => {}
     }
+    match rest.chars().next().unwrap_or_default() {
+        ';' => (Token::Semicolon, 1),
+        '$' if name_len(&rest[1..]) > 0 => (Token::Name, 1 + name_len(&rest[1..])),
+        // A `$` inside a word is a part of it.
+        c if is_name_char(c) => (Token::Word, rest.find(|c| !is_name_char(c) && c != '$').unwrap_or(rest.len())),
+        c if c.is_whitespace() => (Token::Blank, c.len_utf8()),
+        c => (Token::Other, c.len_utf8()),
+    }
+}
+
+fn name_len(text: &str) -> usize {
+    text.find(|c| !is_name_char(c)).unwrap_or(text.len())
+}
+
+/// The string, quoted name or comment that `rest` starts with. One that is not closed runs to the end.
+fn opaque_at(rest: &str) -> Option<Opaque> {
+    let through = |from: usize, end: &str| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
+    match rest.as_bytes() {
+        [b'e' | b'E', b'\'', ..] => Some(Opaque::Quoted(escape_string_len(rest.as_bytes()))),
+        [b'\'' | b'"' | b'`', ..] => Some(Opaque::Quoted(through(1, &rest[..1]))),
+        [b'-', b'-', ..] => Some(Opaque::Comment(through(2, "\n"))),
+        [b'/', b'*', ..] => Some(Opaque::Comment(through(2, "*/"))),
+        [b'$', ..] => {
+            let tag = rest.get(..name_len(&rest[1..]) + 2).filter(|tag| tag.ends_with('$'))?;
+            Some(Opaque::Quoted(through(tag.len(), tag)))
+        }
+        _ => None,
+    }
+}
+
+/// The length of the `E'…'` that `text` starts with.
+fn escape_string_len(text: &[u8]) -> usize {
+    let mut at = 2;
+    while at < text.len() {
+        match text[at..] {
+            [b'\\', ..] | [b'\'', b'\'', ..] => at += 2,
+            [b'\'', ..] => return at + 1,
+            _ => at += 1,
+        }
+    }
+    text.len()
 }
 
 impl Statement {
     /// Strings, quoted names and comments are left as they are. A last `;` goes, so that it can stand inside a query.
-    pub fn parse(sql: &str, placeholder: char) -> Statement {
-        let (mut statement, mut at, mut end) =
-            (Statement { text: String::new(), names: Vec::new(), is_several: false }, 0, None);
-        while at < sql.len() {
-            let (before, rest) = sql.split_at(at);
-            let token = &rest[..token_len(rest, before)];
-            if token == ";" {
+    /// With no dialect, as when the connection is not known, the statement can be checked but not run.
+    pub fn parse(sql: &str, dialect: Option<&dyn Dialect>) -> Statement {
+        let mut statement = Statement::default();
+        // Where the first `;` stands that only blanks have followed.
+        let mut end = None;
+        let mut rest = sql;
+        while !rest.is_empty() {
+            let (token, len) = next_token(rest, dialect);
+            let text = &rest[..len];
+            rest = &rest[len..];
+            if token == Token::Semicolon {
                 end.get_or_insert(statement.text.len());
-            } else if !(token.trim().is_empty() || token.starts_with("--") || token.starts_with("/*")) {
-                statement.is_several |= end.take().is_some();
+            } else if token != Token::Blank && end.take().is_some() {
+                statement.is_several = true;
             }
-            let name = (token == "$" && !before.ends_with(is_name_char))
-                .then(|| rest[1..].split(|c| !is_name_char(c)).next())
-                .flatten();
-            match name.filter(|name| !name.is_empty()) {
-                Some(name) => {
-                    let number =
-                        statement.names.iter().position(|known| known == name).unwrap_or(statement.names.len());
-                    statement.names.extend((number == statement.names.len()).then(|| name.to_owned()));
-                    statement.text += &format!("{placeholder}{}", number + 1);
-                    at += 1 + name.len();
-                }
-                None => {
-                    statement.text += token;
-                    at += token.len();
-                }
+            if token == Token::Word && statement.verb.is_empty() {
+                statement.verb = text.to_uppercase();
+            }
+            if token == Token::Name {
+                statement.push_placeholder(&text[1..], dialect);
+            } else {
+                statement.text += text;
             }
         }
-        statement.text.truncate(end.unwrap_or(statement.text.len()));
+        if let Some(end) = end {
+            statement.text.truncate(end);
+        }
         // It may end in a comment.
         statement.text.push('\n');
         statement
     }
 
-    pub fn bound(&self, variables: &Variables) -> Result<Query, String> {
-        let value = |name: &String| {
-            variables.get(name).map(|variable| variable.value.clone()).ok_or_else(|| unknown_name(name, variables))
-        };
-        Ok(Query { text: self.text.clone(), params: self.names.iter().map(value).collect::<Result<_, _>>()? })
+    fn push_placeholder(&mut self, name: &str, dialect: Option<&dyn Dialect>) {
+        let known = self.names.iter().position(|known| known == name);
+        let place = known.unwrap_or(self.names.len());
+        if known.is_none() {
+            self.names.push(name.to_owned());
+        }
+        let Some(dialect) = dialect else { return };
+        let is_numbered = dialect.capabilities().numbers_placeholders;
+        if known.is_none() || !is_numbered {
+            self.params.push(place);
+        }
+        self.text += &dialect.placeholder(if is_numbered { place + 1 } else { self.params.len() });
     }
 
-    /// Its first word, in capitals.
-    pub fn verb(&self) -> String {
-        let mut rest = self.text.trim_start_matches(|c: char| c.is_whitespace() || c == ';');
-        while rest.starts_with("--") || rest.starts_with("/*") {
-            rest = rest[token_len(rest, "")..].trim_start();
+    pub fn bound(&self, variables: &Variables) -> Result<Query, String> {
+        let mut values = Vec::new();
+        for name in &self.names {
+            values.push(&variables.get(name).ok_or_else(|| unknown_name(name, variables))?.value);
         }
-        rest.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty()).unwrap_or_default().to_uppercase()
+        Ok(Query { text: self.text.clone(), params: self.params.iter().map(|&at| values[at].clone()).collect() })
     }
 }
 
@@ -106,7 +148,9 @@ pub(super) fn unknown_name(name: &str, variables: &Variables) -> String {
 
 /// A table's name in parts, less their quotes: `sales."Q1.2"` has two.
 pub(super) fn name_parts(name: &str) -> Vec<String> {
-    let (mut parts, mut is_quoted, mut chars) = (vec![String::new()], false, name.chars().peekable());
+    let mut parts = vec![String::new()];
+    let mut is_quoted = false;
+    let mut chars = name.chars().peekable();
     while let (Some(c), Some(part)) = (chars.next(), parts.last_mut()) {
         match c {
             '"' if is_quoted && chars.next_if_eq(&'"').is_some() => part.push('"'),
@@ -124,12 +168,25 @@ mod tests {
 
     #[test]
     fn names_are_bound_only_outside_strings_and_comments() {
-        let sql = "select $a, '$b', \"$c\", E'\\'$d', $x$ $e $x$, t$f, $g, $a -- $h\n /* $i; */; -- end";
-        let statement = Statement::parse(sql, '?');
-        assert_eq!(statement.text, "select ?1, '$b', \"$c\", E'\\'$d', $x$ $e $x$, t$f, ?2, ?1 -- $h\n /* $i; */\n");
-        assert_eq!((statement.names, statement.is_several), (vec!["a".to_owned(), "g".to_owned()], false));
-        assert_eq!(Statement::parse("/* done */ -- now\n commit", '$').verb(), "COMMIT");
-        assert!(Statement::parse("delete from a; delete from b", '$').is_several);
+        let sql = r#"select $a::int, '$b', "$c", `$d`, E'\xc3\xa9\'''$e', $x$ $f $x$, $$;$$, t$g, $h, $a -- $i
+            /* $j; */; -- end"#;
+        let statement = Statement::parse(sql, None);
+        assert_eq!(statement.names, ["a", "h"]);
+        assert!(!statement.is_several);
+        assert!(statement.text.ends_with("/* $j; */\n"));
+    }
+
+    #[test]
+    fn the_verb_and_a_second_statement_are_found() {
+        assert_eq!(Statement::parse("/* done */ -- now\n commit", None).verb, "COMMIT");
+        assert!(Statement::parse("delete from a; delete from b", None).is_several);
+    }
+
+    #[test]
+    fn what_is_not_closed_runs_to_the_end() {
+        for sql in ["'$a", "E'$a\\", "E'\\é$a", "/* $a", "$x$ $a", "$", "$ é"] {
+            assert!(Statement::parse(sql, None).names.is_empty(), "{sql}");
+        }
     }
 
     #[test]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use weir_runtime::Fault;
 use weir_runtime::target::{Closing, Target};
 
-use super::engine::{Action, DbColumn, Engine, Failure, Link, Outcome, Part, TableInfo, Write, count, finds_any};
-use super::sql::quoted;
-use super::table::{Sweep, TableTarget, on_table, one_for_each_table, table_target};
+use super::counting::{count, finds_any};
+use super::engine::{Action, DbColumn, DbConnection, DbResult, Dialect, Failure, Part, TableInfo, Write};
+use super::target::{Sweep, TableTarget, on_table, one_for_each_table, table_target};
 
 /// Unless the app says otherwise, `delete_missing` may delete all of a table of so many rows, and half of a larger one.
 const SMALL_TABLE: i64 = 100;
@@ -41,47 +41,50 @@ pub(super) struct Swept {
 impl Sweeps {
     /// `made` are the SQL names of the tables that this transaction has made.
     pub fn start(
-        link: &mut dyn Link,
-        engine: &dyn Engine,
+        connection: &mut dyn DbConnection,
+        dialect: &dyn Dialect,
         targets: &[&TableTarget],
         made: &[String],
-    ) -> Outcome<Sweeps> {
+    ) -> DbResult<Sweeps> {
         let mut sweeps = Sweeps::default();
         let replaced = one_for_each_table(targets, |target| target.replaces());
         // Children usually come after their parents.
         for (number, target) in replaced.iter().enumerate().rev() {
-            check_cascades(link, target, &replaced)?;
+            check_cascades(connection, dialect, target, &replaced)?;
             let table = target.write.table.clone();
             let is_new = made.contains(&table.sql_name);
+            let mut copy = None;
             // Alone, it is spared by a rollback.
-            let copy = (targets.len() > 1 && !is_new).then(|| engine.temporary(&format!("weir_old_{number}")));
-            if let Some(copy) = &copy {
-                link.run(&format!("CREATE TABLE {copy} AS SELECT {} FROM {}", stored_columns(&table), table.sql_name))?;
+            if targets.len() > 1 && !is_new {
+                let select = format!("SELECT {} FROM {}", stored_columns(dialect, &table), table.sql_name);
+                copy = Some(connection.create_temporary(&format!("weir_old_{number}"), &select)?);
             }
             sweeps.emptied.push(Emptied { table, copy, is_new });
         }
         // Only now, since a cascade would take rows that are yet to be copied.
         for emptied in &sweeps.emptied {
-            link.run(&format!("DELETE FROM {}", emptied.table.sql_name))?;
+            connection.run(&format!("DELETE FROM {}", emptied.table.sql_name))?;
         }
         for (number, target) in deleting_missing(targets).into_iter().enumerate() {
-            sweeps.note_keys(link, engine.temporary(&format!("weir_keys_{number}")), target, targets)?;
+            sweeps.note_keys(connection, dialect, &format!("weir_keys_{number}"), target, targets)?;
         }
         Ok(sweeps)
     }
 
-    /// Makes the table `sql_name`, for the keys of the rows that the flow writes to the table of `target`.
+    /// Makes the temporary table `name`, for the keys of the rows that the flow writes to the table of `target`.
     fn note_keys(
         &mut self,
-        link: &mut dyn Link,
-        sql_name: String,
+        connection: &mut dyn DbConnection,
+        dialect: &dyn Dialect,
+        name: &str,
         target: &TableTarget,
         targets: &[&TableTarget],
-    ) -> Outcome<()> {
+    ) -> DbResult<()> {
         let write = &target.write;
         let swept = &write.table.sql_name;
-        self.sizes.push((swept.clone(), count(link, &format!("FROM {swept}"))?));
-        link.run(&format!("CREATE TABLE {sql_name} AS SELECT {} FROM {swept} LIMIT 0", write.names(&write.key)))?;
+        self.sizes.push((swept.clone(), count(connection, &format!("FROM {swept}"))?));
+        let key = write.list(&write.key, ", ", |_, column| dialect.quote(&column.name));
+        let sql_name = connection.create_temporary(name, &dialect.limited(&format!("SELECT {key} FROM {swept}"), 0))?;
         let table = Arc::new(TableInfo { sql_name, ..TableInfo::default() });
         for other in on_table(targets, &write.table)
             .into_iter()
@@ -95,14 +98,7 @@ impl Sweeps {
                     target.shown
                 ))
             })?;
-            let note = Write {
-                action: Action::Insert,
-                table: table.clone(),
-                columns: other.columns.clone(),
-                used,
-                key: Vec::new(),
-                discards: Arc::default(),
-            };
+            let note = Write { used, ..Write::new(Action::Insert, table.clone(), other.columns.clone(), Vec::new()) };
             self.noted.push((other.clone(), Arc::new(note)));
         }
         Ok(())
@@ -121,15 +117,15 @@ impl Sweeps {
 
     pub fn finish(
         &self,
-        link: &mut dyn Link,
-        engine: &dyn Engine,
+        connection: &mut dyn DbConnection,
+        dialect: &dyn Dialect,
         closing: &Closing,
         targets: &[&TableTarget],
-    ) -> Outcome<Swept> {
-        let mut swept = self.spare(link, engine, closing, targets)?;
+    ) -> DbResult<Swept> {
+        let mut swept = self.spare(connection, dialect, closing, targets)?;
         // Children usually come after their parents.
         for target in deleting_missing(targets).into_iter().rev() {
-            swept.notes.extend(self.delete_missing(link, engine, closing, target)?);
+            swept.notes.extend(self.delete_missing(connection, dialect, closing, target)?);
         }
         Ok(swept)
     }
@@ -137,12 +133,13 @@ impl Sweeps {
     /// Puts back the replaced tables that must be spared.
     fn spare(
         &self,
-        link: &mut dyn Link,
-        engine: &dyn Engine,
+        connection: &mut dyn DbConnection,
+        dialect: &dyn Dialect,
         closing: &Closing,
         targets: &[&TableTarget],
-    ) -> Outcome<Swept> {
-        let (mut notes, mut spared) = (Vec::new(), Vec::new());
+    ) -> DbResult<Swept> {
+        let mut notes = Vec::new();
+        let mut spared = Vec::new();
         for emptied in &self.emptied {
             let table = &emptied.table;
             let writers = on_table(targets, table);
@@ -168,25 +165,10 @@ impl Sweeps {
         let is_idle =
             |target: &&TableTarget| actions_on(closing, &target.write.table).next().is_none() && !target.allows_empty;
         if !spared.is_empty() && targets.iter().all(|target| is_spared(target) || is_idle(target)) {
-            return link.run("ROLLBACK").and_then(|()| link.begin()).map(|()| swept);
-        }
-        for (Emptied { table, is_new, .. }, writer) in &spared {
-            if table.has_side_effects {
-                return Err(Failure::Fault(format!(
-                    "{} must be left as it was, and its triggers or cascades allow that only if nothing is published",
-                    writer.shown
-                )));
-            }
-            link.run(&format!("{} {}", if *is_new { "DROP TABLE" } else { "DELETE FROM" }, table.sql_name))?;
-        }
-        for (Emptied { table, copy, .. }, _) in spared.iter().rev() {
-            let Some(copy) = copy else { continue };
-            link.run(&format!(
-                "INSERT INTO {} ({}){} SELECT * FROM {copy}",
-                table.sql_name,
-                stored_columns(table),
-                engine.overriding()
-            ))?;
+            connection.roll_back()?;
+            connection.begin()?;
+        } else {
+            restore(connection, dialect, &spared)?;
         }
         Ok(swept)
     }
@@ -194,12 +176,12 @@ impl Sweeps {
     /// Returns a note if it leaves the table as it is.
     fn delete_missing(
         &self,
-        link: &mut dyn Link,
-        engine: &dyn Engine,
+        connection: &mut dyn DbConnection,
+        dialect: &dyn Dialect,
         closing: &Closing,
         target: &TableTarget,
-    ) -> Outcome<Option<String>> {
-        let (write, shown) = (&target.write, &target.shown);
+    ) -> DbResult<Option<String>> {
+        let TableTarget { write, shown, .. } = target;
         if let Some(why) = closing.partial {
             return Ok(Some(format!("`delete_missing` deleted nothing from {shown}: {why}")));
         }
@@ -208,21 +190,15 @@ impl Sweeps {
             return Ok(Some(format!("{shown} got no rows, and is left as it was; `allow_empty: true` would empty it")));
         }
         let Some((_, note)) = self.noted.iter().find(|(noted, _)| Arc::ptr_eq(noted, write)) else { return Ok(None) };
-        let (keys, table) = (&note.table.sql_name, &write.table.sql_name);
+        let keys = &note.table.sql_name;
+        let table = &write.table.sql_name;
         let same = write.list(&write.key, " AND ", |_, column| {
-            format!("{} = {}", engine.as_key(&format!("{table}."), column), engine.as_key("weir_kept.", column))
+            format!("{} = {}", dialect.as_key(&format!("{table}."), column), dialect.as_key("weir_kept.", column))
         });
-        if engine.file().is_some() {
-            let name = keys.rsplit('.').next().unwrap_or_default();
-            link.run(&format!(
-                "CREATE INDEX temp.{} ON {name} ({})",
-                quoted(&format!("{name} index")),
-                write.list(&write.key, ", ", |_, column| engine.as_key("", column))
-            ))?;
-        }
-        link.run(&format!("ANALYZE {keys}"))?;
+        let key: Vec<&DbColumn> = write.key.iter().map(|&at| &write.columns[at]).collect();
+        connection.optimize_temporary(keys, &key)?;
         let from_missing = format!("FROM {table} WHERE NOT EXISTS (SELECT 1 FROM {keys} weir_kept WHERE {same})");
-        let missing = count(link, &from_missing)?;
+        let missing = count(connection, &from_missing)?;
         if missing == 0 {
             return Ok(None);
         }
@@ -231,9 +207,33 @@ impl Sweeps {
             let size = self.sizes.iter().find(|(name, _)| name == table).map_or(0, |(_, size)| *size);
             check_share(target, missing, size.max(missing))?;
         }
-        link.run(&format!("DELETE {from_missing}"))?;
+        connection.run(&format!("DELETE {from_missing}"))?;
         Ok(None)
     }
+}
+
+/// Gives replaced tables their old rows again, parents first. Each comes with one of the targets that write it.
+fn restore(
+    connection: &mut dyn DbConnection,
+    dialect: &dyn Dialect,
+    spared: &[(&Emptied, &TableTarget)],
+) -> DbResult<()> {
+    for (Emptied { table, is_new, .. }, writer) in spared {
+        if table.has_side_effects {
+            return Err(Failure::fault(format!(
+                "{} must be left as it was, and its triggers or cascades allow that only if nothing is published",
+                writer.shown
+            )));
+        }
+        connection.run(&format!("{} {}", if *is_new { "DROP TABLE" } else { "DELETE FROM" }, table.sql_name))?;
+    }
+    for (Emptied { table, copy, .. }, _) in spared.iter().rev() {
+        if let Some(copy) = copy {
+            let columns = stored_columns(dialect, table);
+            connection.run(&dialect.insert_rows(&table.sql_name, &columns, &format!("SELECT * FROM {copy}")))?;
+        }
+    }
+    Ok(())
 }
 
 fn deleting_missing<'a>(targets: &[&'a TableTarget]) -> Vec<&'a TableTarget> {
@@ -241,13 +241,13 @@ fn deleting_missing<'a>(targets: &[&'a TableTarget]) -> Vec<&'a TableTarget> {
 }
 
 /// So many missing rows more likely mean a source that is cut short.
-fn check_share(target: &TableTarget, missing: i64, size: i64) -> Outcome<()> {
+fn check_share(target: &TableTarget, missing: i64, size: i64) -> DbResult<()> {
     let usual = if size > SMALL_TABLE { USUAL_PERCENT } else { 100.0 };
     let percent = target.allowed_percent.unwrap_or(usual);
     if missing as f64 * 100.0 <= size as f64 * percent {
         return Ok(());
     }
-    Err(Failure::Fault(format!(
+    Err(Failure::fault(format!(
         "`delete_missing` would delete {missing} of the {size} rows of {}, which is more than {percent}%; if the source \
          is whole, allow that with `allow_deleted: 100%` or another share",
         target.shown
@@ -255,30 +255,36 @@ fn check_share(target: &TableTarget, missing: i64, size: i64) -> Outcome<()> {
 }
 
 /// Fails if emptying a table would delete or change rows of one that is not `replaced` too.
-fn check_cascades(link: &mut dyn Link, target: &TableTarget, replaced: &[&TableTarget]) -> Outcome<()> {
-    let mut cascades = link.cascades(&target.write.table)?;
+fn check_cascades(
+    connection: &mut dyn DbConnection,
+    dialect: &dyn Dialect,
+    target: &TableTarget,
+    replaced: &[&TableTarget],
+) -> DbResult<()> {
+    let mut cascades = connection.cascades(&target.write.table)?;
     cascades.retain(|cascade| !replaced.iter().any(|other| other.write.table.sql_name == cascade.child));
     if !cascades.is_empty() {
-        link.lock(&target.write.table)?;
+        connection.lock(&target.write.table)?;
     }
     for cascade in cascades {
         let has_parent: Vec<String> =
-            cascade.columns.iter().map(|name| format!("{} IS NOT NULL", quoted(name))).collect();
+            cascade.columns.iter().map(|name| format!("{} IS NOT NULL", dialect.quote(name))).collect();
         let from_children = format!("FROM {} WHERE {}", cascade.child, has_parent.join(" AND "));
-        if !cascade.is_readable || finds_any(link, &from_children)? {
-            return Err(Failure::Fault(format!(
+        if !cascade.is_readable || finds_any(connection, dialect, &from_children)? {
+            return Err(Failure::fault(format!(
                 "`replace` empties {}, and a foreign key would then delete or change rows of {}; use `upsert` with \
                  `delete_missing: true`, which keeps the rows that stay, or replace that table in this flow too",
                 target.shown,
-                cascade.child.replace('"', "")
+                dialect.unquote(&cascade.child)
             )));
         }
     }
     Ok(())
 }
 
-fn stored_columns(table: &TableInfo) -> String {
-    table.columns.iter().filter(|column| !column.is_computed).map(DbColumn::quoted).collect::<Vec<_>>().join(", ")
+fn stored_columns(dialect: &dyn Dialect, table: &TableInfo) -> String {
+    let stored = table.columns.iter().filter(|column| !column.is_computed);
+    stored.map(|column| dialect.quote(&column.name)).collect::<Vec<_>>().join(", ")
 }
 
 /// What the blocks that gave a table any rows did with them.

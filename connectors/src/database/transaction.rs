@@ -1,23 +1,23 @@
 //! A flow's transaction: its start, applying rows in order, and what is left for the Write phase.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use weir_expr::Column;
 use weir_runtime::target::{Closed, Closing, Refusal, RowRange, Target, Transaction};
-use weir_runtime::{Cancel, Fault, OrFault, locked};
+use weir_runtime::{Cancel, Fault, locked};
 
 use super::commit::Commit;
 use super::creation::{drop_if_unused, make_tables, make_tables_ahead, narrow_json};
-use super::discards::Discards;
-use super::engine::{Action, Failure, Link, Outcome, Part, Proof, Write, decoded_whole};
-use super::lacking::{NarrowWrites, Stretch};
-use super::session::{Session, State};
+use super::engine::{DbConnection, DbResult, Discards, Failure, Part, Proof, Savepoint, Write, decoded_whole};
+use super::lacking::{NarrowWrites, NarrowedPart};
+use super::session::{Session, SessionState};
 use super::sweep::{Sweeps, Swept};
-use super::table::{Sweep, TableTarget, table_target};
+use super::target::{Sweep, TableTarget, table_target};
 
 /// What a transaction has done besides writing rows.
 #[derive(Default)]
-pub(super) struct Work {
+pub(super) struct TransactionState {
     sweeps: Sweeps,
     has_begun: bool,
     narrow_writes: NarrowWrites,
@@ -34,64 +34,88 @@ pub(super) struct Work {
 fn are_related(a: &Write, b: &Write) -> bool {
     let reaches = |from: &Write, to: &Write| {
         let table = &from.table;
-        matches!(from.action, Action::Execute(_))
-            || table.has_side_effects
-            || table.shares_rows
-            || table.parents.contains(&to.table.sql_name)
+        from.is_statement() || table.has_side_effects || table.shares_rows || table.parents.contains(&to.table.sql_name)
     };
     a.table.sql_name == b.table.sql_name || reaches(a, b) || reaches(b, a)
 }
 
-/// The runs as parts, each with the place of its rows among all. Rows of unrelated tables need not take turns.
-fn gathered<'a>(runs: &[RowRange<'a>]) -> (Vec<Part<'a>>, Vec<Vec<std::ops::Range<usize>>>) {
-    let (mut parts, mut places, mut count) = (Vec::<Part>::new(), Vec::<Vec<_>>::new(), 0);
-    for run in runs {
-        let Some(TableTarget { write, .. }) = table_target(run.target) else { continue };
-        let own = count..count + run.rows.len();
-        count = own.end;
-        let last = parts.iter().rposition(|part| Arc::ptr_eq(part.write, write) || are_related(part.write, write));
-        match last.filter(|&at| Arc::ptr_eq(parts[at].write, write) && parts[at].rows.end == run.rows.start) {
-            Some(at) => {
-                parts[at].rows.end = run.rows.end;
-                places[at].push(own);
-            }
-            None => {
-                parts.push(Part { write, payload: run.payload, rows: run.rows.clone() });
-                places.push(vec![own]);
-            }
+/// Rows in as few parts as keep their order, for the rows of unrelated tables need not alternate.
+#[derive(Default)]
+struct Parts<'a> {
+    parts: Vec<Part<'a>>,
+    /// For each part: where its rows stood among all that were given.
+    places: Vec<Vec<Range<usize>>>,
+    rows: usize,
+}
+
+impl<'a> Parts<'a> {
+    /// Invariant: no row moves ahead of a row of a related write.
+    fn push(&mut self, new: Part<'a>) {
+        let own = self.rows..self.rows + new.rows.len();
+        self.rows = own.end;
+        if let Some(at) = self.parts.iter().rposition(|part| are_related(part.write, new.write))
+            && Arc::ptr_eq(self.parts[at].write, new.write)
+            && self.parts[at].rows.end == new.rows.start
+        {
+            self.parts[at].rows.end = new.rows.end;
+            self.places[at].push(own);
+        } else {
+            self.parts.push(new);
+            self.places.push(vec![own]);
         }
     }
-    (parts, places)
+
+    /// For the row at `nth` over all the parts: its part, and its place as it was given.
+    fn origin(&self, mut nth: usize) -> Option<(&Part<'a>, usize)> {
+        for (part, places) in self.parts.iter().zip(&self.places) {
+            for range in places {
+                if nth < range.len() {
+                    return Some((part, range.start + nth));
+                }
+                nth -= range.len();
+            }
+        }
+        None
+    }
+}
+
+fn part_of<'a>(run: &RowRange<'a>) -> Option<Part<'a>> {
+    Some(Part { write: &table_target(run.target)?.write, payload: run.payload, rows: run.rows.clone() })
 }
 
 impl Session {
-    pub(super) fn within<T>(&self, work: impl FnOnce(&mut dyn Link, &mut Work) -> Outcome<T>) -> Result<T, Fault> {
-        let State { link, work: done } = &mut *locked(&self.state);
-        self.link(link, true)
-            .and_then(|link| work(link, done))
-            .or_fault(&self.database)
-            .map_err(crate::database::engine::classified)
+    /// Does something in the flow's transaction.
+    pub(super) fn in_transaction<T>(
+        &self,
+        act: impl FnOnce(&mut dyn DbConnection, &mut TransactionState) -> DbResult<T>,
+    ) -> Result<T, Fault> {
+        let SessionState { connection, transaction: state } = &mut *locked(&self.state);
+        self.database.or_fault(self.connected(connection, true).and_then(|connection| act(connection, state)))
+    }
+
+    fn send_savepoint(&self, connection: &mut dyn DbConnection, step: Savepoint) -> DbResult<()> {
+        self.engine().savepoint(step).map_or(Ok(()), |sql| connection.queue(sql))
     }
 
     /// Runs `write`, which applies `parts`. A refusal is undone at once, since lookups may come before the release.
     fn refusable<T>(
         &self,
         parts: &[Part],
-        write: impl FnOnce(&mut dyn Link, &mut Work) -> Outcome<T>,
+        write: impl FnOnce(&mut dyn DbConnection, &mut TransactionState) -> DbResult<T>,
     ) -> Result<Result<T, Refusal>, Fault> {
-        self.within(|link, work| match write(link, work) {
+        self.in_transaction(|connection, state| match write(connection, state) {
             Ok(written) => {
-                // While the link is held, so that a lookup which is told of a key reads its row as it now is.
+                // While the connection is held, so that a lookup which is told of a key reads its row as it now is.
                 for watch in locked(&self.watches).iter_mut() {
                     for part in parts {
-                        watch.note(&*self.database.engine, part);
+                        watch.note(self.engine(), part);
                     }
                 }
                 Ok(Ok(written))
             }
             Err(Failure::Refused(refusal)) => {
-                self.end_savepoint(work, false);
-                link.queue("ROLLBACK TO weir")?;
+                self.end_savepoint(state, false);
+                self.send_savepoint(connection, Savepoint::RollBack)?;
                 Ok(Err(refusal))
             }
             Err(fault) => Err(fault),
@@ -99,8 +123,8 @@ impl Session {
     }
 
     /// Keeps or forgets what has been noted of the rows since the savepoint.
-    fn end_savepoint(&self, work: &Work, keep: bool) {
-        for discards in &work.discards {
+    fn end_savepoint(&self, state: &TransactionState, keep: bool) {
+        for discards in &state.discards {
             discards.end_savepoint(keep);
         }
         for watch in locked(&self.watches).iter_mut() {
@@ -109,116 +133,165 @@ impl Session {
     }
 
     /// Begins the flow's first transaction.
-    fn set_up(&self, link: &mut dyn Link, work: &mut Work, targets: &[&TableTarget]) -> Outcome<()> {
-        let engine = &*self.database.engine;
-        work.discards = targets.iter().map(|target| target.write.discards.clone()).collect();
-        let sweeps = targets.iter().any(|target| target.sweep != Sweep::None);
-        if self.has_peers && !sweeps && !self.is_dry_run {
-            work.made_ahead = make_tables_ahead(link, targets)?;
-            return link.begin();
+    fn set_up(
+        &self,
+        connection: &mut dyn DbConnection,
+        state: &mut TransactionState,
+        targets: &[&TableTarget],
+    ) -> DbResult<()> {
+        let engine = self.engine();
+        state.discards = targets.iter().map(|target| target.write.discards.clone()).collect();
+        let sweeps = |target: &TableTarget| target.sweep != Sweep::None;
+        // Peers would otherwise wait for the whole of this load to get their table.
+        let spares_peers = self.has_peers && !self.is_dry_run && !targets.iter().any(|target| sweeps(target));
+        let makes_ahead = spares_peers || !engine.capabilities().has_transactional_ddl;
+        if makes_ahead {
+            state.made_ahead = make_tables_ahead(connection, engine, targets)?;
         }
-        link.begin()?;
-        let exclusive = targets.iter().filter(|target| target.is_new || target.sweep != Sweep::None);
-        link.take_turn(&exclusive.map(|target| &*target.write.table.sql_name).collect::<Vec<_>>())?;
-        work.made = make_tables(link, targets)?;
-        work.sweeps = Sweeps::start(link, engine, targets, &work.made)?;
+        connection.begin()?;
+        let exclusive = targets.iter().filter(|target| sweeps(target) || (target.is_new && !makes_ahead));
+        connection.lock_names(&exclusive.map(|target| &*target.write.table.sql_name).collect::<Vec<_>>())?;
+        if !makes_ahead {
+            state.made = make_tables(connection, engine, targets)?;
+        }
+        state.sweeps = Sweeps::start(connection, engine, targets, &state.made)?;
         Ok(())
+    }
+
+    fn refusal_reason(&self, write: &Write, reason: &str) -> String {
+        if write.is_statement() {
+            return format!("the database refused the statement: {reason}");
+        }
+        format!("the table {} refused it: {reason}", self.engine().unquote(&write.table.sql_name))
     }
 }
 
 impl Transaction for Session {
     fn begin(&self, targets: &[&dyn Target]) -> Result<(), Fault> {
         let targets: Vec<&TableTarget> = targets.iter().filter_map(|target| table_target(*target)).collect();
-        self.within(|link, work| {
-            if std::mem::replace(&mut work.has_begun, true) { link.begin() } else { self.set_up(link, work, &targets) }
+        self.in_transaction(|connection, state| {
+            if state.has_begun {
+                return connection.begin();
+            }
+            state.has_begun = true;
+            self.set_up(connection, state, &targets)
         })
     }
 
     fn savepoint(&self) -> Result<(), Fault> {
-        self.within(|link, _| link.queue("SAVEPOINT weir"))
+        self.in_transaction(|connection, _| self.send_savepoint(connection, Savepoint::Set))
     }
 
     fn release(&self, keep: bool) -> Result<(), Fault> {
-        self.within(|link, work| {
-            self.end_savepoint(work, keep);
-            if keep { Ok(()) } else { link.queue("ROLLBACK TO weir") }.and_then(|()| link.queue("RELEASE weir"))
+        self.in_transaction(|connection, state| {
+            self.end_savepoint(state, keep);
+            if !keep {
+                self.send_savepoint(connection, Savepoint::RollBack)?;
+            }
+            self.send_savepoint(connection, Savepoint::Release)
         })
     }
 
     fn apply(&self, runs: &[RowRange]) -> Result<Option<Refusal>, Fault> {
-        let is_left_out = |run: &RowRange| {
-            table_target(run.target).is_some_and(|target| matches!(target.write.action, Action::Execute(_)))
-        };
-        let kept: Vec<RowRange> = runs.iter().filter(|run| !(self.is_dry_run && is_left_out(run))).cloned().collect();
-        let (parts, places) = gathered(&kept);
-        let written = self.refusable(&parts, |link, work| {
-            let stretches = work.narrow_writes.cut(&parts);
-            let all: Vec<Part> = stretches.iter().map(Stretch::part).chain(work.sweeps.notes_of(&parts)).collect();
-            link.write(&all)
-        })?;
-        Ok(written.err().map(|Refusal { at, reason }| {
-            let mut owners = parts
-                .iter()
-                .zip(&places)
-                .flat_map(|(part, places)| places.iter().cloned().flatten().map(move |place| (part, place)));
-            match at.and_then(|at| owners.nth(at)) {
-                Some((part, place)) => Refusal { at: Some(place), reason: refused(part, &reason) },
-                None => {
-                    Refusal { at: None, reason: parts.first().map_or(reason.clone(), |part| refused(part, &reason)) }
-                }
+        let mut gathered = Parts::default();
+        for part in runs.iter().filter_map(part_of) {
+            if self.is_dry_run && part.write.is_statement() {
+                // It is left out, but a refusal's place still counts its rows.
+                gathered.rows += part.rows.len();
+            } else {
+                gathered.push(part);
             }
+        }
+        let parts = &gathered.parts;
+        let written = self.refusable(parts, |connection, state| {
+            let narrowed = state.narrow_writes.cut(parts);
+            let all: Vec<Part> = narrowed.iter().map(NarrowedPart::part).chain(state.sweeps.notes_of(parts)).collect();
+            connection.write(&all)
+        })?;
+        let Err(Refusal { at, reason }) = written else { return Ok(None) };
+        Ok(Some(match (at.and_then(|at| gathered.origin(at)), parts.first()) {
+            (Some((part, place)), _) => Refusal { at: Some(place), reason: self.refusal_reason(part.write, &reason) },
+            (None, Some(first)) => Refusal { at: None, reason: self.refusal_reason(first.write, &reason) },
+            (None, None) => Refusal { at: None, reason },
         }))
     }
 
     fn apply_returning(&self, run: &RowRange) -> Result<Result<Vec<Column>, Refusal>, Fault> {
-        let parts = gathered(std::slice::from_ref(run)).0;
-        let Some(part) = parts.first() else { return Ok(Ok(Vec::new())) };
-        let stored = self.refusable(&parts, |link, work| {
-            let stretches = work.narrow_writes.cut(&parts);
-            let narrowed = stretches.first().map_or_else(|| part.clone(), Stretch::part);
-            let stored = decoded_whole(link.write_returning(&narrowed)?)?;
-            link.write(&work.sweeps.notes_of(&parts)).map(|()| stored)
+        let Some(part) = part_of(run) else { return Ok(Ok(Vec::new())) };
+        let parts = std::slice::from_ref(&part);
+        let stored = self.refusable(parts, |connection, state| {
+            let narrowed = state.narrow_writes.cut(parts);
+            let row = narrowed.first().map_or_else(|| part.clone(), NarrowedPart::part);
+            let stored = decoded_whole(connection.write_returning(&row)?)?;
+            connection.write(&state.sweeps.notes_of(parts))?;
+            Ok(stored)
         })?;
-        Ok(stored.map_err(|refusal| Refusal { reason: refused(part, &refusal.reason), ..refusal }))
+        Ok(stored.map_err(|refusal| Refusal { reason: self.refusal_reason(part.write, &refusal.reason), ..refusal }))
     }
 
     fn close(self: Arc<Self>, closing: &Closing) -> Result<Closed, Fault> {
         let targets: Vec<&TableTarget> =
             closing.targets.iter().filter_map(|(target, _)| table_target(*target)).collect();
-        let (Swept { notes, undone }, proof) = self.within(|link, work| {
-            let engine = &*self.database.engine;
-            for target in targets.iter().filter(|target| !matches!(target.write.action, Action::Execute(_))) {
-                engine.check_columns(link, &target.write)?;
+        let (Swept { notes, undone }, proof) = self.in_transaction(|connection, state| {
+            let engine = self.engine();
+            for target in targets.iter().filter(|target| !target.write.is_statement()) {
+                engine.check_columns(connection, &target.write)?;
             }
-            let swept = work.sweeps.finish(link, engine, closing, &targets)?;
-            link.check_deferred()?;
+            let swept = state.sweeps.finish(connection, engine, closing, &targets)?;
+            connection.check_deferred()?;
             // Until then, more rows are encoded for the columns as they were made.
             if closing.is_last && !self.has_peers && !self.is_dry_run {
-                narrow_json(link, engine, &targets, &work.made)?;
+                narrow_json(connection, engine, &targets, &state.made)?;
             }
-            Ok((swept, if self.is_dry_run { Proof::default() } else { link.prove()? }))
+            Ok((swept, if self.is_dry_run { Proof::default() } else { connection.prove()? }))
         })?;
         Ok(Closed { participant: Box::new(Commit::new(self, proof)), notes, undone })
     }
 
     fn abandon(&self) {
-        let State { link, work } = &mut *locked(&self.state);
-        if let Some(mut link) = link.take()
-            && !work.needs_proof
+        let SessionState { connection, transaction: state } = &mut *locked(&self.state);
+        if let Some(mut connection) = connection.take()
+            && !state.needs_proof
         {
-            link.discard_proofs();
+            connection.discard_proofs();
         }
-        for sql_name in std::mem::take(&mut work.made_ahead) {
+        for sql_name in std::mem::take(&mut state.made_ahead) {
             // If this fails too, an empty table stays, which the next run fills.
-            let link = self.database.engine.connect(&Cancel::default(), false);
-            let _ = link.and_then(|mut link| drop_if_unused(&mut *link, &*self.database.engine, &sql_name));
+            let connection = self.engine().connect(&Cancel::default(), false);
+            let _ = connection.and_then(|mut connection| drop_if_unused(&mut *connection, self.engine(), &sql_name));
         }
     }
 }
 
-fn refused(part: &Part, reason: &str) -> String {
-    match &part.write.action {
-        Action::Execute(_) => format!("the database refused the statement: {reason}"),
-        _ => format!("the table {} refused it: {reason}", part.write.table.sql_name.replace('"', "")),
+#[cfg(test)]
+mod tests {
+    use weir_runtime::Payload;
+
+    use super::super::engine::{Action, TableInfo};
+    use super::*;
+
+    fn insert_into(name: &str, parents: &[&str]) -> Arc<Write> {
+        let parents = parents.iter().map(|parent| parent.to_string()).collect();
+        let table = TableInfo { sql_name: name.into(), parents, ..TableInfo::default() };
+        Arc::new(Write::new(Action::Insert, Arc::new(table), Vec::new(), Vec::new()))
+    }
+
+    /// Three records each give a row to both writes. Returns the rows' places in the order that they are written.
+    fn written_order(writes: [Arc<Write>; 2]) -> Vec<usize> {
+        let payload = Payload::default();
+        let mut parts = Parts::default();
+        for row in 0..3 {
+            for write in &writes {
+                parts.push(Part { write, payload: &payload, rows: row..row + 1 });
+            }
+        }
+        (0..).map_while(|nth| Some(parts.origin(nth)?.1)).collect()
+    }
+
+    #[test]
+    fn only_the_rows_of_unrelated_tables_are_regrouped() {
+        assert_eq!(written_order([insert_into("a", &[]), insert_into("b", &[])]), [0, 2, 4, 1, 3, 5]);
+        assert_eq!(written_order([insert_into("a", &[]), insert_into("b", &["a"])]), [0, 1, 2, 3, 4, 5]);
+        assert_eq!(written_order([insert_into("a", &[]), insert_into("a", &[])]), [0, 1, 2, 3, 4, 5]);
     }
 }

@@ -1,13 +1,13 @@
 //! The keys that a flow writes to a table which it also looks up, so that the lookup can keep a copy of the rest.
 //!
-//! Invariant: whenever the rows that have a key change, by a write or by its undoing, the key is then in `news`, or the
+//! Invariant: whenever the rows that have a key change, by a write or by its undoing, the key is then in `changed`, or the
 //! watch has given up.
 
 use std::sync::Arc;
 
 use weir_expr::Column;
 
-use super::engine::{Action, DbColumn, Engine, Part, TableInfo, Write};
+use super::engine::{Action, DbColumn, Dialect, Part, TableInfo, Write};
 
 /// Past this many rows that no lookup has come for, or under one savepoint, the copy is given up.
 const MOST_WAITING_ROWS: usize = 100_000;
@@ -19,8 +19,8 @@ pub(super) struct Watch {
     /// Each write, with the places of the lookup's columns among its own.
     writes: Vec<(Arc<Write>, Vec<usize>)>,
     /// The keys that the lookup has yet to be told.
-    news: KeyList,
-    /// The keys written since the savepoint, which are news again if it is undone.
+    changed: KeyList,
+    /// The keys written since the savepoint, which count as changed again if it is undone.
     since_savepoint: KeyList,
     has_given_up: bool,
 }
@@ -58,19 +58,19 @@ impl Watch {
         }
         Some(Watch {
             writes: watched,
-            news: KeyList::default(),
+            changed: KeyList::default(),
             since_savepoint: KeyList::default(),
             has_given_up: false,
         })
     }
 
     /// Notes rows that have just been applied.
-    pub fn note(&mut self, engine: &dyn Engine, part: &Part) {
+    pub fn note(&mut self, dialect: &dyn Dialect, part: &Part) {
         if self.has_given_up {
             return;
         }
         if let Some((_, places)) = self.writes.iter().find(|(known, _)| Arc::ptr_eq(known, part.write)) {
-            self.note_keys(places.iter().map(|&at| engine.encoded_column(part, at)).collect());
+            self.note_keys(places.iter().map(|&at| dialect.encoded_column(part, at)).collect());
         }
     }
 
@@ -79,7 +79,7 @@ impl Watch {
         if keys.iter().any(Column::has_null) {
             return self.give_up();
         }
-        self.news.push(keys.clone());
+        self.changed.push(keys.clone());
         self.since_savepoint.push(keys);
         self.check_size();
     }
@@ -88,26 +88,26 @@ impl Watch {
         let written = self.since_savepoint.take();
         if !keep {
             for keys in written {
-                self.news.push(keys);
+                self.changed.push(keys);
             }
             self.check_size();
         }
     }
 
     /// `None` if it has given up.
-    pub fn take_news(&mut self) -> Option<Vec<Keys>> {
-        if self.has_given_up { None } else { Some(self.news.take()) }
+    pub fn take_changed(&mut self) -> Option<Vec<Keys>> {
+        if self.has_given_up { None } else { Some(self.changed.take()) }
     }
 
     fn check_size(&mut self) {
-        if self.news.rows.max(self.since_savepoint.rows) > MOST_WAITING_ROWS {
+        if self.changed.rows.max(self.since_savepoint.rows) > MOST_WAITING_ROWS {
             self.give_up();
         }
     }
 
     fn give_up(&mut self) {
         self.has_given_up = true;
-        self.news = KeyList::default();
+        self.changed = KeyList::default();
         self.since_savepoint = KeyList::default();
     }
 }
@@ -122,41 +122,41 @@ fn place_of(column: &DbColumn, write: &Write) -> Option<usize> {
 mod tests {
     use weir_expr::Type;
 
-    use super::super::engine::Form;
+    use super::super::engine::WireFormat;
     use super::*;
 
     fn watch() -> Watch {
-        Watch::new(&TableInfo::default(), &[DbColumn::new("id", Type::Int, "", Form::Usual)], &[]).unwrap()
+        Watch::new(&TableInfo::default(), &[DbColumn::new("id", Type::Int, "", WireFormat::Usual)], &[]).unwrap()
     }
 
     fn keys(ids: std::ops::Range<i64>) -> Keys {
         vec![Column::new(Type::Int, ids.map(Some).collect())]
     }
 
-    fn news(watch: &mut Watch) -> Option<usize> {
-        Some(watch.take_news()?.iter().map(|keys| keys[0].len()).sum())
+    fn changed(watch: &mut Watch) -> Option<usize> {
+        Some(watch.take_changed()?.iter().map(|keys| keys[0].len()).sum())
     }
 
     #[test]
-    fn keys_are_news_again_only_if_their_savepoint_is_undone() {
+    fn keys_count_as_changed_again_only_if_their_savepoint_is_undone() {
         let mut watch = watch();
         watch.note_keys(keys(0..3));
-        assert_eq!(news(&mut watch), Some(3));
+        assert_eq!(changed(&mut watch), Some(3));
         watch.end_savepoint(true);
         watch.note_keys(keys(3..5));
-        assert_eq!(news(&mut watch), Some(2));
+        assert_eq!(changed(&mut watch), Some(2));
         watch.end_savepoint(false);
-        assert_eq!(news(&mut watch), Some(2));
-        assert_eq!(news(&mut watch), Some(0));
+        assert_eq!(changed(&mut watch), Some(2));
+        assert_eq!(changed(&mut watch), Some(0));
     }
 
     #[test]
     fn it_gives_up_for_too_many_rows_or_a_null() {
         let mut crowded = watch();
         crowded.note_keys(keys(0..MOST_WAITING_ROWS as i64 + 1));
-        assert_eq!(news(&mut crowded), None);
+        assert_eq!(changed(&mut crowded), None);
         let mut unsure = watch();
         unsure.note_keys(vec![Column::nulls(Type::Int, 1)]);
-        assert_eq!(news(&mut unsure), None);
+        assert_eq!(changed(&mut unsure), None);
     }
 }

@@ -13,7 +13,7 @@ use super::order::{earlier, is_before};
 use crate::database::engine::OpenTransaction;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Saved {
+pub(super) struct SavedMark {
     /// The latest value read that was not in the future.
     pub value: Value,
     /// The value from which the next run asks for rows; null for all. Each row read from there on is in `segments`.
@@ -47,21 +47,21 @@ pub(super) struct Segment {
     is_loose: bool,
 }
 
-impl Stored for Saved {
+impl Stored for SavedMark {
     const VERSION: u32 = 2;
 
-    fn upgrade(older: Older) -> Result<Saved, Unread> {
+    fn upgrade(older: Older) -> Result<SavedMark, Unread> {
         let (value, floor, segments): (Value, Value, Vec<(Value, Vec<u8>)>) = older.read()?;
         let segments: Vec<Segment> = segments
             .into_iter()
             .map(|(latest, rows)| Segment { earliest: Value::Null, latest, rows, is_loose: true })
             .collect();
         // One with no rows was set by hand.
-        Ok(Saved { value, floor, may_be_ahead: !segments.is_empty(), segments, ..Saved::default() })
+        Ok(SavedMark { value, floor, may_be_ahead: !segments.is_empty(), segments, ..SavedMark::default() })
     }
 }
 
-impl Saved {
+impl SavedMark {
     /// Replaces the holds with those of the transactions that are open now.
     pub fn hold_for(&mut self, open: Vec<OpenTransaction>) {
         let before = std::mem::take(&mut self.holds);
@@ -172,7 +172,8 @@ impl Seen {
 }
 
 fn unpack(rows: &[u8], seen: &mut Keys) -> Result<(), Fault> {
-    let (bytes, mut key) = (zstd::decode_all(rows).or_fault("cannot read the net-change mark")?, Vec::new());
+    let bytes = zstd::decode_all(rows).or_fault("cannot read the net-change mark")?;
+    let mut key = Vec::new();
     let mut rest = &bytes[..];
     while let Some((own, after)) =
         rest.split_first_chunk().and_then(|(len, after)| after.split_at_checked(u32::from_le_bytes(*len) as usize))

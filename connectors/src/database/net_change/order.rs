@@ -62,7 +62,8 @@ pub(super) fn is_below(value: &Value, floor: &Value) -> bool {
 
 /// How many of a sorted column's first values pass a test.
 pub(super) fn count_while(values: &Column, passes: impl Fn(&Value) -> bool) -> usize {
-    let (mut low, mut high) = (0, values.len());
+    let mut low = 0;
+    let mut high = values.len();
     while low < high {
         let middle = low.midpoint(high);
         if passes(&values.value(middle)) {

@@ -1,4 +1,4 @@
-//! One run's way through the rows: which it leaves out, and how its mark moves.
+//! One run's progress through the rows: which it leaves out, and how its mark moves.
 
 use std::any::Any;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use weir_runtime::Fault;
 use weir_runtime::source::{Cursor, Input, Mark};
 use weir_runtime::store::frame;
 
-use super::mark::{Saved, Segments, Unpacked};
+use super::mark::{SavedMark, Segments, Unpacked};
 use super::order::{Clock, count_while, earlier, is_below, raise};
 use crate::database::rows::StoredRows;
 
@@ -19,7 +19,7 @@ const FEW_SEGMENTS: usize = 16;
 
 /// Where a run's rows have what `net_change` goes by.
 #[derive(Clone)]
-pub(super) struct Places {
+pub(super) struct ChangeColumns {
     pub field: usize,
     /// The sorted value, then the key.
     pub columns: Vec<usize>,
@@ -32,16 +32,16 @@ fn latest(values: &Column, clock: Option<&Clock>) -> Value {
 }
 
 /// Leaves out the rows that earlier runs have read.
-pub(in crate::database) struct Sieve {
+pub(in crate::database) struct ChangeFilter {
     pub(super) read: Segments,
-    pub(super) places: Places,
+    pub(super) places: ChangeColumns,
     pub(super) clock: Option<Clock>,
     pub(super) field_name: String,
 }
 
-impl Sieve {
+impl ChangeFilter {
     /// The rows to keep. Those with no value to go by are listed as broken.
-    pub fn sift(&self, columns: &[Column], broken: &mut Failures) -> Result<Selection, Fault> {
+    pub fn unread_rows(&self, columns: &[Column], broken: &mut Failures) -> Result<Selection, Fault> {
         let columns: Vec<&Column> = self.places.columns.iter().map(|&at| &columns[at]).collect();
         let order = columns[0];
         let mut with_value = (0..order.len()).filter(|&at| !order.is_null(at));
@@ -62,24 +62,24 @@ impl Sieve {
     }
 
     /// How far these rows go, kept or not.
-    pub fn reach(&self, columns: &[Column]) -> Value {
+    pub fn high_water(&self, columns: &[Column]) -> Value {
         let field = &columns[self.places.field];
         let valid = Selection::range(0..field.len() as u32).filter(|at, _| !field.is_null(at));
         latest(&columns[self.places.columns[0]].take(&valid), self.clock.as_ref())
     }
 }
 
-pub(super) struct Follower {
-    pub saved: Saved,
-    pub places: Places,
+pub(super) struct ChangeCursor {
+    pub saved: SavedMark,
+    pub places: ChangeColumns,
     pub clock: Option<Clock>,
     /// The highest number at the run's start, where others may write lower ones than the run goes on to read.
     pub highest_at_start: Option<Value>,
     pub unpacked: Unpacked,
 }
 
-impl Follower {
-    /// Notes rows as read. `columns` are those of [`Places::columns`], sorted.
+impl ChangeCursor {
+    /// Notes rows as read. `columns` are those of [`ChangeColumns::columns`], sorted.
     pub fn remember(&mut self, columns: &[Column]) {
         let order = &columns[0];
         for at in count_while(order, |value| is_below(value, &self.saved.floor))..order.len() {
@@ -129,7 +129,7 @@ impl Follower {
     }
 }
 
-impl Cursor for Follower {
+impl Cursor for ChangeCursor {
     fn advance(&mut self, input: &dyn Input, rows: Range<u32>) {
         if !rows.is_empty() {
             // A value that is not of the field's type must not become the mark.
@@ -143,7 +143,7 @@ impl Cursor for Follower {
         if rows.end == input.rows()
             && let Some(stored) = (input as &dyn Any).downcast_ref::<StoredRows>()
         {
-            self.pass(stored.reach.clone());
+            self.pass(stored.high_water.clone());
         }
     }
 

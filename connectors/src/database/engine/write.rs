@@ -1,0 +1,80 @@
+//! What blocks do with rows.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use weir_runtime::Payload;
+use weir_runtime::target::Refusal;
+
+use super::{DbColumn, Discards, Failure, TableInfo, double_quoted};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Action {
+    Insert,
+    Update {
+        must_match: bool,
+    },
+    Upsert,
+    Delete,
+    /// The user's statement, whose placeholders are the columns.
+    Execute(String),
+}
+
+/// What a block does with each row.
+#[derive(Clone, Debug)]
+pub(crate) struct Write {
+    pub action: Action,
+    pub table: Arc<TableInfo>,
+    /// Those of the payload.
+    pub columns: Vec<DbColumn>,
+    /// The places in `columns` that the statement uses, and those among them that name a row.
+    pub used: Vec<usize>,
+    pub key: Vec<usize>,
+    /// A connection adds the rows that the table has discarded.
+    pub discards: Arc<Discards>,
+}
+
+impl Write {
+    /// One that uses all of its columns.
+    pub fn new(action: Action, table: Arc<TableInfo>, columns: Vec<DbColumn>, key: Vec<usize>) -> Write {
+        let used = (0..columns.len()).collect();
+        Write { action, table, columns, used, key, discards: Arc::default() }
+    }
+
+    /// Whether it runs the user's statement, and so may change any table.
+    pub fn is_statement(&self) -> bool {
+        matches!(self.action, Action::Execute(_))
+    }
+
+    /// The columns at `places`, each as `show` gives it, joined.
+    pub fn list(&self, places: &[usize], separator: &str, show: impl Fn(usize, &DbColumn) -> String) -> String {
+        places.iter().map(|&at| show(at, &self.columns[at])).collect::<Vec<_>>().join(separator)
+    }
+
+    /// The columns that an update sets. With none but the key, it sets that, so that it still finds its row.
+    pub fn updated(&self) -> Vec<usize> {
+        let others: Vec<usize> =
+            self.used.iter().copied().filter(|at| !self.key.contains(at) && !self.columns[*at].is_identity).collect();
+        if others.is_empty() { self.key.clone() } else { others }
+    }
+
+    /// Whether the column of that name is at one of `places`.
+    pub fn has(&self, places: &[usize], name: &str) -> bool {
+        places.iter().any(|&at| self.columns[at].name == name)
+    }
+
+    /// The refusal of the row at place `at`, which an update has not found.
+    pub fn unmatched(&self, at: usize) -> Failure {
+        let key = self.list(&self.key, ", ", |_, column| double_quoted(&column.name));
+        let reason = format!("no row has that {key}; `missing: ignore` lets such a record pass");
+        Failure::Refused(Refusal { at: Some(at), reason })
+    }
+}
+
+/// Neighbouring rows for one write.
+#[derive(Clone)]
+pub(crate) struct Part<'a> {
+    pub write: &'a Arc<Write>,
+    pub payload: &'a Payload,
+    pub rows: Range<usize>,
+}
