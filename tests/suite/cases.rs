@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::support::Sandbox;
-use crate::support::database::{Database, Postgres};
+use crate::support::database::{Database, DatabaseFixture, Sqlite};
 use crate::support::sandbox::{numbers, project};
 
 /// One run. `then` holds further runs in the same folder, which keep the app unless they give one.
@@ -101,12 +101,12 @@ impl Case {
     }
 }
 
-fn run_file(name: &str, postgres: Option<&Postgres>) {
+pub fn run_file(name: &str, fixture: &dyn DatabaseFixture) {
     let cases: BTreeMap<String, Case> =
         toml::from_str(&std::fs::read_to_string(project().join(format!("tests/cases/{name}.toml"))).unwrap()).unwrap();
     let passes = |name: &str, case: &Case, tuning: &str| {
         let mut sandbox = Sandbox::new();
-        let database = Database::for_sandbox(&mut sandbox, postgres);
+        let database = fixture.attach(&mut sandbox);
         std::panic::catch_unwind(|| case.check(&sandbox, &database, tuning))
             .inspect_err(|_| println!("^ {name} ({tuning})"))
             .is_ok()
@@ -119,45 +119,25 @@ fn run_file(name: &str, postgres: Option<&Postgres>) {
 
 #[test]
 fn flows() {
-    run_file("flows", None);
+    run_file("flows", &Sqlite);
 }
 
 #[test]
 fn mistakes() {
-    run_file("mistakes", None);
+    run_file("mistakes", &Sqlite);
 }
 
 #[test]
 fn files() {
-    run_file("files", None);
+    run_file("files", &Sqlite);
 }
 
 #[test]
 fn workflows() {
-    run_file("workflows", None);
-}
-
-#[test]
-fn databases_on_sqlite() {
-    run_file("databases", None);
-}
-
-#[test]
-fn databases_on_postgres() {
-    run_file("databases", Some(&Postgres::start()));
-}
-
-#[test]
-fn reruns_on_sqlite() {
-    run_file("reruns", None);
-}
-
-#[test]
-fn reruns_on_postgres() {
-    run_file("reruns", Some(&Postgres::start()));
+    run_file("workflows", &Sqlite);
 }
 
 #[test]
 fn csv() {
-    run_file("csv", None);
+    run_file("csv", &Sqlite);
 }

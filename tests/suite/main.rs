@@ -11,7 +11,6 @@ mod calls;
 mod cases;
 mod conformance;
 mod console;
-mod crashes;
 mod deploy;
 mod docs;
 mod drop_folders;

@@ -1,4 +1,4 @@
-//! A throwaway PostgreSQL server, and one way to ask either kind of database.
+//! Throwaway databases, and one way to ask any kind of them.
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -152,17 +152,45 @@ impl OpenTransaction {
     }
 }
 
+/// A kind of database, ready for tests.
+pub trait DatabaseFixture {
+    /// A database with no tables. It may be the one that was given last, emptied.
+    fn empty_database(&self, sandbox: &Sandbox) -> Database;
+
+    /// An empty database, which the sandbox's apps know as `${env.DB}`.
+    fn attach(&self, sandbox: &mut Sandbox) -> Database {
+        let database = self.empty_database(sandbox);
+        sandbox.env.push(("DB", database.0.clone()));
+        database
+    }
+}
+
+pub struct Sqlite;
+
+impl DatabaseFixture for Sqlite {
+    fn empty_database(&self, sandbox: &Sandbox) -> Database {
+        Database(format!("sqlite:{}", sandbox.path("test.db").display()))
+    }
+}
+
+impl DatabaseFixture for Postgres {
+    fn empty_database(&self, _: &Sandbox) -> Database {
+        let database = self.database();
+        database.rows("drop schema public cascade; create schema public");
+        database
+    }
+}
+
 /// A database, by the URL that an app would give.
 pub struct Database(pub String);
 
 impl Database {
-    /// An empty database, which the sandbox's apps know as `${env.DB}`.
+    /// See [`DatabaseFixture::attach`]. With no server, it is a SQLite file.
     pub fn for_sandbox(sandbox: &mut Sandbox, postgres: Option<&Postgres>) -> Database {
-        let database = postgres
-            .map_or_else(|| Database(format!("sqlite:{}", sandbox.path("test.db").display())), Postgres::database);
-        postgres.inspect(|_| drop(database.rows("drop schema public cascade; create schema public")));
-        sandbox.env.push(("DB", database.0.clone()));
-        database
+        match postgres {
+            Some(postgres) => postgres.attach(sandbox),
+            None => Sqlite.attach(sandbox),
+        }
     }
 
     /// Runs statements. Each row comes as its values with `|` between.

@@ -1,1 +1,43 @@
 //! The conformance suite for databases.
+//!
+//! A new connector implements [`DatabaseFixture`](crate::support::database::DatabaseFixture), teaches `Database::ask`
+//! its URLs, and adds a line at the end of this file. What only one kind of database does is tested in its own file.
+
+mod crashes;
+
+use crate::cases::run_file;
+use crate::support::database::{Postgres, Sqlite};
+
+macro_rules! conformance {
+    ($name:ident, $fixture:expr) => {
+        mod $name {
+            use super::*;
+
+            /// Tables and queries, values, each kind of write, refused rows, `as`, lookups, new tables, `replace`,
+            /// `delete_missing`, net change, failed flows and dry runs.
+            #[test]
+            fn reads_and_writes() {
+                run_file("databases", &$fixture);
+            }
+
+            /// What a second run does after each way that the first can end.
+            #[test]
+            fn reruns() {
+                run_file("reruns", &$fixture);
+            }
+
+            #[test]
+            fn each_row_arrives_once_through_a_kill_at_each_step_of_the_commit() {
+                crashes::at_every_step(&$fixture);
+            }
+
+            #[test]
+            fn each_row_arrives_once_through_kills_at_random_moments() {
+                crashes::at_random_moments(&$fixture);
+            }
+        }
+    };
+}
+
+conformance!(sqlite, Sqlite);
+conformance!(postgres, Postgres::start());

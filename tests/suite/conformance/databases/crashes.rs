@@ -1,19 +1,19 @@
 //! After kill -9 at any moment, the targets and the saved state are all old or all new, and no row is lost or doubled.
 
 use crate::support::Sandbox;
-use crate::support::database::{Database, Postgres};
+use crate::support::database::{Database, DatabaseFixture};
 use crate::support::sandbox::{Done, numbers};
 
 const RECORDS: usize = 900;
 
 /// Only a second read of a file could double a row, and only a lost one could miss one.
-fn setting(postgres: Option<&Postgres>, commit: &str) -> (Sandbox, Database) {
+fn setting(fixture: &dyn DatabaseFixture, commit: &str) -> (Sandbox, Database) {
     let flow = format!(
         "query: {{file: 'in/*.csv', move_to: done, if_none: skip, types: {{n: int}}}}, {commit} for_each: [
          insert: {{connection: db, table: t}}, write: {{file: all.csv, append: true}}, output: {{last: {{max: n, persist: true}}}}]"
     );
     let mut sandbox = Sandbox::with_flow("db: '${env.DB}'", &flow);
-    let database = Database::for_sandbox(&mut sandbox, postgres);
+    let database = fixture.attach(&mut sandbox);
     database.rows("create table t (n integer)");
     sandbox.write("all.csv", "n\n");
     let lines: Vec<String> = (1..=RECORDS).map(|n| format!("{n}\n")).collect();
@@ -32,10 +32,11 @@ fn finish_and_verify(sandbox: &Sandbox, database: &Database, case: &str) {
     assert!(!sandbox.has_stray_file(), "{case}");
 }
 
-fn at_every_step(postgres: Option<&Postgres>) {
+pub fn at_every_step(fixture: &dyn DatabaseFixture) {
     for commit in ["", "commit: {every: 400},"] {
         for step in ["staged", "intent", "committed", "file", "moved", "saved"] {
-            let ((sandbox, database), case) = (setting(postgres, commit), format!("{step} {commit}"));
+            let (sandbox, database) = setting(fixture, commit);
+            let case = format!("{step} {commit}");
             assert_eq!(Done::of(sandbox.command("run app.yaml").env("WEIR_CRASH_AT", step)).code, None, "{case}");
             assert_eq!(sandbox.weir("history app.yaml --json").lines()[0]["status"], "interrupted");
             // And again while it recovers.
@@ -51,27 +52,14 @@ fn at_every_step(postgres: Option<&Postgres>) {
     }
 }
 
-fn at_random_moments(postgres: Option<&Postgres>) {
+pub fn at_random_moments(fixture: &dyn DatabaseFixture) {
     let mut random = fastrand::Rng::with_seed(9);
     for commit in ["", "commit: {every: 70},", "commit: {every: file},", "commit: {every: 45},"] {
-        let (sandbox, database) = setting(postgres, commit);
+        let (sandbox, database) = setting(fixture, commit);
         for _ in 0..8 {
             let _killed = sandbox.start("run app.yaml --chunk-bytes 200");
             std::thread::sleep(std::time::Duration::from_millis(random.u64(10..150)));
         }
         finish_and_verify(&sandbox, &database, commit);
     }
-}
-
-#[test]
-fn sqlite() {
-    at_every_step(None);
-    at_random_moments(None);
-}
-
-#[test]
-fn postgres() {
-    let postgres = Postgres::start();
-    at_every_step(Some(&postgres));
-    at_random_moments(Some(&postgres));
 }
