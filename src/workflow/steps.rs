@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::time::Duration;
 
+use weir_connectors::database::SqlStep;
 use weir_runtime::config::{
     Content, Count, Entries, FormulaText, Node, Placed, Required, Setting, Shape, Spec, Template,
 };
@@ -91,16 +92,6 @@ impl GatewayBranch {
 }
 
 settings! {
-    /// The database connector reads these itself.
-    struct SqlSettings {
-        /// The database.
-        connection: String,
-        /// The statement.
-        sql: String,
-    }
-}
-
-settings! {
     /// If one key is missing, the other is still checked.
     pub(crate) struct NotifySettings {
         /// The URL.
@@ -149,7 +140,7 @@ pub(crate) static STEPS: [Spec; 8] = [
     Spec {
         name: "sql",
         doc: "Runs a statement once, with `$name`s bound. The columns of its first row are outputs.",
-        shape: SqlSettings::SHAPE,
+        shape: SqlStep::SHAPE,
         beside: TaskSettings::KEYS,
         example: "{sql: {connection: db, sql: select count(*) as n from orders}, assign: {count: n}}",
     },

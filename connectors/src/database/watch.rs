@@ -1,7 +1,7 @@
 //! The keys that a flow writes to a table which it also looks up, so that the lookup can keep a copy of the rest.
 //!
-//! Invariant: whenever the rows that have a key change, by a write or by its undoing, the key is then in `changed`, or the
-//! watch has given up.
+//! Invariant: whenever the rows that have a key change, by a write or by its undoing, the key is then in `changed`, or
+//! the watch has given up.
 
 use std::sync::Arc;
 

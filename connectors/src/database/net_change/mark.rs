@@ -179,7 +179,9 @@ fn unpack(rows: &[u8], seen: &mut Keys) -> Result<(), Fault> {
         rest.split_first_chunk().and_then(|(len, after)| after.split_at_checked(u32::from_le_bytes(*len) as usize))
     {
         key.resize(own.len(), 0u8);
-        key.iter_mut().zip(own).for_each(|(byte, change)| *byte = byte.wrapping_add(*change));
+        for (byte, change) in key.iter_mut().zip(own) {
+            *byte = byte.wrapping_add(*change);
+        }
         seen.insert(&key);
         rest = after;
     }

@@ -145,7 +145,7 @@ impl NetChange {
         Some(NetChange { name: mark_name(relation, field, &key, discovery), field, key, lookback })
     }
 
-    /// `connection` must take its snapshot after this, so that each transaction which the snapshot misses is known or later.
+    /// The snapshot must be taken after this, so that each transaction which it misses is known or later.
     pub fn open(
         &self,
         relation: &Relation,

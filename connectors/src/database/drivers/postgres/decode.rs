@@ -195,28 +195,30 @@ fn distant_time(count: i64, ty: Type) -> String {
     if year > 0 { format!("{year:04}-{rest}{zone}") } else { format!("{:04}-{rest}{zone} BC", 1 - year) }
 }
 
+/// See `encode::numeric`. `None` for NaN, an infinity, or a number with too many digits.
 fn numeric(raw: &[u8]) -> Option<Decimal> {
     let mut words = raw.as_chunks().0.iter().map(|word| i16::from_be_bytes(*word));
     let count = i32::from(words.next()?);
     let weight = i32::from(words.next()?);
-    let sign = words.next()?;
+    let sign: i128 = match words.next()? {
+        0 => 1,
+        0x4000 => -1,
+        _ => return None,
+    };
     let scale = i32::from(words.next()?);
     // The digits end `places` after the point, which may be more or fewer than the scale.
-    let mut units = 0i128;
     let mut places = 4 * (count - weight - 1);
+    let mut units = 0i128;
     for (digit, left) in words.map(i128::from).zip((0..count).rev()) {
         let unused = if left == 0 { (places - scale).clamp(0, 3) } else { 0 };
         units = units.checked_mul(10i128.pow(4 - unused as u32))?.checked_add(digit / 10i128.pow(unused as u32))?;
         places -= unused;
     }
-    let at = |scale: i32| {
-        Decimal::new(
-            units.checked_mul(10i128.checked_pow(u32::try_from(scale - places).ok()?)?)?
-                * if sign == 0 { 1 } else { -1 },
-            scale as u32,
-        )
+    let with_scale = |scale: i32| {
+        let factor = 10i128.checked_pow(u32::try_from(scale - places).ok()?)?;
+        Decimal::new(sign * units.checked_mul(factor)?, scale as u32)
     };
-    at(scale.max(places)).or_else(|| at(places.max(0))).filter(|_| matches!(sign, 0 | 0x4000))
+    with_scale(scale.max(places)).or_else(|| with_scale(places.max(0)))
 }
 
 impl RawRows for ReceivedRows {

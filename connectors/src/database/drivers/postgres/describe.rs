@@ -54,7 +54,7 @@ pub(super) fn column(name: &str, pg_type: Option<&PgType>, modifier: i32, declar
         built_in,
         limit,
         is_plain,
-        places: places.filter(|_| ty == Type::Text),
+        places: if ty == Type::Text { places } else { None },
         ..DbColumn::new(name, ty, declared, format)
     }
 }
@@ -155,7 +155,7 @@ pub(super) async fn table(client: &Client, name: &str) -> Result<Option<TableInf
         .filter(|parts| parts.len() <= 2 && !parts.contains(&String::new()))
         .unwrap_or(vec![name.to_owned()]);
     let exact = parts.iter().map(|part| double_quoted(part)).collect::<Vec<_>>().join(".");
-    let schema = parts.first().filter(|_| parts.len() == 2);
+    let schema = if let [schema, _] = &parts[..] { Some(schema) } else { None };
     let names = [Some(&exact), Some(&exact.to_lowercase()), Some(&double_quoted(name)), schema, parts.last()]
         .map(|name| name.cloned());
     let params: Vec<(&(dyn ToSql + Sync), PgType)> = names.iter().map(|name| (name as _, PgType::TEXT)).collect();

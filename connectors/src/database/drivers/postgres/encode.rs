@@ -131,9 +131,11 @@ fn value(column: &DbColumn, values: &Column, row: usize, out: &mut Vec<u8>) -> O
             let wide = floats[row]?;
             let narrow = floats[row]? as f32;
             let is_kept = wide.is_nan() || f64::from(narrow) == wide || narrow.to_string().parse() == Ok(wide);
-            is_kept
-                .then(|| put(&narrow.to_be_bytes()))
-                .ok_or("has more digits than `real` keeps; use Round, or a wider column")
+            if !is_kept {
+                return Some(Err("has more digits than `real` keeps; use Round, or a wider column"));
+            }
+            put(&narrow.to_be_bytes());
+            Ok(())
         }
         (Data::Float(floats), _) => floats[row].map(|float| put(&float.to_be_bytes())).map(Ok)?,
         (Data::Bool(bools), _) => bools[row].map(|truth| put(&[truth.into()])).map(Ok)?,
@@ -144,7 +146,11 @@ fn value(column: &DbColumn, values: &Column, row: usize, out: &mut Vec<u8>) -> O
             let number = numbers[row]?;
             let fits =
                 column.ty != Type::Decimal || column.limit.is_none_or(|places| number.shortest().scale() <= places);
-            fits.then(|| numeric(number, out)).ok_or("has more places than the column keeps")
+            if !fits {
+                return Some(Err("has more places than the column keeps"));
+            }
+            numeric(number, out);
+            Ok(())
         }
     })
 }

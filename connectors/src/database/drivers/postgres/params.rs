@@ -22,7 +22,9 @@ impl Param<'_> {
 
 impl ToSql for Param<'_> {
     fn to_sql(&self, _: &PgType, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
-        Ok(self.bytes.as_ref().map(|bytes| out.extend_from_slice(bytes)).map_or(IsNull::Yes, |()| IsNull::No))
+        let Some(bytes) = &self.bytes else { return Ok(IsNull::Yes) };
+        out.extend_from_slice(bytes);
+        Ok(IsNull::No)
     }
 
     fn accepts(_: &PgType) -> bool {
@@ -66,7 +68,8 @@ pub(super) fn array<T: AsRef<str>>(items: impl IntoIterator<Item = Option<T>>) -
 
 /// A JSON array as an array literal; `None` for any other text.
 pub(super) fn array_of_json(text: &str) -> Option<String> {
-    let (text, mut items) = (json::validate(text).ok().filter(|text| text.starts_with('['))?, Vec::new());
+    let text = json::validate(text).ok().filter(|text| text.starts_with('['))?;
+    let mut items = Vec::new();
     json::elements(text.as_bytes(), 0, 0, |item| {
         items.push(Some(&text[item]).filter(|item| *item != "null").map(json::unquote))
     })

@@ -133,10 +133,9 @@ pub(super) fn params<'a>(part: &Part<'a>, kind: StatementKind, rows: Range<usize
     let head = |column| [1, 1, sent_as(column).0.oid(), rows.len() as u32, 1].map(u32::to_be_bytes).concat();
     let mut arrays: Vec<Vec<u8>> = write.columns.iter().map(head).collect();
     for row in rows.clone() {
-        arrays
-            .iter_mut()
-            .zip(fields(payload.bytes(row..row + 1)))
-            .for_each(|(array, field)| array.extend_from_slice(field));
+        for (array, field) in arrays.iter_mut().zip(fields(payload.bytes(row..row + 1))) {
+            array.extend_from_slice(field);
+        }
     }
     write
         .used
@@ -156,7 +155,9 @@ pub(super) fn copied<'a>(part: &Part<'a>, rows: Range<usize>) -> Cow<'a, [u8]> {
     for row in rows {
         data.extend_from_slice(&(write.used.len() as i16).to_be_bytes());
         let own = fields(part.payload.bytes(row..row + 1)).enumerate().filter(|(at, _)| write.used.contains(at));
-        own.for_each(|(_, field)| data.extend_from_slice(field));
+        for (_, field) in own {
+            data.extend_from_slice(field);
+        }
     }
     data.into()
 }

@@ -37,7 +37,7 @@ pub(super) fn column(name: &str, declared: &str) -> DbColumn {
         },
         _ => (Type::Json, WireFormat::Any),
     };
-    let limit = numbers.first().and_then(|&limit| u32::try_from(limit).ok()).filter(|_| has(&["char"]));
+    let limit = if has(&["char"]) { numbers.first().and_then(|&limit| u32::try_from(limit).ok()) } else { None };
     let is_plain = format == WireFormat::Usual && (matches!(ty, Type::Int | Type::Text));
     DbColumn { limit, is_plain, ..DbColumn::new(name, ty, declared, format) }
 }
@@ -112,7 +112,9 @@ pub(super) fn table(database: &Connection, name: &str) -> Result<Option<TableInf
     let is_unchecked = is_table
         && !columns.iter().any(|column| column.is_computed)
         && !may_say(database, &double_quoted(&name), "%check%(%")?;
-    columns.iter_mut().for_each(|column| column.is_unchecked = is_unchecked);
+    for column in &mut columns {
+        column.is_unchecked = is_unchecked;
+    }
     Ok(Some(TableInfo {
         sql_name: double_quoted(&name),
         columns,

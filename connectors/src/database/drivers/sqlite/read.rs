@@ -57,7 +57,9 @@ impl RowBuffer {
     pub fn take(&mut self, rows: &mut Rows, bytes: usize) -> Result<bool> {
         while self.size <= bytes {
             let Some(row) = rows.next()? else { return Ok(true) };
-            (0..self.columns.len()).try_for_each(|at| row.get_ref(at).map(|value| self.push(at, value)))?;
+            for at in 0..self.columns.len() {
+                self.push(at, row.get_ref(at)?);
+            }
             self.rows += 1;
         }
         Ok(false)
@@ -78,7 +80,9 @@ impl RowBuffer {
             }
             (BufferedColumn::Ints(ints), _) => {
                 let mut texts = TextsBuilder::default();
-                ints.iter().for_each(|int| texts.push(int.map(|int| int.to_string()).as_deref()));
+                for int in ints.iter() {
+                    texts.push(int.map(|int| int.to_string()).as_deref());
+                }
                 *gathered = BufferedColumn::Texts(texts);
                 return self.push(at, value);
             }
@@ -103,8 +107,8 @@ impl RowBuffer {
             ValueRef::Text(bytes) => match simdutf8::basic::from_utf8(bytes) {
                 Ok(text) => string(text),
                 Err(_) => {
-                    let (text, why) =
-                        (bytes.escape_ascii().to_string(), format!("{}: the text is not UTF-8", column.name));
+                    let text = bytes.escape_ascii().to_string();
+                    let why = format!("{}: the text is not UTF-8", column.name);
                     string(&text);
                     self.failures.push(DecodeError { row: self.rows, column: at, text, why });
                 }

@@ -39,7 +39,8 @@ impl Plan {
         let equal = |at, column: &DbColumn| format!("{} = {}", column.quoted(), param(at));
         let found = write.list(&write.key, " AND ", |at, column| equals(column, &column.quoted(), &param(at)));
         // An index would take two spellings of one time for two keys.
-        let conflict = write.on_conflict().filter(|_| !write.key.iter().any(|&at| is_time(&write.columns[at])));
+        let has_time_key = write.key.iter().any(|&at| is_time(&write.columns[at]));
+        let conflict = if has_time_key { None } else { write.on_conflict() };
         let may_discard = write.table.has_side_effects || may_say(database, table, "%conflict%ignore%")?;
         // A table's own `ON CONFLICT FAIL` would keep half a statement, and its `ROLLBACK` would end the transaction.
         // But the clause would overrule `IGNORE`, `REPLACE` and those in triggers too.

@@ -1,7 +1,8 @@
 //! Does a transaction again after a deadlock or a serialization failure, unseen by the flow.
 //!
-//! The connection keeps what the transaction has sent. That can be sent again as long as the server gives the answers that the
-//! flow has gone by. If it does not, or there was too much to keep, the conflict is passed on and the flow starts again.
+//! The connection keeps what the transaction has sent. That can be sent again as long as the server gives the answers
+//! that the flow has gone by. If it does not, or there was too much to keep, the conflict is passed on and the flow
+//! starts again.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
