@@ -1,33 +1,69 @@
-//! A connection's settings, filled in.
+//! What the settings of HTTP and stream connections share, and how they are filled in.
 
 use std::path::PathBuf;
 
-use weir_runtime::Environment;
-use weir_runtime::config::{Escape, Key, Node, Resolved, Shape, Unresolved};
+use percent_encoding::percent_decode_str;
+use url::Url;
+use weir_runtime::config::{Escape, Node, Resolved, Setting, Template, Unresolved};
+use weir_runtime::{Environment, settings};
 
-pub(crate) const CA: Key =
-    Key::optional("ca", Shape::Template, "A PEM file of the certificates to trust, in place of the system's.");
+settings! {
+    pub(crate) struct TrustSettings {
+        /// A PEM file of the certificates to trust, in place of the system's.
+        ca: Option<Template>,
+    }
+}
+
+impl TrustSettings {
+    pub fn private_ca(&self, environment: &Environment) -> Result<Option<PathBuf>, Unresolved> {
+        optional_path(self.ca.as_ref(), environment)
+    }
+}
 
 pub(crate) fn mistake(message: impl Into<String>) -> Unresolved {
     Unresolved::Mistake(message.into(), None)
 }
 
-pub(crate) fn filled(node: &Node, environment: &Environment) -> Result<String, Unresolved> {
-    Resolved::fill(node.as_text().unwrap_or_default(), Escape::None, &environment.variables, &environment.secrets)
-        .map(|filled| filled.value)
+/// Reads a connection's settings, which have been validated against their keys.
+pub(crate) fn read_settings<T: Setting>(name: &str, node: &Node) -> Result<T, Unresolved> {
+    T::read(node).ok_or_else(|| mistake(format!("the settings of {name} have a mistake")))
 }
 
-/// As [`filled`], for a value that no message may show even if the app file does.
-pub(crate) fn secret(node: &Node, environment: &Environment) -> Result<String, Unresolved> {
-    filled(node, environment).inspect(|value| environment.secrets.add(value, "***"))
+pub(crate) fn fill(template: &Template, environment: &Environment) -> Result<String, Unresolved> {
+    let text = template.as_text().unwrap_or_default();
+    Ok(Resolved::fill(text, Escape::None, &environment.variables, &environment.secrets)?.value)
 }
 
-pub(crate) fn private_ca(node: &Node, environment: &Environment) -> Result<Option<PathBuf>, Unresolved> {
-    node.get("ca").map(|path| filled(path, environment).map(|path| environment.path(&path))).transpose()
+/// As [`fill`], for a value that no message may show even if the app file does.
+pub(crate) fn fill_secret(template: &Template, environment: &Environment) -> Result<String, Unresolved> {
+    let value = fill(template, environment)?;
+    environment.secrets.add(&value, "***");
+    Ok(value)
 }
 
-/// The user and password in a URL.
-pub(crate) fn login(url: &url::Url) -> Option<(String, Option<String>)> {
-    let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-    (!url.username().is_empty()).then(|| (decoded(url.username()), url.password().map(decoded)))
+pub(crate) fn optional_path(path: Option<&Template>, environment: &Environment) -> Result<Option<PathBuf>, Unresolved> {
+    let Some(path) = path else { return Ok(None) };
+    Ok(Some(environment.path(&fill(path, environment)?)))
+}
+
+/// The user and password in a URL, decoded.
+pub(crate) struct Login {
+    pub user: String,
+    pub password: Option<String>,
+}
+
+impl Login {
+    pub fn of(url: &Url) -> Option<Login> {
+        if url.username().is_empty() {
+            return None;
+        }
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        Some(Login { user: decoded(url.username()), password: url.password().map(decoded) })
+    }
+
+    pub fn remove_from(url: &mut Url) {
+        // These fail only for a URL that can have no login.
+        let _ = url.set_username("");
+        let _ = url.set_password(None);
+    }
 }

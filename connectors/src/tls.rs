@@ -31,7 +31,9 @@ pub(crate) fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Fau
 /// Settings for a client that checks the server against [`roots`].
 pub(crate) fn verifying(private_ca: Option<&Path>) -> Result<ClientConfig, Fault> {
     let roots = roots(private_ca)?;
-    if let Some(path) = private_ca.filter(|_| roots.is_empty()) {
+    if let Some(path) = private_ca
+        && roots.is_empty()
+    {
         return Err(Fault::new(format!("{} holds no certificate in PEM form", path.display())));
     }
     Ok(client()?.with_root_certificates(roots).with_no_client_auth())

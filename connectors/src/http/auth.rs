@@ -1,151 +1,188 @@
 //! Credentials: fixed headers, and OAuth2 tokens that are fetched again as they expire.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use reqwest::Method;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::HeaderMap;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 use weir_expr::json;
-use weir_runtime::config::{Key, Node, Shape, Unresolved};
-use weir_runtime::{Environment, Fault, Secrets};
+use weir_runtime::config::{Entries, Template, Unresolved};
+use weir_runtime::{Environment, Fault, Secrets, settings};
 
 use super::api::Api;
-use super::echoes;
-use super::exchange::Call;
-use crate::settings::{filled, mistake, secret};
+use super::call::{Call, Reply};
+use super::headers::insert_sensitive;
+use super::redact;
+use crate::settings::{fill, fill_secret, mistake};
 
-pub(super) const KEY: Key = Key::optional(
-    "auth",
-    Shape::Map(&[
-        Key::optional("bearer", Shape::Template, "A token."),
-        Key::optional(
-            "basic",
-            Shape::Map(&[
-                Key::required("user", Shape::Template, "The user."),
-                Key::optional("password", Shape::Template, "The password."),
-            ]),
-            "A user and a password.",
-        ),
-        Key::optional(
-            "header",
-            Shape::Named(&Shape::Template),
-            "Headers that hold secrets, such as `{X-Api-Key: \"${env.KEY}\"}`.",
-        ),
-        Key::optional(
-            "oauth2",
-            Shape::Map(&[
-                Key::required("token_url", Shape::Template, "Where tokens come from."),
-                Key::required("client_id", Shape::Template, "The client."),
-                Key::required("client_secret", Shape::Template, "Its secret."),
-                Key::optional("scope", Shape::Template, "The scopes, with spaces between."),
-            ]),
-            "Client credentials. A token is fetched again when it expires or is refused.",
-        ),
-    ]),
-    "How to sign in. Credentials go only to the connection's own origin.",
-);
+/// For a server that does not say.
+const DEFAULT_TOKEN_LIFE: Duration = Duration::from_secs(3600);
 
-pub(super) fn basic(user: &str, password: &str) -> String {
-    format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")))
+settings! {
+    pub(super) struct AuthSettings {
+        /// A token.
+        bearer: Option<Template>,
+        /// A user and a password.
+        basic: Option<BasicSettings>,
+        /// Headers that hold secrets, such as `{X-Api-Key: "${env.KEY}"}`.
+        header: Entries<Template>,
+        /// Client credentials. A token is fetched again when it expires or is refused.
+        oauth2: Option<OAuthSettings>,
+    }
 }
 
-pub(super) fn put(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
-    let pair = HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.trim().as_bytes()).ok());
-    let (name, mut value) = pair.ok_or_else(|| {
-        format!("the header `{name}` has a line break or another character that a header cannot hold")
-    })?;
-    value.set_sensitive(true);
-    headers.insert(name, value);
-    Ok(())
+settings! {
+    struct BasicSettings {
+        /// The user.
+        user: Template,
+        /// The password.
+        password: Option<Template>,
+    }
 }
 
-pub(super) fn bind(
-    connection: &Node,
-    environment: &Environment,
-    headers: &mut HeaderMap,
-) -> Result<Option<OAuth>, Unresolved> {
-    let mut add = |name: &str, value: String| {
-        // A value that is only a scheme has a variable that no step has set yet.
-        if Secrets::names_a_secret(name) && !["Bearer", "Basic", "Token"].contains(&value.trim()) {
-            echoes::add_header(&value, &environment.secrets);
+settings! {
+    struct OAuthSettings {
+        /// Where tokens come from.
+        token_url: Template,
+        /// The client.
+        client_id: Template,
+        /// Its secret.
+        client_secret: Template,
+        /// The scopes, with spaces between.
+        scope: Option<Template>,
+    }
+}
+
+impl AuthSettings {
+    pub fn add_headers(&self, headers: &mut HeaderMap, environment: &Environment) -> Result<(), Unresolved> {
+        for (name, value) in self.header.iter() {
+            add_header(headers, name, &fill_secret(value, environment)?, environment)?;
         }
-        put(headers, name, &value).map_err(mistake)
-    };
-    connection.map("headers").try_for_each(|(name, _, value)| add(name, filled(value, environment)?))?;
-    let Some(auth) = connection.get("auth") else { return Ok(None) };
-    let plain = |node: &Node, key: &str| node.get(key).map_or(Ok(String::new()), |value| filled(value, environment));
-    let hidden = |node: &Node, key: &str| node.get(key).map_or(Ok(String::new()), |value| secret(value, environment));
-    auth.map("header").try_for_each(|(name, _, value)| add(name, secret(value, environment)?))?;
-    if auth.get("bearer").is_some() {
-        add("authorization", format!("Bearer {}", hidden(auth, "bearer")?))?;
+        if let Some(token) = &self.bearer {
+            let value = format!("Bearer {}", fill_secret(token, environment)?);
+            add_header(headers, "authorization", &value, environment)?;
+        }
+        if let Some(login) = &self.basic {
+            let user = fill(&login.user, environment)?;
+            let password = login.password.as_ref().map(|password| fill_secret(password, environment)).transpose()?;
+            add_header(headers, "authorization", &basic(&user, &password.unwrap_or_default()), environment)?;
+        }
+        Ok(())
     }
-    if let Some(login) = auth.get("basic") {
-        add("authorization", basic(&plain(login, "user")?, &hidden(login, "password")?))?;
+
+    pub fn oauth(&self, environment: &Environment) -> Result<Option<OAuth>, Unresolved> {
+        let Some(settings) = &self.oauth2 else { return Ok(None) };
+        let url = Url::parse(&fill(&settings.token_url, environment)?)
+            .map_err(|why| mistake(format!("`token_url` is not a URL: {why}")))?;
+        redact::add_likely_secrets(&url, settings.token_url.as_text().unwrap_or_default(), &environment.secrets);
+        Ok(Some(OAuth {
+            url,
+            client_id: fill(&settings.client_id, environment)?,
+            client_secret: fill_secret(&settings.client_secret, environment)?,
+            scope: settings.scope.as_ref().map(|scope| fill(scope, environment)).transpose()?.unwrap_or_default(),
+            secrets: environment.secrets.clone(),
+            token: Mutex::default(),
+        }))
     }
-    let Some(oauth) = auth.get("oauth2") else { return Ok(None) };
-    let url =
-        Url::parse(&plain(oauth, "token_url")?).map_err(|why| mistake(format!("`token_url` is not a URL: {why}")))?;
-    echoes::add_likely_secrets(&url, oauth.text("token_url").unwrap_or_default(), &environment.secrets);
-    Ok(Some(OAuth {
-        url,
-        client: (plain(oauth, "client_id")?, hidden(oauth, "client_secret")?),
-        scope: plain(oauth, "scope")?,
-        secrets: environment.secrets.clone(),
-        token: Default::default(),
-    }))
+}
+
+/// The value of `Authorization` for a user and a password.
+pub(super) fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))
+}
+
+/// Adds a header of the connection, and hides its value from messages if its name shows it to be a secret.
+pub(super) fn add_header(
+    headers: &mut HeaderMap,
+    name: &str,
+    value: &str,
+    environment: &Environment,
+) -> Result<(), Unresolved> {
+    // A value that is only a scheme has a variable that no step has set yet.
+    if Secrets::names_a_secret(name) && !["Bearer", "Basic", "Token"].contains(&value.trim()) {
+        redact::add_header(value, &environment.secrets);
+    }
+    insert_sensitive(headers, name, value).map_err(mistake)
 }
 
 pub(super) struct OAuth {
     url: Url,
-    client: (String, String),
+    client_id: String,
+    client_secret: String,
     scope: String,
-    secrets: std::sync::Arc<Secrets>,
-    /// With when to stop using it.
-    token: tokio::sync::Mutex<Option<(String, Instant)>>,
+    secrets: Arc<Secrets>,
+    token: Mutex<Option<Token>>,
+}
+
+struct Token {
+    value: String,
+    /// A little before it expires.
+    renew_at: Instant,
+}
+
+/// Where a request for a token carries the client's id and secret.
+enum ClientAuth {
+    Header,
+    Form,
 }
 
 impl OAuth {
     /// A token that has not expired and is not `refused`. Calls that need one at once share it.
     pub async fn token(&self, api: &Api, refused: Option<&str>) -> Result<String, Fault> {
-        let mut held = self.token.lock().await;
-        if let Some((token, _)) =
-            held.as_ref().filter(|(token, until)| Some(&**token) != refused && Instant::now() < *until)
+        let mut cached = self.token.lock().await;
+        if let Some(token) = &*cached
+            && refused != Some(&token.value)
+            && Instant::now() < token.renew_at
         {
-            return Ok(token.clone());
+            return Ok(token.value.clone());
         }
         // Servers must take the client in a header, but many take it only in the form.
-        let mut reply = Box::pin(api.call(&self.call(true)?)).await?;
+        let mut reply = Box::pin(api.call(&self.token_call(ClientAuth::Header)?)).await?;
         if reply.refusal.is_some() {
-            reply = Box::pin(api.call(&self.call(false)?)).await?;
+            reply = Box::pin(api.call(&self.token_call(ClientAuth::Form)?)).await?;
         }
-        let member = |name| json::member(reply.json().ok()?, name).map(|value| json::unquote(value).into_owned());
-        let Some(token) = member("access_token").filter(|_| reply.refusal.is_none()) else {
-            return Err(Fault::new(format!(
-                "cannot get a token: {}",
-                reply.refusal.unwrap_or("the reply has no `access_token`".into())
-            )));
-        };
-        let life = member("expires_in")
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds.parse::<f64>().ok()?.min(1e8)).ok());
-        self.secrets.add(&token, "***");
-        Ok(held.insert((token, Instant::now() + life.unwrap_or(Duration::from_secs(3600)).mul_f64(0.9))).0.clone())
+        let token = Token::of(&reply).map_err(|why| Fault::new(format!("cannot get a token: {why}")))?;
+        self.secrets.add(&token.value, "***");
+        Ok(cached.insert(token).value.clone())
     }
 
-    fn call(&self, in_header: bool) -> Result<Call, Fault> {
-        let (id, secret) = &self.client;
+    fn token_call(&self, client_auth: ClientAuth) -> Result<Call, Fault> {
+        let mut call = Call { is_token_request: true, ..Call::new(Method::POST, self.url.clone()) };
         let mut form = form_urlencoded::Serializer::new(String::new());
-        form.append_pair("grant_type", "client_credentials")
-            .extend_pairs((!self.scope.is_empty()).then_some(("scope", &self.scope)));
-        let mut call = Call { is_sign_in: true, ..Call::new(Method::POST, self.url.clone()) };
-        if in_header {
-            let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-            put(&mut call.headers, "authorization", &basic(&encoded(id), &encoded(secret))).map_err(Fault::new)?;
-        } else {
-            form.append_pair("client_id", id).append_pair("client_secret", secret);
+        form.append_pair("grant_type", "client_credentials");
+        if !self.scope.is_empty() {
+            form.append_pair("scope", &self.scope);
         }
-        put(&mut call.headers, "content-type", "application/x-www-form-urlencoded").map_err(Fault::new)?;
-        Ok(Call { body: Some(form.finish().into()), ..call })
+        match client_auth {
+            ClientAuth::Header => {
+                let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                let value = basic(&encoded(&self.client_id), &encoded(&self.client_secret));
+                insert_sensitive(&mut call.headers, "authorization", &value).map_err(Fault::new)?;
+            }
+            ClientAuth::Form => {
+                form.append_pair("client_id", &self.client_id).append_pair("client_secret", &self.client_secret);
+            }
+        }
+        insert_sensitive(&mut call.headers, "content-type", "application/x-www-form-urlencoded").map_err(Fault::new)?;
+        call.body = Some(form.finish().into());
+        Ok(call)
+    }
+}
+
+impl Token {
+    fn of(reply: &Reply) -> Result<Token, &str> {
+        if let Some(refusal) = &reply.refusal {
+            return Err(refusal);
+        }
+        let member = |name| json::member(reply.json().ok()?, name).map(json::unquote);
+        let value = member("access_token").ok_or("the reply has no `access_token`")?.into_owned();
+        let seconds = member("expires_in").and_then(|seconds| seconds.parse::<f64>().ok());
+        let life = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.min(1e8)).ok());
+        Ok(Token { value, renew_at: Instant::now() + life.unwrap_or(DEFAULT_TOKEN_LIFE).mul_f64(0.9) })
     }
 }

@@ -1,9 +1,19 @@
-//! The reply headers that have a grammar of their own: `Link` (RFC 8288) and `Retry-After` (RFC 9110).
+//! Writes request headers, and reads `Link` (RFC 8288) and `Retry-After` (RFC 9110).
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reqwest::header::{DATE, HeaderMap, LINK, RETRY_AFTER};
+use reqwest::header::{DATE, HeaderMap, HeaderName, HeaderValue, LINK, RETRY_AFTER};
+
+/// Sets a header whose value no debug output may show.
+pub(super) fn insert_sensitive(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
+    let invalid = || format!("the header `{name}` has a line break or another character that a header cannot hold");
+    let name = HeaderName::try_from(name).map_err(|_| invalid())?;
+    let mut value = HeaderValue::from_bytes(value.trim().as_bytes()).map_err(|_| invalid())?;
+    value.set_sensitive(true);
+    headers.insert(name, value);
+    Ok(())
+}
 
 /// The parts of `text` between the separators that are in neither quotes nor angle brackets.
 fn split_outside_quotes(text: &str, separator: char) -> Vec<&str> {
@@ -82,8 +92,6 @@ pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
-    use reqwest::header::HeaderValue;
-
     use super::*;
 
     #[test]

@@ -1,17 +1,29 @@
 //! HTTP APIs: a paged source, the `request` block, and webhooks.
+//!
+//! All three go through [`api::Api::call`], which is built in layers:
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `transport` | Sends one request and reads its reply |
+//! | `exchange` | Follows redirects, renews tokens, and classifies what went wrong |
+//! | `retry` | Tries again after a transient fault |
 
 mod api;
 mod auth;
-mod echoes;
-mod endpoint;
+mod call;
 mod exchange;
 mod headers;
-mod journaled;
+mod journal;
+mod more_pages;
 mod pager;
+mod paging;
 mod path;
+mod rate;
+mod redact;
 mod request;
+mod retry;
 mod source;
-mod unfollowed;
+mod transport;
 
 pub use api::post_webhook;
 use weir_runtime::Registry;

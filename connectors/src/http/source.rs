@@ -3,37 +3,76 @@
 use std::sync::{Arc, Mutex};
 
 use url::Url;
-use weir_runtime::config::{Diagnostic, Key, Node, Placed, Setting, Shape};
+use weir_runtime::config::{Diagnostic, Flat, Node, Setting, Template};
 use weir_runtime::source::{
     Opened, Piece, ReadOptions, Reader, Schema, Source, SourceConfig, SourceKind, SourceProperties,
 };
-use weir_runtime::{BindMode, Cancel, Discovery, Fault, locked};
+use weir_runtime::{BindMode, Cancel, Discovery, Fault, locked, settings};
 
-use super::api::Api;
-use super::pager::{self, Page, Pager, Paging};
-use super::path::Path;
+use super::api::{Api, ApiName};
+use super::pager::{Page, Pager};
+use super::paging::{Paging, PagingSettings};
+use super::path::PathTemplate;
 use crate::files::json::{Layout, Records, schema_of};
-
-pub(super) const CONNECTION: Key = Key::required("connection", Shape::Text, "The API, from `connections`.");
 
 pub(super) static KIND: SourceKind = SourceKind {
     selector: "get",
     doc: "The records of an HTTP API, page by page.",
-    keys: &[
-        CONNECTION,
-        Key::required("get", Shape::Template, "The path and query, under the connection's URL."),
-        Key::optional(
-            "records",
-            Shape::Text,
-            "The path in the reply of the array of records. Default: the reply itself.",
-        ),
-        pager::KEY,
-    ],
-    configure: |node, _| Some(Box::new(Config(node.clone()))),
+    keys: ApiSourceSettings::KEYS,
+    configure,
 };
 
-/// The first page, which gives the fields. A flow is bound more than once.
-type Peeked = Mutex<Option<(Pager, Option<Page>)>>;
+settings! {
+    struct ApiSourceSettings {
+        api: Flat<ApiName>,
+        /// The path and query, under the connection's URL.
+        get: Template,
+        paging: Flat<PagingSettings>,
+    }
+}
+
+struct ApiSourceConfig {
+    settings: ApiSourceSettings,
+    /// `None` after a mistake. The connection and the path are checked all the same.
+    paging: Option<Paging>,
+}
+
+fn configure(node: &Node, found: &mut Vec<Diagnostic>) -> Option<Box<dyn SourceConfig>> {
+    let settings = ApiSourceSettings::read(node)?;
+    let paging = settings.paging.paging(found);
+    Some(Box::new(ApiSourceConfig { settings, paging }))
+}
+
+impl SourceConfig for ApiSourceConfig {
+    fn discover(&self, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
+        let (api, url) = self.locate(discovery)?;
+        let paging = self.paging.clone()?;
+        let environment = discovery.environment;
+        if environment.mode != BindMode::Run || (discovery.is_replay() && discovery.is_query()) {
+            return None;
+        }
+        let question = format!("the first page of {url}");
+        let start = || ApiSource::start(api, paging, url, &environment.cancel);
+        let source = discovery.once(&self.settings.get.at, &question, start)?;
+        Some(source)
+    }
+}
+
+impl ApiSourceConfig {
+    fn locate(&self, discovery: &mut Discovery) -> Option<(Arc<Api>, Url)> {
+        let get = &self.settings.get;
+        let api = self.settings.api.find(discovery);
+        let path = PathTemplate::compile(get, discovery)?;
+        let api = api?;
+        if !path.formulas.is_empty() {
+            return discovery.report(Diagnostic::error(&get.at, "a source's path takes `${name}`, not `{formula}`"));
+        }
+        match path.url(&api.base, []) {
+            Ok(url) => Some((api, url)),
+            Err(why) => discovery.report(Diagnostic::error(&get.at, why)),
+        }
+    }
+}
 
 struct ApiSource {
     api: Arc<Api>,
@@ -41,49 +80,29 @@ struct ApiSource {
     url: Url,
     schema: Schema,
     is_empty: bool,
-    peeked: Arc<Peeked>,
+    /// The pager that found the fields, and its first page. The first reader goes on from them.
+    started: Mutex<Option<(Pager, Option<Page>)>>,
 }
 
-struct Config(Node);
-
-impl SourceConfig for Config {
-    fn discover(&self, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
-        bind(&self.0, discovery)
+impl ApiSource {
+    /// Fetches the first page, which gives the fields.
+    fn start(api: Arc<Api>, paging: Paging, url: Url, stop: &Cancel) -> Result<ApiSource, Fault> {
+        let mut pager = Pager::new(api.clone(), paging.clone(), url.clone());
+        let page = pager.next(stop)?;
+        let schema = page.as_ref().and_then(schema_of_first_record);
+        Ok(ApiSource {
+            api,
+            paging,
+            url,
+            schema: schema.unwrap_or(Schema { fields: Vec::new(), is_open: true }),
+            is_empty: page.is_none(),
+            started: Mutex::new(Some((pager, page))),
+        })
     }
 }
 
-fn bind(node: &Node, discovery: &mut Discovery) -> Option<Arc<dyn Source>> {
-    let (place, environment) = (node.get("get")?, discovery.environment);
-    let (api, paging, path) = (
-        discovery.connection::<Api>(&Placed::of_key(node, "connection")?, "an HTTP API"),
-        Paging::bind(node, discovery),
-        Path::bind(place, discovery),
-    );
-    let (api, paging, path) = (api?, paging?, path?);
-    let url = if path.formulas.is_empty() {
-        path.url(&api.base, [].into_iter())
-    } else {
-        Err("a source's path takes `${name}`, not `{formula}`".into())
-    };
-    let url = url.map_err(|why| discovery.note(Diagnostic::error(&place.at, why))).ok()?;
-    if environment.mode != BindMode::Run || (discovery.is_replay() && discovery.is_query()) {
-        return None;
-    }
-    let peeked = discovery.resource(&format!("pages at {} {url}", node.at.start), Peeked::default);
-    let (schema, is_empty) = {
-        let mut held = locked(&peeked);
-        if held.is_none() {
-            let mut pager = Pager::new(api.clone(), paging.clone(), url.clone());
-            let page = discovery.reach(pager.next(&environment.cancel), &place.at)?;
-            *held = Some((pager, page));
-        }
-        let page = held.as_ref().and_then(|(_, page)| page.as_ref());
-        let first = page.and_then(|page| {
-            page.records.iter().find_map(|record| schema_of(str::from_utf8(&page.body[record.clone()]).ok()?).ok())
-        });
-        (first.unwrap_or(Schema { fields: Vec::new(), is_open: true }), page.is_none())
-    };
-    Some(Arc::new(ApiSource { api, paging, url, schema, is_empty, peeked }))
+fn schema_of_first_record(page: &Page) -> Option<Schema> {
+    page.records.iter().find_map(|record| schema_of(str::from_utf8(&page.body[record.clone()]).ok()?).ok())
 }
 
 impl Source for ApiSource {
@@ -95,12 +114,13 @@ impl Source for ApiSource {
         SourceProperties { is_read_on_demand: true, is_empty: self.is_empty, ..SourceProperties::default() }
     }
 
-    fn open(&self, request: ReadOptions) -> Result<Opened, Fault> {
-        let (pager, first) = locked(&self.peeked)
-            .take()
-            .unwrap_or_else(|| (Pager::new(self.api.clone(), self.paging.clone(), self.url.clone()), None));
-        let layout = Arc::new(Layout::new(&request.fields, self.schema.fields.len()));
-        Ok(Opened { reader: Box::new(PageReader { pager, first, layout, stop: request.stop }), cursor: None })
+    fn open(&self, options: ReadOptions) -> Result<Opened, Fault> {
+        let (pager, first) = match locked(&self.started).take() {
+            Some(started) => started,
+            None => (Pager::new(self.api.clone(), self.paging.clone(), self.url.clone()), None),
+        };
+        let layout = Arc::new(Layout::new(&options.fields, self.schema.fields.len()));
+        Ok(Opened { reader: Box::new(PageReader { pager, first, layout, stop: options.stop }), cursor: None })
     }
 }
 
@@ -113,8 +133,11 @@ struct PageReader {
 
 impl Reader for PageReader {
     fn read(&mut self, _: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
-        let page = self.first.take().map_or_else(|| self.pager.next(&self.stop), |first| Ok(Some(first)))?;
-        Ok(page
-            .map(|page| Box::new(Records { buffer: page.body, spans: page.records, layout: self.layout.clone() }) as _))
+        let page = match self.first.take() {
+            Some(first) => Some(first),
+            None => self.pager.next(&self.stop)?,
+        };
+        let Some(page) = page else { return Ok(None) };
+        Ok(Some(Box::new(Records { buffer: page.body, spans: page.records, layout: self.layout.clone() })))
     }
 }

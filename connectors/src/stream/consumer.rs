@@ -17,7 +17,7 @@ pub(super) async fn find(subscription: &Subscription) -> Result<Option<Info>, Fa
         Err(error) if error.kind() == NotFound => Ok(None),
         found => found.map(Some),
     };
-    subscription.broker.patiently(subscription.using(), ask).await
+    subscription.broker.with_retries(subscription.cannot_use_consumer(), ask).await
 }
 
 /// Whether the consumer has acknowledged any message, which will not come again.
@@ -29,9 +29,11 @@ pub(super) async fn is_begun(subscription: &Subscription) -> Result<bool, Fault>
 }
 
 pub(super) async fn find_or_make(subscription: &Subscription) -> Result<PullConsumer, Fault> {
-    let (broker, name) = (&subscription.broker, &subscription.consumer);
-    if let Some(flaw) = find(subscription).await?.and_then(|info| flaw(subscription, &info.config)) {
-        return Err(broker.fault(subscription.using(), format!("{flaw}; change it, or name another with `consumer`")));
+    let broker = &subscription.broker;
+    let name = &subscription.consumer;
+    if let Some(why) = find(subscription).await?.and_then(|info| unfit_setting(subscription, &info.config)) {
+        return Err(broker
+            .fault(subscription.cannot_use_consumer(), format!("{why}; change it, or name another with `consumer`")));
     }
     let config = pull::Config {
         durable_name: Some(name.clone()),
@@ -41,10 +43,14 @@ pub(super) async fn find_or_make(subscription: &Subscription) -> Result<PullCons
         ..Default::default()
     };
     let stream = subscription.find_stream().await?;
-    broker.patiently(subscription.using(), async || stream.get_or_create_consumer(name, config.clone()).await).await
+    broker
+        .with_retries(subscription.cannot_use_consumer(), async || {
+            stream.get_or_create_consumer(name, config.clone()).await
+        })
+        .await
 }
 
-fn flaw(subscription: &Subscription, config: &Config) -> Option<&'static str> {
+fn unfit_setting(subscription: &Subscription, config: &Config) -> Option<&'static str> {
     let may_filter = subscription.is_named && subscription.subject.is_none();
     if config.deliver_subject.is_some() {
         Some("it must be a pull consumer")
@@ -70,6 +76,6 @@ pub(super) fn filters(config: &Config) -> Vec<String> {
 }
 
 /// The number up to which the consumer has no message left to deliver or to be acknowledged.
-pub(super) fn passed(info: &Info) -> u64 {
+pub(super) fn settled_up_to(info: &Info) -> u64 {
     if info.num_ack_pending == 0 { info.delivered.stream_sequence } else { info.ack_floor.stream_sequence }
 }

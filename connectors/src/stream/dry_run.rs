@@ -6,30 +6,30 @@ use tokio::time::Instant;
 use weir_runtime::Fault;
 
 use super::consumer;
-use super::pieces::{Feed, Message};
-use super::scan::Scan;
+use super::reader::{Message, MessageSource};
+use super::scan::StreamScan;
 use super::subscription::Subscription;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-pub(super) struct DryRun(Scan);
+pub(super) struct DryRunMessages(StreamScan);
 
-impl DryRun {
+impl DryRunMessages {
     /// Starts where a real run would.
-    pub async fn start(subscription: &Subscription) -> Result<DryRun, Fault> {
+    pub async fn start(subscription: &Subscription) -> Result<DryRunMessages, Fault> {
         let mut filters: Vec<String> = subscription.subject.iter().cloned().collect();
-        let mut passed = 0;
+        let mut settled = 0;
         if let Some(info) = consumer::find(subscription).await? {
-            passed = consumer::passed(&info);
+            settled = consumer::settled_up_to(&info);
             if filters.is_empty() {
                 filters = consumer::filters(&info.config);
             }
         }
-        Scan::new(subscription, filters, passed + 1..=u64::MAX).await.map(DryRun)
+        StreamScan::new(subscription, filters, settled + 1..=u64::MAX).await.map(DryRunMessages)
     }
 }
 
-impl Feed for DryRun {
+impl MessageSource for DryRunMessages {
     async fn next(&mut self, deadline: Option<Instant>) -> Result<Option<Message>, Fault> {
         loop {
             let message = self.0.next().await?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_nats::jetstream::message::PublishMessage;
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use weir_runtime::config::Unresolved;
 use weir_runtime::publish::{CommitOrder, Fate, Participant, ParticipantKind, Recipe, crash_point};
@@ -23,7 +24,7 @@ const READING: &str = "cannot use the staged messages";
 pub(super) static MESSAGES: ParticipantKind = ParticipantKind { name: "nats", recover, sweep: Spool::sweep };
 
 #[derive(Serialize, Deserialize)]
-struct Plan {
+struct SavedOutbox {
     /// By name, so that no password is stored.
     connection: String,
     subject: String,
@@ -31,38 +32,38 @@ struct Plan {
     spool: Spool,
 }
 
-impl Stored for Plan {
+impl Stored for SavedOutbox {
     const VERSION: u32 = 1;
 }
 
 pub(super) struct Outbox {
     /// In a recovery, the app may have lost the connection. That matters only if messages are left.
     broker: Result<Arc<Broker>, Fault>,
-    plan: Plan,
+    saved: SavedOutbox,
 }
 
-fn recover(saved: &[u8], environment: &Environment) -> Result<Box<dyn Participant>, Fault> {
-    let plan: Plan = frame::decode(saved)?;
-    let broker = match environment.connections.get(&plan.connection, environment) {
+fn recover(bytes: &[u8], environment: &Environment) -> Result<Box<dyn Participant>, Fault> {
+    let saved: SavedOutbox = frame::decode(bytes)?;
+    let broker = match environment.connections.get(&saved.connection, environment) {
         Ok(connection) => (connection as Arc<dyn Any + Send + Sync>)
             .downcast()
-            .map_err(|_| Fault::new(format!("`{}` is no longer a NATS broker", plan.connection))),
+            .map_err(|_| Fault::new(format!("`{}` is no longer a NATS broker", saved.connection))),
         Err(Unresolved::Mistake(why, _) | Unresolved::Missing(why)) => Err(Fault::new(why)),
     };
-    Ok(Box::new(Outbox { broker, plan }))
+    Ok(Box::new(Outbox { broker, saved }))
 }
 
 impl Outbox {
     pub fn new(broker: Arc<Broker>, connection: String, subject: String, spool: Spool) -> Outbox {
-        Outbox { broker: Ok(broker), plan: Plan { connection, subject, spool } }
+        Outbox { broker: Ok(broker), saved: SavedOutbox { connection, subject, spool } }
     }
 
     /// The next messages with their ids. `at` is the place of `lines` in the spool, and moves with it.
     fn next_window(&self, lines: &mut impl BufRead, at: &mut u64) -> io::Result<Vec<(String, Bytes)>> {
-        let end = self.plan.spool.len.min(*at + WINDOW_BYTES);
+        let end = self.saved.spool.len.min(*at + WINDOW_BYTES);
         let mut window = Vec::new();
         while *at < end && window.len() < WINDOW_MESSAGES {
-            let id = format!("{}-{at}", self.plan.spool.id);
+            let id = format!("{}-{at}", self.saved.spool.id);
             let mut line = Vec::new();
             *at += lines.read_until(b'\n', &mut line)? as u64;
             if line.pop() != Some(b'\n') {
@@ -74,22 +75,23 @@ impl Outbox {
     }
 
     async fn send(&self, broker: &Broker, messages: &[(String, Bytes)]) -> Result<(), Fault> {
-        let (context, subject) = (broker.context().await?, &self.plan.subject);
+        let context = broker.context().await?;
+        let subject = &self.saved.subject;
         let send = async || {
             let mut receipts = Vec::new();
             for (id, payload) in messages {
                 let message = PublishMessage::build().message_id(id).payload(payload.clone());
                 receipts.push(context.send_publish(subject.clone(), message).await?.into_future());
             }
-            futures_util::future::try_join_all(receipts).await.map(drop)
+            try_join_all(receipts).await.map(drop)
         };
-        broker.patiently(format!("cannot publish to {subject}"), send).await
+        broker.with_retries(format!("cannot publish to {subject}"), send).await
     }
 }
 
 impl Participant for Outbox {
     fn name(&self) -> String {
-        format!("the subject {}", self.plan.subject)
+        format!("the subject {}", self.saved.subject)
     }
 
     fn commit_order(&self) -> CommitOrder {
@@ -97,17 +99,20 @@ impl Participant for Outbox {
     }
 
     fn prepare(&mut self, _: &Cancel) -> Result<Option<Recipe>, Fault> {
-        self.plan.spool.sync().or_fault(READING)?;
-        Recipe::new(&MESSAGES, &self.plan).map(Some)
+        self.saved.spool.sync().or_fault(READING)?;
+        Recipe::new(&MESSAGES, &self.saved).map(Some)
     }
 
     /// The broker's timeout ends each wait, so a signal does not cut the phase short.
     fn commit(&mut self, _: &Cancel) -> Result<(), Fault> {
-        let (broker, spool) = (self.broker.clone()?, &self.plan.spool);
+        let broker = self.broker.clone()?;
+        let spool = &self.saved.spool;
         // A stream remembers ids only for a while, so what it has acknowledged is not sent again.
         let mut at = spool.sent().or_fault(READING)?.unwrap_or(0);
         let mut lines = BufReader::new(spool.open().or_fault(READING)?);
-        lines.seek(SeekFrom::Start(at)).and_then(|_| spool.note_sent(at)).or_fault(READING)?;
+        lines.seek(SeekFrom::Start(at)).or_fault(READING)?;
+        // From here on the phase cannot be undone, as a message may have gone.
+        spool.note_sent(at).or_fault(READING)?;
         while at < spool.len {
             let window = self.next_window(&mut lines, &mut at).or_fault(READING)?;
             Cancel::default().wait(self.send(&broker, &window))??;
@@ -118,14 +123,14 @@ impl Participant for Outbox {
     }
 
     fn fate(&mut self, _: &Cancel) -> Result<Fate, Fault> {
-        self.plan.spool.fate(&self.name()).or_fault(READING)
+        self.saved.spool.fate(&self.name()).or_fault(READING)
     }
 
     fn abort(&mut self) -> Result<bool, Fault> {
-        Ok(self.plan.spool.sent().or_fault(READING)?.is_none())
+        Ok(self.saved.spool.sent().or_fault(READING)?.is_none())
     }
 
     fn keep(&mut self) {
-        self.plan.spool.keep();
+        self.saved.spool.keep();
     }
 }

@@ -10,7 +10,7 @@ use weir_runtime::Fault;
 use weir_runtime::source::ReadOptions;
 use weir_runtime::store::frame::{self, Older, Stored, Unread};
 
-use super::sequences::Sequences;
+use super::sequences::SequenceSet;
 
 /// A broker notes the time of a consumer's making twice, and reports the later one after a restart.
 const USUAL_DRIFT: Duration = Duration::from_millis(100);
@@ -19,26 +19,26 @@ const MOST_DRIFT: Duration = Duration::from_secs(10);
 
 /// Times are the broker's, in nanoseconds.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Position {
+pub(super) struct StreamPosition {
     /// When the consumer was made.
     pub created: i128,
-    pub finished: Sequences,
+    pub finished: SequenceSet,
     /// The latest time of any message that was read. A later message with a known number is another message.
     pub newest: Option<i128>,
 }
 
-impl Stored for Position {
+impl Stored for StreamPosition {
     const VERSION: u32 = 2;
 
-    fn upgrade(older: Older) -> Result<Position, Unread> {
+    fn upgrade(older: Older) -> Result<StreamPosition, Unread> {
         let (created, finished) = older.read()?;
-        Ok(Position { created, finished, newest: None })
+        Ok(StreamPosition { created, finished, newest: None })
     }
 }
 
-impl Position {
-    pub fn saved(request: &ReadOptions) -> Result<Option<Position>, Fault> {
-        request.position.as_deref().map(frame::decode).transpose()
+impl StreamPosition {
+    pub fn saved(options: &ReadOptions) -> Result<Option<StreamPosition>, Fault> {
+        options.position.as_deref().map(frame::decode).transpose()
     }
 
     /// Whether the stream's first message has a number that was read, and is later than every message that was.
@@ -49,7 +49,7 @@ impl Position {
 }
 
 /// Whether the consumer is another than the one of the same name that was made at `created`.
-pub(super) fn is_made_anew(consumer: &Info, created: i128) -> bool {
+pub(super) fn is_recreated(consumer: &Info, created: i128) -> bool {
     let drift = consumer.created.unix_timestamp_nanos().abs_diff(created);
     if consumer.delivered.consumer_sequence == 0 {
         return drift > USUAL_DRIFT.as_nanos();

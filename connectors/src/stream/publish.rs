@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use async_nats::jetstream::context::GetStreamByNameErrorKind;
 use weir_expr::Failures;
-use weir_runtime::config::{Diagnostic, Escape, Key, Node, Placed, Setting, Shape, Spec};
+use weir_runtime::config::{Diagnostic, Escape, Flat, Setting, Shape, Spec, Template};
 use weir_runtime::publish::{Participant, Staging};
 use weir_runtime::source::Field;
 use weir_runtime::target::{
     Delivery, RowsToEncode, Sink, Stager, Target, TargetConfig, TargetKind, TargetOutline, TargetSchema,
 };
-use weir_runtime::{BindMode, BlockKind, Discovery, Fault, OrFault, Payload, Role};
+use weir_runtime::{BindMode, BlockKind, Discovery, Fault, OrFault, Payload, Role, Variables, settings};
 
-use super::broker::{self, Broker};
+use super::broker::{Broker, BrokerName, within_limit};
 use super::outbox::Outbox;
 use crate::files::SpoolWriter;
 use crate::files::json::Encoder;
@@ -40,12 +40,17 @@ pub(super) static BLOCK: BlockKind = BlockKind {
 pub(super) static KIND: TargetKind = TargetKind {
     selector: "subject",
     doc: "A NATS subject that a stream stores.",
-    keys: &[
-        broker::NAME,
-        Key::required("subject", Shape::Template, "The subject. Blocks that name one share it, in record order."),
-    ],
-    configure: |node, _, _| Some(Box::new(Config(node.clone()))),
+    keys: SubjectSettings::KEYS,
+    configure: |node, _, _| Some(Box::new(SubjectSettings::read(node)?)),
 };
+
+settings! {
+    struct SubjectSettings {
+        broker: Flat<BrokerName>,
+        /// The subject. Blocks that name one share it, in record order.
+        subject: Template,
+    }
+}
 
 #[derive(Clone)]
 struct Address {
@@ -55,26 +60,39 @@ struct Address {
     subject: String,
 }
 
-struct Subject {
+struct SubjectTarget {
     address: Address,
     encoder: Encoder,
     most_bytes: usize,
 }
 
-struct Config(Node);
-
-impl TargetConfig for Config {
+impl TargetConfig for SubjectSettings {
     fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
-        bind(&self.0, discovery, schema)
+        let broker = self.broker.find(discovery);
+        let subject = discovery.template(&self.subject, Escape::None)?.value;
+        if subject.split('.').any(|token| ["", "*", ">"].contains(&token) || token.contains(char::is_whitespace)) {
+            let message = "a subject is words with dots between, and has no spaces or wildcards";
+            return discovery.report(Diagnostic::error(&self.subject.at, message));
+        }
+        let address = Address { connection: self.broker.connection.value.clone(), broker: broker?, subject };
+        let environment = discovery.environment;
+        let mut most_bytes = usize::MAX;
+        if environment.mode == BindMode::Run {
+            let question = format!("the largest message for {}", address.subject);
+            most_bytes =
+                *discovery.once(&self.subject.at, &question, || environment.cancel.wait(address.most_bytes())?)?;
+        }
+        let encoder = Encoder::wrapped(schema.columns, [b"", b"\n"]);
+        Some(Arc::new(SubjectTarget { address, encoder, most_bytes }))
     }
 
     fn shared_as(&self, _: &mut Discovery) -> Option<String> {
-        Some(format!("subject {} of {}", self.0.text("subject")?, self.0.text("connection")?))
+        Some(format!("subject {} of {}", self.subject.as_text()?, self.broker.connection.value))
     }
 
-    fn outline(&self, _variables: &weir_runtime::Variables) -> TargetOutline {
+    fn outline(&self, _: &Variables) -> TargetOutline {
         TargetOutline {
-            name: self.0.text("subject").map(str::to_owned),
+            name: self.subject.as_text().map(str::to_owned),
             is_shared: true,
             takes_any_key: true,
             ..TargetOutline::default()
@@ -82,49 +100,25 @@ impl TargetConfig for Config {
     }
 }
 
-fn bind(node: &Node, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
-    let (broker, place) =
-        (discovery.connection::<Broker>(&Placed::of_key(node, "connection")?, "a NATS broker"), node.get("subject")?);
-    let subject = discovery.template(place, Escape::None)?.value;
-    if subject.split('.').any(|token| ["", "*", ">"].contains(&token) || token.contains(char::is_whitespace)) {
-        return discovery.report(Diagnostic::error(
-            &place.at,
-            "a subject is words with dots between, and has no spaces or wildcards",
-        ));
-    }
-    let address = Address { connection: node.text("connection")?.to_owned(), broker: broker?, subject };
-    let mut most_bytes = usize::MAX;
-    if discovery.environment.mode == BindMode::Run {
-        most_bytes = discovery
-            .reach(discovery.environment.cancel.wait(address.most_bytes()).and_then(|most| most), &place.at)?;
-    }
-    Some(Arc::new(Subject { address, encoder: Encoder::wrapped(schema.columns, [b"", b"\n"]), most_bytes }))
-}
-
 impl Address {
     /// The largest message that its stream takes. With no stream, a message would be lost unseen.
     async fn most_bytes(&self) -> Result<usize, Fault> {
-        let (context, doing) = (self.broker.context().await?, format!("cannot publish to {}", self.subject));
+        let context = self.broker.context().await?;
+        let doing = format!("cannot publish to {}", self.subject);
         let find = async || -> Result<_, async_nats::Error> {
             match context.stream_by_subject(&self.subject).await {
                 Err(error) if matches!(error.kind(), GetStreamByNameErrorKind::NotFound) => Ok(None),
                 name => Ok(Some(context.get_stream(name?).await?.cached_info().config.max_message_size)),
             }
         };
-        let most = self
-            .broker
-            .patiently(&doing, find)
-            .await?
-            .ok_or_else(|| Fault::new(format!("{}: {doing}: no stream stores that subject", self.broker.shown)))?;
-        Ok(usize::try_from(most)
-            .ok()
-            .filter(|most| *most > 0)
-            .unwrap_or(usize::MAX)
-            .min(context.client().max_payload()))
+        let Some(stream_limit) = self.broker.with_retries(&doing, find).await? else {
+            return Err(self.broker.fault(doing, "no stream stores that subject"));
+        };
+        Ok(within_limit(stream_limit.into(), context.client().max_payload()))
     }
 }
 
-impl Target for Subject {
+impl Target for SubjectTarget {
     fn name(&self) -> String {
         format!("the subject {}", self.address.subject)
     }
@@ -139,10 +133,12 @@ impl Target for Subject {
 
     fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let lines = self.encoder.encode(rows);
-        let too_large = (0..lines.len()).filter(|&at| lines.bytes(at..at + 1).len() + HEADER_BYTES > self.most_bytes);
-        failures.extend(too_large.map(|at| {
-            (at as u32, format!("the message is larger than the {} bytes that the broker takes", self.most_bytes))
-        }));
+        for at in 0..lines.len() {
+            if lines.bytes(at..at + 1).len() + HEADER_BYTES > self.most_bytes {
+                let why = format!("the message is larger than the {} bytes that the broker takes", self.most_bytes);
+                failures.push((at as u32, why));
+            }
+        }
         lines
     }
 
@@ -153,18 +149,18 @@ impl Target for Subject {
 
 const STAGING: &str = "cannot stage the messages";
 
-impl Stager for Subject {
+impl Stager for SubjectTarget {
     fn stage(&self, staging: &Staging, _: bool) -> Result<Box<dyn Sink>, Fault> {
-        Ok(Box::new(Spooling { address: self.address.clone(), spool: SpoolWriter::new(staging).or_fault(STAGING)? }))
+        Ok(Box::new(SpoolSink { address: self.address.clone(), spool: SpoolWriter::new(staging).or_fault(STAGING)? }))
     }
 }
 
-struct Spooling {
+struct SpoolSink {
     address: Address,
     spool: SpoolWriter,
 }
 
-impl Sink for Spooling {
+impl Sink for SpoolSink {
     fn write(&mut self, rows: Payload) -> Result<(), Fault> {
         self.spool.write_all(rows.bytes(0..rows.len())).or_fault(STAGING)
     }

@@ -8,14 +8,14 @@ use async_nats::jetstream::stream::{RawMessageError, RawMessageErrorKind, Stream
 use futures_util::future::try_join_all;
 use weir_runtime::Fault;
 
-use super::pieces::Message;
+use super::reader::Message;
 use super::subscription::Subscription;
 
 /// At most this many messages are asked for at once, and fewer if they could take up more than these bytes.
 const WINDOW_MESSAGES: usize = 128;
 const WINDOW_BYTES: usize = 128 << 20;
 
-pub(super) struct Scan {
+pub(super) struct StreamScan {
     subscription: Subscription,
     stream: Stream,
     filters: Vec<String>,
@@ -26,18 +26,18 @@ pub(super) struct Scan {
     widest_window: usize,
 }
 
-impl Scan {
+impl StreamScan {
     /// With no filter, it reads every subject.
     pub async fn new(
         subscription: &Subscription,
         mut filters: Vec<String>,
         numbers: RangeInclusive<u64>,
-    ) -> Result<Scan, Fault> {
+    ) -> Result<StreamScan, Fault> {
         if filters.is_empty() {
             filters.push(">".into());
         }
         let largest = subscription.broker.context().await?.client().max_payload().max(1);
-        Ok(Scan {
+        Ok(StreamScan {
             subscription: subscription.clone(),
             stream: subscription.find_stream().await?,
             widest_window: ((WINDOW_BYTES / largest).min(WINDOW_MESSAGES) / filters.len()).max(1),
@@ -64,7 +64,7 @@ impl Scan {
     async fn read_window(&mut self) -> Result<(), Fault> {
         let numbers: Vec<u64> = self.rest.clone().take(self.window).collect();
         let ask = async || try_join_all(numbers.iter().map(|number| self.first_from(*number))).await;
-        let answers = self.subscription.broker.patiently(self.subscription.reading(), ask).await?;
+        let answers = self.subscription.broker.with_retries(self.subscription.cannot_read(), ask).await?;
         // After an empty answer, a later one could be a new message that has others before it.
         for message in answers.into_iter().map_while(|answer| answer) {
             if self.rest.contains(&message.sequence) {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 /// The last number of each run, by its first.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Sequences(BTreeMap<u64, u64>);
+pub(super) struct SequenceSet(BTreeMap<u64, u64>);
 
-impl Sequences {
+impl SequenceSet {
     pub fn contains(&self, number: u64) -> bool {
         self.0.range(..=number).next_back().is_some_and(|(_, last)| number <= *last)
     }
@@ -18,7 +18,7 @@ impl Sequences {
     }
 
     /// The last of the numbers that follow `number` with no break, or itself if the next is missing.
-    pub fn reach_from(&self, mut number: u64) -> u64 {
+    pub fn end_of_run_after(&self, mut number: u64) -> u64 {
         while let Some((_, &last)) = self.0.range(..=number + 1).next_back().filter(|(_, last)| **last > number) {
             number = last;
         }
@@ -38,20 +38,23 @@ impl Sequences {
     /// Adds every number up to `last`, which joins the runs below it into one.
     pub fn fill_to(&mut self, last: u64) {
         let later = self.0.split_off(&last.saturating_add(1));
-        let reach = std::mem::replace(&mut self.0, later).into_values().max().unwrap_or(0);
-        self.0.insert(0, reach.max(last));
+        let highest = std::mem::replace(&mut self.0, later).into_values().max().unwrap_or(0);
+        self.0.insert(0, highest.max(last));
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]
     fn it_holds_what_a_plain_set_would() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..200 {
-            let (mut ours, mut plain) = (Sequences::default(), std::collections::BTreeSet::new());
+            let mut ours = SequenceSet::default();
+            let mut plain = BTreeSet::new();
             for number in std::iter::repeat_with(|| random.u64(1..60)).take(40) {
                 if number % 13 == 0 {
                     ours.fill_to(number / 2);
@@ -59,7 +62,7 @@ mod tests {
                 }
                 assert_eq!(ours.insert(number), plain.insert(number));
             }
-            assert_eq!(Some(ours.reach_from(9) + 1), (10..).find(|number| !plain.contains(number)));
+            assert_eq!(Some(ours.end_of_run_after(9) + 1), (10..).find(|number| !plain.contains(number)));
             assert!((1..70).all(|number| ours.contains(number) == plain.contains(&number)));
         }
     }

@@ -12,19 +12,19 @@ use weir_runtime::source::ReadOptions;
 
 use super::consumer;
 use super::gaps::{Gaps, Warn};
-use super::position::{Position, is_made_anew};
-use super::pulls::{EXPIRY, Pulls};
+use super::position::{StreamPosition, is_recreated};
+use super::puller::{EXPIRY, Puller};
 use super::receiver::Receiver;
-use super::scan::Scan;
+use super::scan::StreamScan;
 use super::subscription::Subscription;
-use super::worker::{Holding, Session, Worker};
+use super::worker::{Progress, Session, Worker};
 
 /// A consumer has no other worker if it is found idle this many times in a row, at this interval.
-const IDLE_LOOKS: u32 = 3;
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+const IDLE_POLLS: u32 = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub(super) async fn join(subscription: &Subscription, request: &ReadOptions) -> Result<Receiver, Fault> {
-    let warn: Warn = request.warn.clone().unwrap_or_else(|| Arc::new(drop));
+pub(super) async fn join(subscription: &Subscription, options: &ReadOptions) -> Result<Receiver, Fault> {
+    let warn: Warn = options.warn.clone().unwrap_or_else(|| Arc::new(drop));
     let stream = subscription.find_stream().await?;
     let consumer = consumer::find_or_make(subscription).await?;
     let mut info = consumer.cached_info().clone();
@@ -32,54 +32,38 @@ pub(super) async fn join(subscription: &Subscription, request: &ReadOptions) -> 
         info = wait_until_alone(subscription, &consumer).await?;
     }
     let filters = consumer::filters(&info.config);
-    let mut published = position(request, &info, &stream.cached_info().state, &warn)?;
-    let mut passed = consumer::passed(&info);
-    // Numbers up to here have been read, by this worker or by others.
-    let mut read = passed;
-    if subscription.is_shared {
-        // A broker may move its count of deliveries over a gap while no worker runs.
-        if info.ack_floor.consumer_sequence > 0 {
-            read = info.ack_floor.stream_sequence;
-        }
+    let mut published = saved_position(options, &info, &stream.cached_info().state, &warn)?;
+    let StartPoint { mut settled, read } = if subscription.is_shared {
+        StartPoint::among_others(&info)
     } else {
-        match published.finished.highest() {
-            Some(highest) => {
-                refuse_lost_share(subscription, request, &info, highest + 1..=passed).await?;
-                passed = published.finished.reach_from(passed);
-                read = highest.min(passed);
-            }
-            None => {
-                passed = before_first_pending(subscription, &info).await?;
-                read = passed;
-            }
-        }
-    }
+        StartPoint::alone(subscription, options, &info, &published).await?
+    };
 
     let first_kept = stream.cached_info().state.first_sequence;
     let gaps = Gaps::new(stream, !filters.is_empty(), warn.clone());
     gaps.note_removed(read + 1..first_kept);
-    passed = passed.max(first_kept.saturating_sub(1));
+    settled = settled.max(first_kept.saturating_sub(1));
 
     let delivered = info.delivered.stream_sequence;
     let mut missed = None;
-    let mut last_message = passed.max(delivered);
+    let mut last_message = settled.max(delivered);
     if !subscription.is_shared {
-        missed = Some(Scan::new(subscription, filters, passed + 1..=delivered).await?);
-        last_message = passed;
+        missed = Some(StreamScan::new(subscription, filters, settled + 1..=delivered).await?);
+        last_message = settled;
     }
     published.created = info.created.unix_timestamp_nanos();
-    let holding =
-        Holding { messages: Default::default(), since: None, received: published.finished.clone(), published };
+    let progress =
+        Progress { unacked: Default::default(), since: None, received: published.finished.clone(), published };
     let session = Arc::new(Session {
         subscription: subscription.clone(),
         consumer,
         client: subscription.broker.context().await?.client(),
-        holding: Mutex::new(holding),
+        progress: Mutex::new(progress),
         gaps,
     });
     Ok(Receiver {
-        pulls: Pulls::new(session.clone(), &info),
-        worker: Arc::new(Worker::start(session, request.lag.clone())),
+        puller: Puller::new(session.clone(), &info),
+        worker: Arc::new(Worker::start(session, options.lag.clone())),
         warn,
         missed,
         postponed: None,
@@ -89,11 +73,45 @@ pub(super) async fn join(subscription: &Subscription, request: &ReadOptions) -> 
     })
 }
 
-fn position(request: &ReadOptions, info: &Info, stream: &State, warn: &Warn) -> Result<Position, Fault> {
-    match Position::saved(request)? {
-        Some(saved) if is_made_anew(info, saved.created) || saved.is_of_earlier_stream(stream) => {
+/// Two sequence numbers, which differ if the consumer has moved over messages that left the stream.
+struct StartPoint {
+    /// No message up to here is to become a record.
+    settled: u64,
+    /// Numbers up to here have been read, by this worker or by others, and so are no gap.
+    read: u64,
+}
+
+impl StartPoint {
+    fn among_others(info: &Info) -> StartPoint {
+        let settled = consumer::settled_up_to(info);
+        // A broker may move its count of deliveries over a gap while no worker runs.
+        let has_acknowledged = info.ack_floor.consumer_sequence > 0;
+        StartPoint { settled, read: if has_acknowledged { info.ack_floor.stream_sequence } else { settled } }
+    }
+
+    /// The saved position is ahead of the consumer if a crash came between a Write phase and its acknowledgements.
+    async fn alone(
+        subscription: &Subscription,
+        options: &ReadOptions,
+        info: &Info,
+        published: &StreamPosition,
+    ) -> Result<StartPoint, Fault> {
+        let Some(highest) = published.finished.highest() else {
+            let settled = before_first_pending(subscription, info).await?;
+            return Ok(StartPoint { settled, read: settled });
+        };
+        let acknowledged = consumer::settled_up_to(info);
+        refuse_lost_share(subscription, options, info, highest + 1..=acknowledged).await?;
+        let settled = published.finished.end_of_run_after(acknowledged);
+        Ok(StartPoint { settled, read: highest.min(settled) })
+    }
+}
+
+fn saved_position(options: &ReadOptions, info: &Info, stream: &State, warn: &Warn) -> Result<StreamPosition, Fault> {
+    match StreamPosition::saved(options)? {
+        Some(saved) if is_recreated(info, saved.created) || saved.is_of_earlier_stream(stream) => {
             warn(format!("the consumer {} was made anew, so the stream is read from where it starts", info.name));
-            Ok(Position::default())
+            Ok(StreamPosition::default())
         }
         saved => Ok(saved.unwrap_or_default()),
     }
@@ -106,18 +124,21 @@ async fn wait_until_alone(subscription: &Subscription, consumer: &PullConsumer) 
         return Ok(info);
     }
     let deadline = Instant::now() + EXPIRY + Duration::from_secs(1);
-    let mut idle_looks = 0;
-    while idle_looks < IDLE_LOOKS {
-        tokio::time::sleep(LOOK_INTERVAL).await;
+    let mut idle_polls = 0;
+    while idle_polls < IDLE_POLLS {
+        tokio::time::sleep(POLL_INTERVAL).await;
         let deliveries = info.delivered.consumer_sequence;
         let is_late = Instant::now() > deadline;
-        info = subscription.broker.patiently(subscription.using(), async || consumer.get_info().await).await?;
+        info = subscription
+            .broker
+            .with_retries(subscription.cannot_use_consumer(), async || consumer.get_info().await)
+            .await?;
         if info.num_waiting == 0 && info.delivered.consumer_sequence == deliveries {
-            idle_looks += 1;
+            idle_polls += 1;
         } else if is_late {
             return Err(subscription.second_worker());
         } else {
-            idle_looks = 0;
+            idle_polls = 0;
         }
     }
     Ok(info)
@@ -126,12 +147,12 @@ async fn wait_until_alone(subscription: &Subscription, consumer: &PullConsumer) 
 /// A flow that needs every record cannot go on if another worker has acknowledged one of the `unread` messages.
 async fn refuse_lost_share(
     subscription: &Subscription,
-    request: &ReadOptions,
+    options: &ReadOptions,
     info: &Info,
     unread: RangeInclusive<u64>,
 ) -> Result<(), Fault> {
-    let Some(block) = &request.needs_all_records else { return Ok(()) };
-    match Scan::new(subscription, consumer::filters(&info.config), unread).await?.next().await? {
+    let Some(block) = &options.needs_all_records else { return Ok(()) };
+    match StreamScan::new(subscription, consumer::filters(&info.config), unread).await?.next().await? {
         None => Ok(()),
         Some(message) => Err(Fault::new(format!(
             "`{block}` needs every record, and a worker with another state folder has taken message {} of the stream \
@@ -143,7 +164,7 @@ async fn refuse_lost_share(
 
 /// For a worker with no position: the number after which the unacknowledged messages begin.
 async fn before_first_pending(subscription: &Subscription, info: &Info) -> Result<u64, Fault> {
-    let floor = consumer::passed(info);
+    let floor = consumer::settled_up_to(info);
     if floor > 0 || info.config.deliver_policy == DeliverPolicy::All {
         return Ok(floor);
     }
@@ -153,7 +174,7 @@ async fn before_first_pending(subscription: &Subscription, info: &Info) -> Resul
     while lacking > 0 && before > 0 {
         let last = before;
         before = before.saturating_sub(lacking);
-        let mut scan = Scan::new(subscription, consumer::filters(&info.config), before + 1..=last).await?;
+        let mut scan = StreamScan::new(subscription, consumer::filters(&info.config), before + 1..=last).await?;
         while scan.next().await?.is_some() {
             lacking -= 1;
         }

@@ -19,17 +19,16 @@ pub(super) struct Subscription {
     pub is_named: bool,
     /// Whether the app says `workers: many`.
     pub is_shared: bool,
-    pub is_dry_run: bool,
 }
 
 impl Subscription {
     /// The start of a fault of the stream.
-    pub fn reading(&self) -> String {
+    pub fn cannot_read(&self) -> String {
         format!("cannot read the stream {}", self.stream)
     }
 
     /// The start of a fault of the consumer.
-    pub fn using(&self) -> String {
+    pub fn cannot_use_consumer(&self) -> String {
         format!("cannot use the consumer {}", self.consumer)
     }
 
@@ -41,12 +40,12 @@ impl Subscription {
             }
             found => found.map(Some),
         };
-        let found = self.broker.patiently(self.reading(), find).await?;
-        found.ok_or_else(|| self.broker.fault(self.reading(), "it does not exist"))
+        let found = self.broker.with_retries(self.cannot_read(), find).await?;
+        found.ok_or_else(|| self.broker.fault(self.cannot_read(), "it does not exist"))
     }
 
     pub fn second_worker(&self) -> Fault {
         let why = "another worker reads from it; stop that one, or let them share it with `workers: many`";
-        self.broker.fault(self.using(), why)
+        self.broker.fault(self.cannot_use_consumer(), why)
     }
 }

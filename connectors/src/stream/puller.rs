@@ -10,24 +10,25 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 use weir_runtime::{Fault, io_runtime};
 
+use super::broker::within_limit;
 use super::consumer;
-use super::pieces::Message;
-use super::scan::Scan;
+use super::reader::Message;
+use super::scan::StreamScan;
 use super::worker::Session;
 
 /// How long a request for messages stays with the broker.
 pub(super) const EXPIRY: Duration = Duration::from_secs(3);
 const MOST_MESSAGES: usize = 4096;
-const USUAL_BYTES: usize = 16 << 20;
+const DEFAULT_BYTES: usize = 16 << 20;
 /// Room for a message's subjects, which count towards a request's bytes.
 const SUBJECT_BYTES: usize = 64 << 10;
 /// After this long with no message, the consumer's state is looked at.
-const QUIET: Duration = Duration::from_secs(1);
-/// One break may lose several stretches of deliveries. They have all been noticed this long after the first.
-const AFTERMATH: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// One break may lose several runs of deliveries. They have all been noticed this long after the first.
+const LOSS_WINDOW: Duration = Duration::from_secs(5);
 
 /// A message as the consumer sent it.
-pub(super) struct Delivery {
+pub(super) struct ConsumerDelivery {
     pub message: Message,
     /// The consumer numbers all its deliveries, to every worker.
     pub number: u64,
@@ -35,18 +36,18 @@ pub(super) struct Delivery {
     pub has_backlog: bool,
 }
 
-/// The way by which deliveries come. Those that are under way when it changes may be lost.
+/// The connection, subscription and server by which deliveries come. A change may lose those in flight.
 #[derive(PartialEq)]
-struct Route {
+struct DeliveryPath {
     connections: u64,
     renewals: u64,
     leader: Option<String>,
 }
 
-impl Route {
-    fn of(session: &Session, info: &Info, renewals: u64) -> Route {
+impl DeliveryPath {
+    fn of(session: &Session, info: &Info, renewals: u64) -> DeliveryPath {
         let connections = session.client.statistics().connects.load(Ordering::Relaxed);
-        Route { connections, renewals, leader: info.cluster.as_ref().and_then(|cluster| cluster.leader.clone()) }
+        DeliveryPath { connections, renewals, leader: info.cluster.as_ref().and_then(|cluster| cluster.leader.clone()) }
     }
 }
 
@@ -56,25 +57,25 @@ struct Stall {
     deliveries: u64,
 }
 
-pub(super) struct Pulls {
+pub(super) struct Puller {
     session: Arc<Session>,
     messages: Option<pull::Stream>,
     /// How often `messages` has failed.
     renewals: u64,
     last_error: Option<String>,
     stall: Option<Stall>,
-    route: Route,
-    route_changed: Option<Instant>,
+    path: DeliveryPath,
+    path_changed: Option<Instant>,
 }
 
-impl Pulls {
-    pub fn new(session: Arc<Session>, info: &Info) -> Pulls {
-        let route = Route::of(&session, info, 0);
-        Pulls { session, messages: None, renewals: 0, last_error: None, stall: None, route, route_changed: None }
+impl Puller {
+    pub fn new(session: Arc<Session>, info: &Info) -> Puller {
+        let path = DeliveryPath::of(&session, info, 0);
+        Puller { session, messages: None, renewals: 0, last_error: None, stall: None, path, path_changed: None }
     }
 
     /// `None` if none has come by the deadline.
-    pub async fn next(&mut self, deadline: Option<Instant>) -> Result<Option<Delivery>, Fault> {
+    pub async fn next(&mut self, deadline: Option<Instant>) -> Result<Option<ConsumerDelivery>, Fault> {
         loop {
             let Some(messages) = &mut self.messages else {
                 if deadline.is_some() {
@@ -92,7 +93,7 @@ impl Pulls {
                     tokio::time::sleep_until(deadline).await;
                     continue;
                 }
-                (None, None) => match timeout_at(Instant::now() + QUIET, messages.next()).await {
+                (None, None) => match timeout_at(Instant::now() + IDLE_TIMEOUT, messages.next()).await {
                     Ok(next) => next,
                     Err(_) => {
                         Box::pin(self.check_progress()).await?;
@@ -103,7 +104,7 @@ impl Pulls {
             match next {
                 Some(Ok(message)) => {
                     self.stall = None;
-                    if let Some(delivery) = Delivery::of(message) {
+                    if let Some(delivery) = ConsumerDelivery::of(message) {
                         return Ok(Some(delivery));
                     }
                 }
@@ -118,12 +119,12 @@ impl Pulls {
 
     /// Whether deliveries that did not come may have been lost on the way. If not, another worker has them.
     pub fn may_have_lost(&mut self, info: &Info) -> bool {
-        let route = Route::of(&self.session, info, self.renewals);
-        if route != self.route {
-            self.route = route;
-            self.route_changed = Some(Instant::now());
+        let path = DeliveryPath::of(&self.session, info, self.renewals);
+        if path != self.path {
+            self.path = path;
+            self.path_changed = Some(Instant::now());
         }
-        self.route_changed.is_some_and(|at| at.elapsed() < AFTERMATH)
+        self.path_changed.is_some_and(|at| at.elapsed() < LOSS_WINDOW)
     }
 
     async fn subscribe(&mut self) -> Result<(), Fault> {
@@ -131,18 +132,14 @@ impl Pulls {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         let config = self.check_progress().await?.config;
-        let within = |limit: i64, wanted: usize| match usize::try_from(limit) {
-            Ok(limit) if limit > 0 => limit.min(wanted),
-            _ => wanted,
-        };
         let expiry = if config.max_expires.is_zero() { EXPIRY } else { config.max_expires.min(EXPIRY) };
         let Session { subscription, consumer, client, .. } = &*self.session;
-        let bytes = within(config.max_bytes, USUAL_BYTES.max(client.max_payload() + SUBJECT_BYTES));
+        let bytes = within_limit(config.max_bytes, DEFAULT_BYTES.max(client.max_payload() + SUBJECT_BYTES));
         let ask = async || {
-            let pulls = consumer.stream().max_messages_per_batch(within(config.max_batch, MOST_MESSAGES));
+            let pulls = consumer.stream().max_messages_per_batch(within_limit(config.max_batch, MOST_MESSAGES));
             pulls.max_bytes_per_batch(bytes).heartbeat(expiry / 3).expires(expiry).messages().await
         };
-        self.messages = Some(subscription.broker.patiently(subscription.reading(), ask).await?);
+        self.messages = Some(subscription.broker.with_retries(subscription.cannot_read(), ask).await?);
         Ok(())
     }
 
@@ -170,13 +167,14 @@ impl Pulls {
         } else if let Some(error) = &self.last_error {
             why += &format!(": {error}");
         }
-        Err(subscription.broker.fault_after_timeout(subscription.reading(), why))
+        Err(subscription.broker.fault_after_timeout(subscription.cannot_read(), why))
     }
 
     /// A consumer's own count can be too high after messages were removed.
     async fn has_waiting_message(&self, info: &Info) -> Result<bool, Fault> {
         let undelivered = info.delivered.stream_sequence + 1..=u64::MAX;
-        let mut scan = Scan::new(&self.session.subscription, consumer::filters(&info.config), undelivered).await?;
+        let mut scan =
+            StreamScan::new(&self.session.subscription, consumer::filters(&info.config), undelivered).await?;
         Ok(scan.next().await?.is_some())
     }
 
@@ -194,7 +192,7 @@ impl Pulls {
         let context = subscription.broker.context().await?;
         let subject = format!("CONSUMER.INFO.{}.{}", subscription.stream, subscription.consumer);
         let ask = async || context.request::<_, _, State>(subject.clone(), &NoOptions {}).await;
-        Ok(subscription.broker.patiently(subscription.reading(), ask).await?.paused)
+        Ok(subscription.broker.with_retries(subscription.cannot_read(), ask).await?.paused)
     }
 }
 
@@ -204,11 +202,11 @@ fn is_due_to_deliver(info: &Info) -> bool {
     info.num_pending > 0 && !awaits_acknowledgements && info.config.replay_policy == ReplayPolicy::Instant
 }
 
-impl Delivery {
-    fn of(message: async_nats::jetstream::Message) -> Option<Delivery> {
+impl ConsumerDelivery {
+    fn of(message: async_nats::jetstream::Message) -> Option<ConsumerDelivery> {
         let info = message.info().ok()?;
         let time = info.published.unix_timestamp_nanos();
-        Some(Delivery {
+        Some(ConsumerDelivery {
             number: info.consumer_sequence,
             is_first: info.delivered == 1,
             has_backlog: info.pending > 0,
@@ -222,7 +220,7 @@ impl Delivery {
     }
 }
 
-impl Drop for Pulls {
+impl Drop for Puller {
     fn drop(&mut self) {
         // It unsubscribes by a task.
         let _entered = io_runtime().map(|io| io.enter());

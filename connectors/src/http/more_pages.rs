@@ -43,6 +43,28 @@ pub(super) struct FirstReply<'a> {
     pub lacks_path: bool,
 }
 
+/// A member of an object in a reply.
+struct Member<'a> {
+    path: String,
+    /// In lower case, with nothing but its letters.
+    name: String,
+    value: &'a str,
+}
+
+impl Member<'_> {
+    /// What it says, if it is a flag for whether more pages follow.
+    fn flag_of_more(&self) -> Option<bool> {
+        let flag: bool = self.value.parse().ok()?;
+        if TRUE_IF_MORE.contains(&&*self.name) {
+            Some(flag)
+        } else if FALSE_IF_MORE.contains(&&*self.name) {
+            Some(!flag)
+        } else {
+            None
+        }
+    }
+}
+
 impl FirstReply<'_> {
     /// What shows that more pages follow, if anything does.
     pub fn sign_of_more(&self) -> Option<String> {
@@ -54,18 +76,14 @@ impl FirstReply<'_> {
             return Some("its `X-Total-Count` header".into());
         }
         let members = self.members();
-        let says_last = |(_, name, value): &(String, String, &str)| {
-            (TRUE_IF_MORE.contains(&&**name) && *value == "false")
-                || (FALSE_IF_MORE.contains(&&**name) && *value == "true")
-        };
-        if members.iter().any(says_last) {
+        if members.iter().any(|member| member.flag_of_more() == Some(false)) {
             return None;
         }
-        members.into_iter().find(|(_, name, value)| self.shows_more(name, value)).map(|(path, ..)| format!("`{path}`"))
+        members.iter().find(|member| self.shows_more(member)).map(|member| format!("`{}`", member.path))
     }
 
-    /// The path, plain name and value of each member outside the records.
-    fn members(&self) -> Vec<(String, String, &str)> {
+    /// Those outside the records.
+    fn members(&self) -> Vec<Member<'_>> {
         let mut members = Vec::new();
         let mut objects = vec![(String::new(), self.json, 1)];
         while let Some((prefix, object, depth)) = objects.pop() {
@@ -73,25 +91,28 @@ impl FirstReply<'_> {
                 continue;
             }
             let _ = json::members(object.as_bytes(), 0, 0, |key, value| {
-                let (key, value) = (json::unquote(&object[key]), &object[value]);
+                let key = json::unquote(&object[key]);
+                let value = &object[value];
                 let name = key.chars().filter(char::is_ascii_alphabetic).collect::<String>().to_lowercase();
                 if depth < DEEPEST {
                     objects.push((format!("{prefix}{key}."), value, depth + 1));
                 }
-                members.push((format!("{prefix}{key}"), name, value));
+                members.push(Member { path: format!("{prefix}{key}"), name, value });
             });
         }
         members
     }
 
-    fn shows_more(&self, name: &str, value: &str) -> bool {
+    fn shows_more(&self, member: &Member) -> bool {
+        let name = member.name.as_str();
+        let value = member.value;
         let exceeds = |least: u64| json::unquote(value).parse::<u64>().is_ok_and(|number| number > least);
+        // An offset that is no number is a cursor, which is given only if more follows.
+        let is_offset_cursor = name == "offset" && value.starts_with('"') && value.contains(char::is_alphabetic);
         (NEXT_PAGE.contains(&name) && names_something(value))
-            || (TRUE_IF_MORE.contains(&name) && value == "true")
-            || (FALSE_IF_MORE.contains(&name) && value == "false")
+            || member.flag_of_more() == Some(true)
             || (RECORD_COUNTS.contains(&name) && exceeds(self.count))
-            // An offset that is no number is a cursor, which is given only if more follows.
- || (name == "offset" && value.starts_with('"') && value.contains(char::is_alphabetic))
+            || is_offset_cursor
             || (PAGE_COUNTS.contains(&name) && exceeds(1))
             || (CURSORS.contains(&name) && self.lacks_path && value.starts_with('"') && names_something(value))
     }

@@ -1,4 +1,4 @@
-//! The parts of a secret URL or header, any of which a server may quote in its answer.
+//! Hides the parts of a secret URL or header, any of which a server may quote in its answer.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,11 +6,12 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 use weir_runtime::Secrets;
 
-use crate::settings::login;
+use crate::settings::Login;
 
 /// Its path and query, whole and in pieces, as they are sent and decoded.
 fn parts(url: &Url) -> Vec<String> {
-    let (path, query) = (url.path().trim_matches('/'), url.query().unwrap_or_default());
+    let path = url.path().trim_matches('/');
+    let query = url.query().unwrap_or_default();
     let values = query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
     let sent = [path, query].into_iter().chain(path.split('/')).chain(values);
     let spellings = sent.flat_map(|part| [part.to_owned(), percent_decode_str(part).decode_utf8_lossy().into_owned()]);
@@ -18,7 +19,7 @@ fn parts(url: &Url) -> Vec<String> {
 }
 
 fn add_login(url: &Url, secrets: &Secrets) {
-    if let Some((user, password)) = login(url) {
+    if let Some(Login { user, password }) = Login::of(url) {
         let password = password.unwrap_or_default();
         secrets.add(&password, "***");
         secrets.add(&STANDARD.encode(format!("{user}:{password}")), "***");

@@ -8,10 +8,28 @@ use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use weir_runtime::config::{Node, Unresolved};
-use weir_runtime::{Environment, Fault, OrFault};
+use weir_runtime::config::{Template, Unresolved};
+use weir_runtime::{Environment, Fault, OrFault, settings};
 
-use crate::settings::{self, mistake};
+use crate::settings::{Login, TrustSettings, fill_secret, mistake, optional_path};
+use crate::tls;
+
+settings! {
+    pub(super) struct AuthSettings {
+        /// A token to sign in with.
+        token: Option<Template>,
+        /// A credentials file to sign in with, which holds a JWT and a seed.
+        creds: Option<Template>,
+        /// A file with the seed of an nkey to sign in with.
+        nkey: Option<Template>,
+        /// A PEM file of the client certificate to show to the broker.
+        cert: Option<Template>,
+        /// A PEM file of that certificate's private key. Default: `cert`.
+        key: Option<Template>,
+        /// Starts TLS at once, for a broker that has `handshake_first`.
+        tls_first: bool,
+    }
+}
 
 enum Credentials {
     None,
@@ -26,44 +44,57 @@ struct ClientCertificate {
     key: PathBuf,
 }
 
-pub(super) struct SignIn {
+pub(super) struct Auth {
     credentials: Credentials,
     private_ca: Option<PathBuf>,
     certificate: Option<ClientCertificate>,
     is_tls_first: bool,
 }
 
-impl SignIn {
-    /// `login` is the user and password in the URL.
-    pub fn of(
-        node: &Node,
-        login: Option<(String, Option<String>)>,
-        environment: &Environment,
-    ) -> Result<SignIn, Unresolved> {
-        let path = |key| match node.get(key) {
-            Some(path) => settings::filled(path, environment).map(|path| Some(environment.path(&path))),
-            None => Ok(None),
-        };
-        let token = node.get("token").map(|token| settings::secret(token, environment)).transpose()?;
-        let credentials = match (token, path("nkey")?, path("creds")?) {
+impl AuthSettings {
+    /// `login` is the one in the URL, which any setting overrides.
+    fn credentials(&self, login: Option<Login>, environment: &Environment) -> Result<Credentials, Unresolved> {
+        let token = self.token.as_ref().map(|token| fill_secret(token, environment)).transpose()?;
+        let seed_file = optional_path(self.nkey.as_ref(), environment)?;
+        let credentials_file = optional_path(self.creds.as_ref(), environment)?;
+        Ok(match (token, seed_file, credentials_file) {
             (Some(token), None, None) => Credentials::Token(token),
             (None, Some(file), None) => Credentials::SeedFile(file),
             (None, None, Some(file)) => Credentials::File(file),
             (None, None, None) => match login {
-                Some((user, Some(password))) => Credentials::Password { user, password },
-                Some((token, None)) => Credentials::Token(token),
+                Some(Login { user, password: Some(password) }) => Credentials::Password { user, password },
+                Some(Login { user, password: None }) => Credentials::Token(user),
                 None => Credentials::None,
             },
             _ => return Err(mistake("a connection signs in with only one of `token`, `nkey` and `creds`")),
-        };
-        let certificate = match (path("cert")?, path("key")?) {
-            (Some(chain), Some(key)) => Some(ClientCertificate { chain, key }),
-            (Some(chain), None) => Some(ClientCertificate { key: chain.clone(), chain }),
-            (None, Some(_)) => return Err(mistake("`key` needs the certificate that it belongs to, in `cert`")),
-            (None, None) => None,
-        };
-        let private_ca = settings::private_ca(node, environment)?;
-        Ok(SignIn { credentials, private_ca, certificate, is_tls_first: node.flag("tls_first") })
+        })
+    }
+
+    fn certificate(&self, environment: &Environment) -> Result<Option<ClientCertificate>, Unresolved> {
+        let chain = optional_path(self.cert.as_ref(), environment)?;
+        let key = optional_path(self.key.as_ref(), environment)?;
+        match (chain, key) {
+            (Some(chain), Some(key)) => Ok(Some(ClientCertificate { chain, key })),
+            (Some(chain), None) => Ok(Some(ClientCertificate { key: chain.clone(), chain })),
+            (None, Some(_)) => Err(mistake("`key` needs the certificate that it belongs to, in `cert`")),
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+impl Auth {
+    pub fn new(
+        settings: &AuthSettings,
+        trust: &TrustSettings,
+        login: Option<Login>,
+        environment: &Environment,
+    ) -> Result<Auth, Unresolved> {
+        Ok(Auth {
+            credentials: settings.credentials(login, environment)?,
+            certificate: settings.certificate(environment)?,
+            private_ca: trust.private_ca(environment)?,
+            is_tls_first: settings.tls_first,
+        })
     }
 
     pub async fn options(&self) -> Result<ConnectOptions, Fault> {
@@ -74,9 +105,9 @@ impl SignIn {
             }
             Credentials::Token(token) => ConnectOptions::with_token(token.clone()),
             Credentials::SeedFile(path) => ConnectOptions::with_nkey(read_seed(path)?),
-            Credentials::File(path) => ConnectOptions::with_credentials_file(path).await.or_fault(reading(path))?,
+            Credentials::File(path) => ConnectOptions::with_credentials_file(path).await.or_fault(cannot_read(path))?,
         };
-        let mut tls = crate::tls::verifying(self.private_ca.as_deref())?;
+        let mut tls = tls::verifying(self.private_ca.as_deref())?;
         if let Some(certificate) = &self.certificate {
             certificate.add_to(&mut tls)?;
         }
@@ -94,8 +125,9 @@ impl SignIn {
 
 impl ClientCertificate {
     fn add_to(&self, tls: &mut ClientConfig) -> Result<(), Fault> {
-        let chain: Vec<_> =
-            CertificateDer::pem_file_iter(&self.chain).and_then(Iterator::collect).or_fault(reading(&self.chain))?;
+        let chain: Vec<_> = CertificateDer::pem_file_iter(&self.chain)
+            .and_then(Iterator::collect)
+            .or_fault(cannot_read(&self.chain))?;
         if chain.is_empty() {
             return Err(Fault::new(format!("{} holds no certificate in PEM form", self.chain.display())));
         }
@@ -115,6 +147,6 @@ fn read_seed(path: &Path) -> Result<String, Fault> {
         .ok_or_else(|| Fault::new("the file that `nkey` names has no user's seed, which starts with `SU`"))
 }
 
-fn reading(path: &Path) -> String {
+fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }

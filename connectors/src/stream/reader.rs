@@ -25,25 +25,25 @@ pub(super) struct Message {
 }
 
 /// The messages that are to become records.
-pub(super) trait Feed: Send {
+pub(super) trait MessageSource: Send {
     /// `None` if none has come by the deadline.
     async fn next(&mut self, deadline: Option<Instant>) -> Result<Option<Message>, Fault>;
 }
 
-pub(super) struct Pieces<F> {
-    pub feed: F,
+pub(super) struct MessageReader<F> {
+    pub messages: F,
     pub stream: String,
     pub layout: Arc<Layout>,
     pub stop: Cancel,
 }
 
-impl<F: Feed> Pieces<F> {
+impl<F: MessageSource> MessageReader<F> {
     async fn gather(&mut self, bytes: usize) -> Result<Messages, Fault> {
         let mut records = Records { buffer: Vec::new(), spans: Vec::new(), layout: self.layout.clone() };
         let mut ids = Vec::new();
         let mut deadline = None;
         while records.buffer.len() + records.spans.len() < bytes {
-            let Some(message) = self.feed.next(deadline).await? else { break };
+            let Some(message) = self.messages.next(deadline).await? else { break };
             // A stream that is made anew gives its numbers out again.
             let parts = [self.stream.as_bytes(), &message.number.to_le_bytes(), &message.payload];
             ids.push(RecordId::of(&parts.concat()));
@@ -55,7 +55,7 @@ impl<F: Feed> Pieces<F> {
     }
 }
 
-impl<F: Feed> Reader for Pieces<F> {
+impl<F: MessageSource> Reader for MessageReader<F> {
     fn read(&mut self, bytes: usize) -> Result<Option<Box<dyn Piece>>, Fault> {
         Ok(Some(Box::new(self.stop.clone().wait(self.gather(bytes))??)))
     }
