@@ -5,6 +5,7 @@ use std::process::Stdio;
 use async_nats::ConnectOptions;
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::{self, Context, stream};
+use futures_util::StreamExt;
 
 use super::{Process, Sandbox, Signal, eventually, free_port};
 
@@ -125,7 +126,21 @@ impl Nats {
 
     /// The consumer of the flow `load` of `app.yaml`.
     pub fn consumer(&self) -> Option<jetstream::consumer::Info> {
+        self.consumer_of("EVENTS")
+    }
+
+    pub fn consumer_of(&self, stream: &str) -> Option<jetstream::consumer::Info> {
         self.runtime
-            .block_on(async { self.context.get_stream("EVENTS").await.ok()?.consumer_info("weir-app-load").await.ok() })
+            .block_on(async { self.context.get_stream(stream).await.ok()?.consumer_info("weir-app-load").await.ok() })
+    }
+
+    pub fn messages_in(&self, stream: &str) -> Vec<String> {
+        self.runtime.block_on(async {
+            let stream = self.context.get_stream(stream).await.unwrap();
+            let count = stream.cached_info().state.messages as usize;
+            let consumer = stream.create_consumer(pull::OrderedConfig::default()).await.unwrap();
+            let messages = consumer.messages().await.unwrap().take(count);
+            messages.map(|message| String::from_utf8(message.unwrap().payload.to_vec()).unwrap()).collect().await
+        })
     }
 }

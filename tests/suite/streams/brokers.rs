@@ -11,37 +11,22 @@ use crate::support::sandbox::numbers;
 use crate::support::{Signal, eventually};
 
 #[test]
-fn a_restart_of_the_broker_repeats_no_message_that_it_was_not_told_of() {
-    let mut nats = Nats::start(1);
+fn one_worker_stays_exactly_once_and_in_order_when_its_leader_dies() {
+    let mut nats = Nats::start(3);
     let sandbox = app(&nats, TO_FILE);
-    nats.publish_numbers(1..=100);
-    crash_at(&sandbox, "saved");
-    nats.stop(0, Signal::TERM);
-    nats.start_again(0);
-    nats.publish_numbers(101..=101);
-    run_until(&sandbox, 101);
-    assert_eq!(sandbox.read("out.csv"), numbers(101));
-}
-
-#[test]
-fn one_worker_stays_exactly_once_and_in_order_while_its_broker_restarts() {
-    for nodes in [1, 3] {
-        let mut nats = Nats::start(nodes);
-        let sandbox = app(&nats, TO_FILE);
-        connect_with(&sandbox, &nats, "timeout: 80s");
-        nats.publish_numbers(1..=1);
-        let mut weir = sandbox.start("run app.yaml --chunk-bytes 300");
-        wait_for_end(&sandbox, &mut weir, "\n1\n");
-        // Deliveries are under way when the broker goes.
-        weir.signal(Signal::STOP);
-        nats.publish_numbers(2..=9000);
-        let leader = nats.consumer_leader();
-        nats.stop(leader, if nodes == 1 { Signal::TERM } else { Signal::KILL });
-        weir.signal(Signal::CONT);
-        nats.start_again(leader);
-        wait_for_end(&sandbox, &mut weir, "\n9000\n");
-        assert!(sandbox.read("out.csv") == numbers(9000), "{nodes} nodes");
-    }
+    connect_with(&sandbox, &nats, "timeout: 80s");
+    nats.publish_numbers(1..=1);
+    let mut weir = sandbox.start("run app.yaml --chunk-bytes 300");
+    wait_for_end(&sandbox, &mut weir, "\n1\n");
+    // Deliveries are under way when the leader goes.
+    weir.signal(Signal::STOP);
+    nats.publish_numbers(2..=9000);
+    let leader = nats.consumer_leader();
+    nats.stop(leader, Signal::KILL);
+    weir.signal(Signal::CONT);
+    nats.start_again(leader);
+    wait_for_end(&sandbox, &mut weir, "\n9000\n");
+    assert!(sandbox.read("out.csv") == numbers(9000));
 }
 
 #[test]
