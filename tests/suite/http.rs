@@ -176,7 +176,7 @@ fn a_private_authority_and_a_proxy_are_used() {
     sandbox.write("ca.pem", keys.read("ca.pem"));
     sandbox.run().ends(0);
     sandbox.set_flow(&format!("api: '{}'", secure.url), "query: {connection: api, get: /x}");
-    sandbox.run().ends(1).says("certificate");
+    sandbox.run().ends(1).says("certificate").says("`ca` names a private authority");
     let behind = pages();
     let sandbox = app(&behind, "query: {connection: api, get: /x}");
     let status = sandbox
