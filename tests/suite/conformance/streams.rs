@@ -138,7 +138,7 @@ fn start_and_read(broker: &impl Broker, last: u64, blocks: &str) -> (Sandbox, Pr
     let announce = format!("{{if: n == {last}, then: [log: {{warning: '\"all are read\"'}}]}}");
     let sandbox = reading_app(broker, SELDOM, &format!("{blocks}, {announce}"));
     let weir = sandbox.start("run app.yaml");
-    eventually("the flow reads every message", || sandbox.read("said").contains("all are read"));
+    eventually("the flow reads every message", || sandbox.weir("log app.yaml").out.contains("all are read"));
     (sandbox, weir)
 }
 
