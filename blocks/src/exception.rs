@@ -4,23 +4,27 @@ use std::sync::{Arc, Mutex};
 
 use weir_expr::key::{self, Keys};
 use weir_expr::{Column, Formula, TextsBuilder, Type};
-use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
+use weir_runtime::config::{Diagnostic, Entries, FormulaText, Node, Setting, Spec};
 use weir_runtime::store::frame::{self, Stored};
-use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Role, Segments, Writer, locked};
+use weir_runtime::target::AnyTarget;
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Role, Segments, Writer, locked, settings};
+
+settings! {
+    struct ExceptionSettings {
+        /// Names, each with the condition that raises it.
+        issues: Entries<FormulaText>,
+        /// A key. If an earlier record had it here, the issue is `duplicate`; a key with a null never is.
+        unique: Vec<FormulaText>,
+        /// Where such records go.
+        to: AnyTarget,
+    }
+}
 
 pub(crate) static KIND: BlockKind = BlockKind {
     spec: Spec {
         name: "exception",
         doc: "A record with an issue goes to `to`, with an `issues` field that names them, and no further. It is no error row.",
-        shape: Shape::Map(&[
-            Key::optional("issues", Shape::Named(&Shape::Formula), "Names, each with the condition that raises it."),
-            Key::optional(
-                "unique",
-                Shape::List(&Shape::Formula),
-                "A key. If an earlier record had it here, the issue is `duplicate`; a key with a null never is.",
-            ),
-            Key::required("to", Shape::Target(None, &[]), "Where such records go."),
-        ]),
+        shape: ExceptionSettings::SHAPE,
         beside: &[],
         example: "exception: {issues: {no_name: name == null}, unique: [id], to: {file: review.csv}}",
     },
@@ -61,20 +65,17 @@ impl Stored for SavedKeys {
 }
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
-    let settings = node.get("exception")?;
+    let settings = ExceptionSettings::of_key(node, "exception")?;
     let issues: Vec<_> =
-        settings.map("issues").map(|(name, _, test)| (name.to_owned(), binder.formula_of(test, Type::Bool))).collect();
-    let unique: Vec<_> = settings.list("unique").iter().map(|part| binder.formula(part)).collect();
+        settings.issues.iter().map(|(name, test)| (name.value.clone(), binder.formula_of(test, Type::Bool))).collect();
+    let unique: Vec<_> = settings.unique.iter().map(|part| binder.formula(part)).collect();
     if issues.is_empty() && unique.is_empty() {
-        binder.note(Diagnostic::error(&settings.at, "`exception` needs `issues` or `unique`"));
+        binder.note(Diagnostic::error(&settings.place, "`exception` needs `issues` or `unique`"));
     }
     binder.filters();
     let slot = binder.slot(Type::Text);
-    let writer = binder.side_writer(
-        settings.get("to")?,
-        ("issues", Formula::field("issues", slot, Type::Text)),
-        Role::Exception,
-    )?;
+    let writer =
+        binder.side_writer(&settings.to, ("issues", Formula::field("issues", slot, Type::Text)), Role::Exception)?;
     binder.push(Exception { issues, unique, seen: Mutex::default(), slot, writer })
 }
 

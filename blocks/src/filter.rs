@@ -7,7 +7,7 @@ use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault};
 pub(crate) static KIND: BlockKind = BlockKind {
     spec: Spec {
         name: "filter",
-        doc: "The record (inside a `do`, this turn of it) goes no further unless the condition holds. That is no error.",
+        doc: "The record (inside a `do`, this iteration) goes no further unless the condition holds. That is no error.",
         shape: Shape::Formula,
         beside: &[],
         example: "filter: qty > 0",

@@ -1,22 +1,28 @@
-//! `for_each_child`: a turn for each element of a JSON array.
+//! `for_each_child`: an iteration for each element of a JSON array.
 
 use std::sync::Arc;
 
 use weir_expr::{Column, Formula, Records, Span, Type, json, shown};
-use weir_runtime::config::{Key, Node, Shape, Spec};
-use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault};
+use weir_runtime::config::{Flat, FormulaText, Node, Setting, Spec};
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, settings};
 
-use crate::turns::{DO, Turns};
+use crate::iterations::{BodySettings, LoopBody};
+
+settings! {
+    struct ChildSettings {
+        /// The array.
+        r#in: FormulaText,
+        /// The name of the element, whose keys are `name.key`.
+        r#as: String,
+        body: Flat<BodySettings>,
+    }
+}
 
 pub(crate) static KIND: BlockKind = BlockKind {
     spec: Spec {
         name: "for_each_child",
         doc: "Runs its blocks for each element of a JSON array. Null has none, and any other value makes an error row.",
-        shape: Shape::Map(&[
-            Key::required("in", Shape::Formula, "The array."),
-            Key::required("as", Shape::Text, "The name of the element, whose keys are `name.key`."),
-            DO,
-        ]),
+        shape: ChildSettings::SHAPE,
         beside: &[],
         example: "for_each_child: {in: lines, as: line, do: [{write: {file: out.csv, fields: {id: id, sku: line.sku}}}]}",
     },
@@ -26,21 +32,25 @@ pub(crate) static KIND: BlockKind = BlockKind {
 struct Children {
     arrays: Formula,
     slot: usize,
-    turns: Turns,
+    body: LoopBody,
 }
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
-    let settings = node.get("for_each_child")?;
-    let (arrays, name) = (binder.formula_of(settings.get("in")?, Type::Json), settings.text("as")?);
+    let settings = ChildSettings::of_key(node, "for_each_child")?;
+    let arrays = binder.formula_of(&settings.r#in, Type::Json);
     binder.can_fail();
-    let (slot, turns) = Turns::bind(settings, binder, |binder| binder.define_hidden(name, Type::Json));
-    binder.push(Children { arrays, slot, turns })
+    let (slot, body) =
+        LoopBody::bind(&settings.body, binder, |binder| binder.define_hidden(&settings.r#as, Type::Json));
+    binder.push(Children { arrays, slot, body })
 }
 
 impl Block for Children {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let (arrays, mut spans, mut stretches) = (chunk.eval(&self.arrays), Vec::new(), Vec::new());
-        let (arrays, bytes) = (arrays.texts(), arrays.texts().buffer.as_bytes());
+        let arrays = chunk.eval(&self.arrays);
+        let arrays = arrays.texts();
+        let bytes = arrays.buffer.as_bytes();
+        let mut spans = Vec::new();
+        let mut ranges = Vec::new();
         for (at, span) in arrays.spans.iter().enumerate() {
             let first = spans.len() as u32;
             let each = |child: std::ops::Range<usize>| {
@@ -51,10 +61,9 @@ impl Block for Children {
             {
                 chunk.fail(chunk.live[at], format!("{} is not a JSON array", shown(text)));
             }
-            stretches.push(first..spans.len() as u32);
+            ranges.push(first..spans.len() as u32);
         }
         let children = Arc::new(Column::of_texts(Type::Json, arrays.with_spans(spans)));
-        self.turns
-            .run_over(chunk, &stretches, |chunk, items| chunk.set_from(self.slot, children.clone(), Arc::new(items)))
+        self.body.run_over(chunk, &ranges, |chunk, items| chunk.set_from(self.slot, children.clone(), Arc::new(items)))
     }
 }

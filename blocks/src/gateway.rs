@@ -5,31 +5,38 @@ use std::sync::Arc;
 
 use weir_expr::{Column, Formula};
 use weir_runtime::bind::Merge;
-use weir_runtime::config::{Key, Node, Shape, Spec};
-use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault};
+use weir_runtime::config::{Blocks, Node, Setting, Shape, Spec};
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, settings};
+
+settings! {
+    struct Branches {
+        /// For records whose condition is true.
+        then: Blocks,
+        /// For those whose condition is false or null.
+        r#else: Blocks,
+    }
+}
 
 pub(crate) static KIND: BlockKind = BlockKind {
     spec: Spec {
         name: "if",
         doc: "Sends each record down one branch. Records rejoin after it in source order.",
         shape: Shape::Formula,
-        beside: &[
-            Key::optional("then", Shape::Blocks, "For records whose condition is true."),
-            Key::optional("else", Shape::Blocks, "For those whose condition is false or null."),
-        ],
+        beside: Branches::KEYS,
         example: "{if: qty > 10, then: [{set: {bulk: true}}], else: [{set: {bulk: false}}]}",
     },
     bind,
 };
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
+    let branches = Branches::read(node)?;
     binder.under_condition(node.get("if")?, |binder, condition| {
         binder.push(Split(condition));
         let before = binder.fields.clone();
-        binder.branch(node, "then");
+        binder.branch(&branches.then);
         binder.push(Switch);
         let after_then = std::mem::replace(&mut binder.fields, before);
-        binder.branch(node, "else");
+        binder.branch(&branches.r#else);
         let merges = binder.join(after_then);
         binder.push(Join(merges))
     })
@@ -40,7 +47,8 @@ struct Split(Formula);
 
 impl Block for Split {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let (all, truths) = (chunk.live.clone(), chunk.eval(&self.0));
+        let all = chunk.live.clone();
+        let truths = chunk.eval(&self.0);
         let truths = truths.values::<bool>();
         let otherwise = all.filter(|at, row| (truths[at] != Some(true)) & !chunk.has_ended(row));
         chunk.live = all.filter(|at, _| truths[at] == Some(true));

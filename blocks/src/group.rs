@@ -1,7 +1,7 @@
 //! `group`: blocks under one label.
 
 use weir_runtime::BlockKind;
-use weir_runtime::config::{Shape, Spec};
+use weir_runtime::config::{Blocks, Setting, Shape, Spec};
 
 use crate::comment::Pass;
 
@@ -15,7 +15,7 @@ pub(crate) static KIND: BlockKind = BlockKind {
     },
     bind: |node, binder| {
         binder.push(Pass);
-        binder.blocks(node, "group");
+        binder.blocks(&Blocks::of_key(node, "group")?);
         Some(())
     },
 };

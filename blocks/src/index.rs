@@ -97,10 +97,10 @@ impl Index {
     }
 
     pub fn find(&self, keys: &[Arc<Column>], len: usize) -> Matches {
-        let stretch = |number: Option<u32>| -> Range<u32> {
+        let range = |number: Option<u32>| -> Range<u32> {
             number.map_or(0..0, |number| self.starts[number as usize]..self.starts[number as usize + 1])
         };
-        let ranges = self.keys.find_rows(keys, len).into_iter().map(stretch).collect();
+        let ranges = self.keys.find_rows(keys, len).into_iter().map(range).collect();
         Matches { columns: self.columns.clone(), rows: self.rows.clone(), ranges }
     }
 }

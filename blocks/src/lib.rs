@@ -11,18 +11,19 @@ mod gateway;
 mod group;
 mod groups;
 mod index;
+mod iterations;
 mod log;
 mod lookup;
+mod lookup_cache;
 mod matcher;
 mod output;
-mod patches;
 mod reject;
 mod repeat;
 mod set;
 mod summary;
-mod turns;
 mod window;
 mod write;
+mod written_keys;
 
 use weir_runtime::Registry;
 

@@ -3,24 +3,27 @@
 use std::sync::Arc;
 
 use weir_expr::{NO_ROW, Records};
-use weir_runtime::config::{Key, Node, Shape, Spec};
+use weir_runtime::config::{Flat, Node, Setting, Shape, Spec};
 use weir_runtime::target::Target;
-use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order};
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, settings};
 
-use crate::matcher::{AS, MATCH, Matcher, ORDER_BY, REFRESH, Row};
+use crate::matcher::{MatchSettings, MatchedRow, Matcher};
+
+settings! {
+    struct LookupSettings {
+        matching: Flat<MatchSettings>,
+        /// Makes a record with no match an error row.
+        required: bool,
+        /// Takes the first of several matches.
+        first: bool,
+    }
+}
 
 pub(crate) static KIND: BlockKind = BlockKind {
     spec: Spec {
         name: "lookup",
         doc: "Finds one matching row. With none, its name is null; several make an error row. A null value matches nothing, and the literal `null` matches null.",
-        shape: Shape::Source(&[
-            AS,
-            MATCH,
-            Key::optional("required", Shape::Flag, "Makes a record with no match an error row."),
-            Key::optional("first", Shape::Flag, "Takes the first of several matches."),
-            ORDER_BY,
-            REFRESH,
-        ]),
+        shape: Shape::Source(LookupSettings::KEYS),
         beside: &[],
         example: "lookup: {as: customer, file: customers.csv, match: {id: id}, required: true}",
     },
@@ -29,18 +32,18 @@ pub(crate) static KIND: BlockKind = BlockKind {
 
 struct Lookup {
     matcher: Matcher,
-    row: Row,
+    row: MatchedRow,
     name: String,
     is_required: bool,
     takes_first: bool,
 }
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
-    let settings = node.get("lookup")?;
-    let (is_required, takes_first) = (settings.flag("required"), settings.flag("first"));
-    let matcher = Matcher::bind(settings, takes_first, binder);
-    let row = Row::define(settings, matcher.as_ref(), binder);
-    binder.push(Lookup { matcher: matcher?, row, name: settings.text("as")?.to_owned(), is_required, takes_first })
+    let source = node.get("lookup")?;
+    let LookupSettings { matching, required, first, .. } = LookupSettings::read(source)?;
+    let matcher = Matcher::bind(source, &matching, first, !required, binder);
+    let row = MatchedRow::define(&matching.r#as, matcher.as_ref(), binder);
+    binder.push(Lookup { matcher: matcher?, row, name: matching.0.r#as, is_required: required, takes_first: first })
 }
 
 impl Block for Lookup {
@@ -65,6 +68,10 @@ impl Block for Lookup {
 
     fn prepare(&self, targets: &[Arc<dyn Target>]) {
         self.matcher.prepare(targets);
+    }
+
+    fn waits(&self) -> bool {
+        self.matcher.waits()
     }
 
     fn order(&self) -> Order {

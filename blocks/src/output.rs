@@ -3,28 +3,34 @@
 use std::sync::Arc;
 
 use weir_expr::{Column, Formula, Value};
-use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
+use weir_runtime::config::{Diagnostic, Entries, FormulaText, Node, Scalar, Setting, Spec};
 use weir_runtime::store::frame::{self, Stored};
-use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Fold, OutputInfo, Payload, Segments};
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Fold, OutputInfo, Payload, Segments, settings};
 
-use crate::summary::Summary;
+use crate::summary::{Operation, Summary};
+
+settings! {
+    struct OutputSettings {
+        /// The total; null over no rows.
+        sum: Option<FormulaText>,
+        /// The least value.
+        min: Option<FormulaText>,
+        /// The greatest value.
+        max: Option<FormulaText>,
+        /// The number of values; 0 over no rows.
+        count: Option<FormulaText>,
+        /// Saves it when the flow succeeds with no exit. The next run has it as `$name`.
+        persist: bool,
+        /// `$name` before any value is saved.
+        initial: Option<Scalar>,
+    }
+}
 
 pub(crate) static KIND: BlockKind = BlockKind {
     spec: Spec {
         name: "output",
-        doc: "Sums up the records that reach it, as outputs of the flow. Nulls are left out.",
-        shape: Shape::Named(&Shape::Map(&[
-            Key::optional("sum", Shape::Formula, "The total; null over no rows."),
-            Key::optional("min", Shape::Formula, "The least value."),
-            Key::optional("max", Shape::Formula, "The greatest value."),
-            Key::optional("count", Shape::Formula, "The number of values; 0 over no rows."),
-            Key::optional(
-                "persist",
-                Shape::Flag,
-                "Saves it when the flow succeeds with no exit. The next run has it as `$name`.",
-            ),
-            Key::optional("initial", Shape::Scalar, "`$name` before any value is saved."),
-        ])),
+        doc: "Summarises the records that reach it, as outputs of the flow. Nulls are left out.",
+        shape: Entries::<OutputSettings>::SHAPE,
         beside: &[],
         example: "output: {total: {sum: qty * price}, last_id: {max: Int(id), persist: true, initial: 0}}",
     },
@@ -32,33 +38,46 @@ pub(crate) static KIND: BlockKind = BlockKind {
 };
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
-    let (mut summaries, mut formulas) = (Vec::new(), Vec::new());
-    for (name, key, settings) in node.map("output") {
-        let Some((mut summary, formula)) = Summary::bind(name, settings, binder) else { continue };
-        let initial = settings.get("initial").and_then(|initial| match summary.initial(initial) {
-            _ if !settings.flag("persist") => {
-                binder.report(Diagnostic::error(&initial.at, "`initial` needs `persist: true`"))
-            }
-            Ok(value) => Some(value),
-            Err(why) => binder.report(Diagnostic::error(&initial.at, why)),
-        });
-        let initial = settings.flag("persist").then(|| initial.unwrap_or_default());
-        binder.output(OutputInfo { name: name.to_owned(), ty: summary.ty, initial }, key);
+    let mut summaries = Vec::new();
+    let mut formulas = Vec::new();
+    for (name, settings) in Entries::<OutputSettings>::of_key(node, "output")?.iter() {
+        let operations = [
+            (Operation::Sum, &settings.sum),
+            (Operation::Min, &settings.min),
+            (Operation::Max, &settings.max),
+            (Operation::Count, &settings.count),
+        ];
+        let Some((mut summary, formula)) = Summary::bind(name, &operations, &settings.place, binder) else { continue };
+        let initial = initial_value(settings, &summary, binder).unwrap_or_default();
+        let output =
+            OutputInfo { name: name.value.clone(), ty: summary.ty, initial: settings.persist.then_some(initial) };
+        binder.output(output, &name.at);
         summary.resize(1);
         summaries.push(summary);
         formulas.push(formula);
     }
     let outlet = binder.fold(move || Box::new(Outputs(summaries.clone())));
-    binder.push(Feed { formulas, outlet })
+    binder.push(GiveValues { formulas, outlet })
+}
+
+fn initial_value(settings: &OutputSettings, summary: &Summary, binder: &mut Binder) -> Option<Value> {
+    let initial = settings.initial.as_ref()?;
+    if !settings.persist {
+        return binder.report(Diagnostic::error(&initial.at, "`initial` needs `persist: true`"));
+    }
+    match summary.initial(initial) {
+        Ok(value) => Some(value),
+        Err(why) => binder.report(Diagnostic::error(&initial.at, why)),
+    }
 }
 
 /// Gives the values of formulas to a fold.
-struct Feed {
+struct GiveValues {
     formulas: Vec<Formula>,
     outlet: usize,
 }
 
-impl Block for Feed {
+impl Block for GiveValues {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
         let columns = chunk.eval_all(&self.formulas).into_iter().map(Arc::unwrap_or_clone).collect();
         chunk.give(self.outlet, Payload::Columns(columns));

@@ -1,20 +1,28 @@
-//! `loop`, and the `continue` and `break` that end a turn.
+//! `loop`, and the `continue` and `break` that end an iteration.
 
 use weir_expr::{Formula, Records, Selection, Type};
-use weir_runtime::config::{Diagnostic, Key, Node, Shape, Spec};
-use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault};
+use weir_runtime::config::{Count, Diagnostic, Flat, FormulaText, Node, Setting, Shape, Spec};
+use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, settings};
 
-use crate::turns::{DO, Turns};
+use crate::iterations::{BodySettings, LoopBody};
+
+const MOST_ITERATIONS: u64 = 10_000;
+
+settings! {
+    struct LoopSettings {
+        /// Tested before each iteration.
+        r#while: FormulaText,
+        /// A record that needs more iterations is an error row. Default: 10000.
+        max: Option<Count<0>>,
+        body: Flat<BodySettings>,
+    }
+}
 
 pub(crate) static LOOP: BlockKind = BlockKind {
     spec: Spec {
         name: "loop",
         doc: "Runs its blocks again and again while a condition holds.",
-        shape: Shape::Map(&[
-            Key::required("while", Shape::Formula, "Tested before each turn."),
-            Key::optional("max", Shape::Count(0), "A record that needs more turns is an error row. Default: 10000."),
-            DO,
-        ]),
+        shape: LoopSettings::SHAPE,
         beside: &[],
         example: "loop: {while: qty > 10, do: [{set: {qty: qty - 10}}]}",
     },
@@ -24,14 +32,14 @@ pub(crate) static LOOP: BlockKind = BlockKind {
 pub(crate) static CONTINUE: BlockKind = BlockKind {
     spec: Spec {
         name: "continue",
-        doc: "Goes to the next turn of the nearest `loop`, `fetch` or `for_each_child`; outside them, to the next record.",
+        doc: "Goes to the next iteration of the nearest `loop`, `fetch` or `for_each_child`; outside them, to the next record.",
         shape: Shape::Map(&[]),
         beside: &[],
         example: "{if: qty == 0, then: [{continue: {}}]}",
     },
     bind: |_, binder| {
         binder.filters();
-        binder.push(EndTurn { is_last: false })
+        binder.push(EndIteration { is_last: false })
     },
 };
 
@@ -48,41 +56,41 @@ pub(crate) static BREAK: BlockKind = BlockKind {
             let mistake = Diagnostic::error(&node.at, "`break` must be inside a `loop`, `fetch` or `for_each_child`");
             return binder.report(mistake.help("`exit` stops the flow, and `continue` goes to the next record"));
         }
-        binder.push(EndTurn { is_last: true })
+        binder.push(EndIteration { is_last: true })
     },
 };
 
 struct Loop {
     condition: Formula,
     most: u64,
-    turns: Turns,
+    body: LoopBody,
 }
 
 fn bind_loop(node: &Node, binder: &mut Binder) -> Option<()> {
-    let settings = node.get("loop")?;
-    let condition = settings.get("while")?;
+    let settings = LoopSettings::of_key(node, "loop")?;
     binder.can_fail();
-    let (condition, turns) = Turns::bind(settings, binder, |binder| binder.formula_of(condition, Type::Bool));
-    binder.push(Loop { condition, most: settings.count("max").unwrap_or(10_000), turns })
+    let (condition, body) =
+        LoopBody::bind(&settings.body, binder, |binder| binder.formula_of(&settings.r#while, Type::Bool));
+    binder.push(Loop { condition, most: settings.max.map_or(MOST_ITERATIONS, |max| max.0), body })
 }
 
 impl Block for Loop {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        self.turns.run(chunk, |chunk, turn| {
+        self.body.run(chunk, |chunk, iteration| {
             chunk.keep(&self.condition);
-            if turn as u64 == self.most {
-                let reason = format!("the loop has not ended after its `max` of {turn} turns");
+            if iteration as u64 == self.most {
+                let reason = format!("the loop has not ended after its `max` of {iteration} iterations");
                 chunk.live.clone().iter().for_each(|&row| chunk.fail(row, reason.clone()));
             }
         })
     }
 }
 
-struct EndTurn {
+struct EndIteration {
     is_last: bool,
 }
 
-impl Block for EndTurn {
+impl Block for EndIteration {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
         let leaving: Selection = std::mem::take(&mut chunk.live);
         if self.is_last {

@@ -1,15 +1,16 @@
 //! Sums, extremes and counts, for `output` (one group) and `aggregate` (many).
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use weir_expr::{Column, Data, Decimal, Formula, Moment, Native, Notations, Texts, Type, Value, convert};
-use weir_runtime::config::{Diagnostic, Node};
+use weir_runtime::config::{Diagnostic, FormulaText, Node};
 use weir_runtime::{Binder, Fault};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Operation {
+pub(crate) enum Operation {
     Sum,
     Min,
     Max,
@@ -19,14 +20,9 @@ enum Operation {
     Last,
 }
 
-const OPERATIONS: [(&str, Operation); 7] = {
-    use Operation::*;
-    [("sum", Sum), ("min", Min), ("max", Max), ("count", Count), ("avg", Avg), ("first", First), ("last", Last)]
-};
-
 /// What is kept for each group.
 #[derive(Clone, Serialize, Deserialize)]
-enum Kept {
+enum Values {
     Int(Vec<Option<i64>>),
     Decimal(Vec<Option<Decimal>>),
     Float(Vec<Option<f64>>),
@@ -41,12 +37,12 @@ macro_rules! each_kind {
     };
     ($kept:expr, $texts:ident => $on_texts:expr, $values:ident => $on_values:expr) => {
         match $kept {
-            Kept::Text($texts) => $on_texts,
-            Kept::Int($values) => $on_values,
-            Kept::Decimal($values) => $on_values,
-            Kept::Float($values) => $on_values,
-            Kept::Bool($values) => $on_values,
-            Kept::Moment($values) => $on_values,
+            Values::Text($texts) => $on_texts,
+            Values::Int($values) => $on_values,
+            Values::Decimal($values) => $on_values,
+            Values::Float($values) => $on_values,
+            Values::Bool($values) => $on_values,
+            Values::Moment($values) => $on_values,
         }
     };
 }
@@ -58,7 +54,7 @@ pub(crate) struct Summary {
     /// The type of its results.
     pub ty: Type,
     operation: Operation,
-    kept: Kept,
+    kept: Values,
     /// How many values each group has had, where that matters.
     counts: Vec<i64>,
     /// How the source spells the texts that are kept.
@@ -66,12 +62,17 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    /// Binds `{sum: formula}` or its like. Returns the summary, and the formula whose values it takes.
-    pub fn bind(name: &str, node: &Node, binder: &mut Binder) -> Option<(Summary, Formula)> {
-        let mut given = OPERATIONS.iter().filter_map(|(key, operation)| Some((*operation, node.get(key)?)));
+    /// Binds the one of `operations` that the map at `place` gives. Returns the summary, and the formula that it takes.
+    pub fn bind(
+        name: &str,
+        operations: &[(Operation, &Option<FormulaText>)],
+        place: &Range<usize>,
+        binder: &mut Binder,
+    ) -> Option<(Summary, Formula)> {
+        let mut given = operations.iter().filter_map(|(operation, formula)| Some((*operation, formula.as_ref()?)));
         let (Some((operation, value)), None) = (given.next(), given.next()) else {
             return binder
-                .report(Diagnostic::error(&node.at, format!("`{name}` needs just one operation, as in {{sum: qty}}")));
+                .report(Diagnostic::error(place, format!("`{name}` needs just one operation, as in {{sum: qty}}")));
         };
         let formula = binder.formula(value);
         let ty = match (operation, formula.ty()) {
@@ -105,12 +106,12 @@ impl Summary {
 
     fn new(name: &str, operation: Operation, ty: Type) -> Summary {
         let kept = match Column::nulls(ty, 0).data {
-            Data::Text(_) => Kept::Text(Vec::new()),
-            Data::Int(values) => Kept::Int(values),
-            Data::Decimal(values) => Kept::Decimal(values),
-            Data::Float(values) => Kept::Float(values),
-            Data::Bool(values) => Kept::Bool(values),
-            Data::Moment(values) => Kept::Moment(values),
+            Data::Text(_) => Values::Text(Vec::new()),
+            Data::Int(values) => Values::Int(values),
+            Data::Decimal(values) => Values::Decimal(values),
+            Data::Float(values) => Values::Float(values),
+            Data::Bool(values) => Values::Bool(values),
+            Data::Moment(values) => Values::Moment(values),
         };
         let ty = if operation == Operation::Count { Type::Int } else { ty };
         Summary { name: name.to_owned(), ty, operation, kept, counts: Vec::new(), notations: Notations::default() }
@@ -154,9 +155,9 @@ impl Summary {
         let sums = matches!(operation, Operation::Sum | Operation::Avg);
         let fits = match &mut self.kept {
             _ if operation == Operation::Count => Some(()),
-            Kept::Int(kept) if sums => combine(kept, groups, values, i64::checked_add),
-            Kept::Decimal(kept) if sums => add_decimals(kept, groups, values.values()),
-            Kept::Float(kept) if sums => combine(kept, groups, values, |a, b| Some(a + b)),
+            Values::Int(kept) if sums => combine(kept, groups, values, i64::checked_add),
+            Values::Decimal(kept) if sums => add_decimals(kept, groups, values.values()),
+            Values::Float(kept) if sums => combine(kept, groups, values, |a, b| Some(a + b)),
             kept => each_kind!(kept,
                 kept => {
                     let texts = values.texts();
@@ -178,13 +179,13 @@ impl Summary {
         let (notations, groups) = (self.notations.take(groups), groups.iter().map(|&group| group as usize));
         match (self.operation, &self.kept) {
             (Operation::Count, _) => Column::new(self.ty, groups.map(|group| Some(self.counts[group])).collect()),
-            (Operation::Avg, Kept::Float(sums)) => {
+            (Operation::Avg, Values::Float(sums)) => {
                 Column::new(self.ty, groups.map(|group| Some(sums[group]? / self.counts[group] as f64)).collect())
             }
-            (Operation::Avg, Kept::Decimal(sums)) => {
+            (Operation::Avg, Values::Decimal(sums)) => {
                 Column::new(self.ty, groups.map(|group| sums[group]?.checked_div(self.counts[group].into())).collect())
             }
-            (Operation::Sum, Kept::Decimal(sums)) => {
+            (Operation::Sum, Values::Decimal(sums)) => {
                 Column::new(self.ty, groups.map(|group| sums[group].map(Decimal::shortest)).collect())
             }
             (_, kept) => each_kind!(kept,
@@ -212,12 +213,12 @@ impl Summary {
             groups.iter().filter_map(|&group| all.get(group as usize).cloned()).collect()
         }
         let kept = match &self.kept {
-            Kept::Int(values) => Kept::Int(pick(values, groups)),
-            Kept::Decimal(values) => Kept::Decimal(pick(values, groups)),
-            Kept::Float(values) => Kept::Float(pick(values, groups)),
-            Kept::Bool(values) => Kept::Bool(pick(values, groups)),
-            Kept::Moment(values) => Kept::Moment(pick(values, groups)),
-            Kept::Text(values) => Kept::Text(pick(values, groups)),
+            Values::Int(values) => Values::Int(pick(values, groups)),
+            Values::Decimal(values) => Values::Decimal(pick(values, groups)),
+            Values::Float(values) => Values::Float(pick(values, groups)),
+            Values::Bool(values) => Values::Bool(pick(values, groups)),
+            Values::Moment(values) => Values::Moment(pick(values, groups)),
+            Values::Text(values) => Values::Text(pick(values, groups)),
         };
         let (counts, notations) = (pick(&self.counts, groups), self.notations.take(groups));
         Summary { name: self.name.clone(), ty: self.ty, operation: self.operation, kept, counts, notations }
@@ -233,12 +234,12 @@ impl Summary {
             }
         }
         match (&mut self.kept, subset.kept) {
-            (Kept::Int(all), Kept::Int(values)) => put(all, groups, values),
-            (Kept::Decimal(all), Kept::Decimal(values)) => put(all, groups, values),
-            (Kept::Float(all), Kept::Float(values)) => put(all, groups, values),
-            (Kept::Bool(all), Kept::Bool(values)) => put(all, groups, values),
-            (Kept::Moment(all), Kept::Moment(values)) => put(all, groups, values),
-            (Kept::Text(all), Kept::Text(values)) => put(all, groups, values),
+            (Values::Int(all), Values::Int(values)) => put(all, groups, values),
+            (Values::Decimal(all), Values::Decimal(values)) => put(all, groups, values),
+            (Values::Float(all), Values::Float(values)) => put(all, groups, values),
+            (Values::Bool(all), Values::Bool(values)) => put(all, groups, values),
+            (Values::Moment(all), Values::Moment(values)) => put(all, groups, values),
+            (Values::Text(all), Values::Text(values)) => put(all, groups, values),
             _ => {}
         }
         put(&mut self.counts, groups, subset.counts);

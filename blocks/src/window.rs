@@ -1,30 +1,26 @@
 //! Tumbling windows: which one a time falls in, and which ones it closes.
 
+use std::time::Duration;
+
 use jiff::tz::TimeZone;
 use weir_expr::{Column, Formula, Moment, Records, Type, convert, time};
-use weir_runtime::config::{Diagnostic, Key, Node, Shape};
-use weir_runtime::{Binder, Chunk};
+use weir_runtime::config::{Diagnostic, FormulaText, Placed};
+use weir_runtime::{Binder, Chunk, settings};
 
 const DAY: i128 = 86_400_000_000_000;
 
-pub(crate) const KEY: Key = Key::optional(
-    "window",
-    Shape::Map(&[
-        Key::required("field", Shape::Formula, "The record's time."),
-        Key::required("every", Shape::Duration, "The length of a window. Weeks start on Monday."),
-        Key::optional(
-            "late",
-            Shape::Duration,
-            "A window closes when a record comes this long after its end. Default: `0s`.",
-        ),
-        Key::optional(
-            "zone",
-            Shape::Text,
-            "The time zone whose clocks windows, and times with no offset, go by. Default: UTC.",
-        ),
-    ]),
-    "Groups by time too. Its `do` can name `window_start` and `window_end`.",
-);
+settings! {
+    pub(crate) struct WindowSettings {
+        /// The record's time.
+        field: FormulaText,
+        /// The length of a window. Weeks start on Monday.
+        every: Placed<Duration>,
+        /// A window closes when a record comes this long after its end. Default: `0s`.
+        late: Option<Duration>,
+        /// The time zone whose clocks windows, and times with no offset, go by. Default: UTC.
+        zone: Option<Placed<String>>,
+    }
+}
 
 pub(crate) struct Window {
     time: Formula,
@@ -35,8 +31,9 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    pub fn bind(node: &Node, binder: &mut Binder) -> Option<Window> {
-        let (field, every) = (node.get("field")?, node.duration("every")?.as_millis() as i128 * 1_000_000);
+    pub fn bind(settings: &WindowSettings, binder: &mut Binder) -> Option<Window> {
+        let field = &settings.field;
+        let every = settings.every.as_millis() as i128 * 1_000_000;
         let time = binder.formula(field);
         let ty = match time.ty() {
             Type::Date | Type::Timestamp => Type::Timestamp,
@@ -44,17 +41,22 @@ impl Window {
             other => return binder.report(Diagnostic::error(&field.at, format!("expected a time, found {other}"))),
         };
         if every == 0 {
-            return binder.report(Diagnostic::error(node.place_of("every"), "a window is at least 1ms long"));
+            return binder.report(Diagnostic::error(&settings.every.at, "a window is at least 1ms long"));
         }
-        let zone = time::zone(node.text("zone").unwrap_or("UTC"));
-        let zone = zone.map_err(|why| binder.note(Diagnostic::error(node.place_of("zone"), why))).ok()?;
+        let zone = match &settings.zone {
+            None => TimeZone::UTC,
+            Some(name) => match time::zone(name) {
+                Ok(zone) => zone,
+                Err(why) => return binder.report(Diagnostic::error(&name.at, why)),
+            },
+        };
         binder.fold_may_refuse();
         Some(Window {
             // Text may or may not say its offset, so it is converted as each record is placed.
             time: if time.ty().is_time() { time.converted(ty, None) } else { time.converted(Type::Text, None) },
             ty,
             every,
-            late: node.duration("late").unwrap_or_default().as_nanos() as i128,
+            late: settings.late.unwrap_or_default().as_nanos() as i128,
             // A timestamp is already on a wall clock.
             zone: if ty == Type::Timestamp { TimeZone::UTC } else { zone },
         })

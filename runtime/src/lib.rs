@@ -51,7 +51,9 @@ pub mod source {
 
 /// What a target implements. It is configured, then discovered, then given rows.
 pub mod target {
-    pub use crate::planning::{FieldChoice, TargetCommon, TargetConfig, TargetKind, TargetOutline, TargetSchema};
+    pub use crate::planning::{
+        AnyTarget, FieldChoice, TargetCommon, TargetConfig, TargetKind, TargetOutline, TargetSchema,
+    };
     pub use crate::traits::target::*;
 }
 

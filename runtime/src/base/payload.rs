@@ -41,17 +41,28 @@ impl Payload {
         }
     }
 
-    /// The bytes of some rows; none if the rows are columns.
+    /// The bytes of some rows.
+    ///
+    /// # Panics
+    /// If the rows are columns, which is a defect in the target. The flow fails with a fault.
     #[inline]
     pub fn bytes(&self, rows: Range<usize>) -> &[u8] {
-        let Payload::Bytes { data, ends } = self else { return &[] };
+        let Payload::Bytes { data, ends } = self else {
+            assert!(self.is_empty(), "rows of columns were taken for bytes");
+            return &[];
+        };
         let start_of = |row: usize| row.checked_sub(1).map_or(0, |before| ends[before]);
         &data[start_of(rows.start)..start_of(rows.end)]
     }
 
-    /// The columns; none if the rows are bytes.
+    /// # Panics
+    /// If the rows are bytes, as for [`Payload::bytes`].
     pub fn columns(&self) -> &[Column] {
-        if let Payload::Columns(columns) = self { columns } else { &[] }
+        let Payload::Columns(columns) = self else {
+            assert!(self.is_empty(), "rows of bytes were taken for columns");
+            return &[];
+        };
+        columns
     }
 
     pub fn append(&mut self, other: Payload) {
@@ -64,7 +75,7 @@ impl Payload {
             (Payload::Columns(columns), theirs) => {
                 columns.iter_mut().zip(theirs.columns()).for_each(|(ours, theirs)| ours.append(theirs))
             }
-            (Payload::Bytes { .. }, Payload::Columns(_)) => {}
+            (Payload::Bytes { .. }, theirs) => assert!(theirs.is_empty(), "rows of columns were added to bytes"),
         }
     }
 

@@ -8,8 +8,8 @@ use weir_expr::{Level, Moment, Value};
 
 use crate::base::{Cancel, Counts, Fault, FlowReport, Reason, Status, locked};
 use crate::environment::{BindMode, Environment};
-use crate::execution::actors::{Crew, supervise};
-use crate::execution::commit::{Committer, Equipment, Journal, Ledger};
+use crate::execution::actors::{Setup, supervise};
+use crate::execution::commit::{Committer, Counters, FlowRun, LogSender};
 use crate::execution::start::{Claim, Owner, Start};
 use crate::execution::{FlowMetrics, FlowProgress, MakeObserver};
 use crate::planning::{Bound, FlowDefinition, Plan, Replacement, bind_flow};
@@ -18,9 +18,12 @@ use crate::state::calls::Calls;
 use crate::state::positions::{Positions, Reading};
 use crate::state::{Checkpoint, Finished, Params};
 use crate::store::{Change, Kind, LastSuccess, RunLog, StateStore, Store};
-use crate::traits::chunk::Context;
+use crate::traits::chunk::RunContext;
 use crate::traits::source::{Opened, ReadOptions};
 use crate::traits::target::Target;
+
+/// How many messages may wait for the log actor.
+const LOG_QUEUE: usize = 8;
 
 /// How flows are run. None of it changes a result, but for `restart`, `force` and `clock`.
 #[derive(Clone, Debug)]
@@ -343,7 +346,7 @@ impl FlowJob<'_> {
         if !environment.dry_run && plan.outlets.iter().any(|outlet| outlet.batch_sender().is_some()) {
             calls = Some(Arc::new(Calls::load(&state_store, self.log.run, self.task)?));
         }
-        let shared = Context {
+        let shared = RunContext {
             slots: plan.slots.clone(),
             outlets: plan.outlets.len(),
             blocks: plan.blocks.len(),
@@ -355,21 +358,21 @@ impl FlowJob<'_> {
             wants_keys: observer.as_ref().is_some_and(|observer| observer.wants_keys()),
             key_guard: observer.as_ref().and_then(|observer| observer.key_guard()),
         };
-        let of_lanes = Arc::new(Context { stop, ..shared.clone() });
+        let of_lanes = Arc::new(RunContext { stop, ..shared.clone() });
 
-        let (to_log, log_work) = async_channel::bounded(4);
-        let ledger = Ledger::new(&plan, self.meters.clone(), self.live.clone());
-        let journal = Journal::new(self.flow.name, self.task, environment.secrets.clone(), self.meters.clone(), to_log);
-        let clock = ledger.clock.clone();
-        let with = Equipment {
+        let log_channel = async_channel::bounded(LOG_QUEUE);
+        let counters = Counters::new(&plan, self.meters.clone(), self.live.clone());
+        let busy = counters.busy.clone();
+        let run = FlowRun {
             plan: plan.clone(),
             environment: environment.clone(),
             participant_kinds: self.flow.registry.participants.clone(),
             state_store,
             staging,
             cursor,
-            ledger,
-            journal,
+            counters,
+            log: LogSender::new(log_channel.0.clone()),
+            task: self.task,
             context: Arc::new(shared),
             cancel: cancel.clone(),
             is_replay: self.replay.is_some(),
@@ -377,26 +380,27 @@ impl FlowJob<'_> {
             observer,
             step: self.step.clone(),
         };
-        let mut committer = Committer::new(with, start, positions);
+        let mut committer = Committer::new(run, start, positions);
         committer.start(start)?;
         // An endless flow that is asked to stop still needs its servers for a last checkpoint.
         link.shield(plan.properties.is_endless);
         let Settings { threads, chunk_bytes, .. } = *self.settings;
         let is_tiny = plan.properties.size.is_some_and(|size| size < chunk_bytes as u64 / 4) && !plan.fans_out;
-        let (log, meters, live) = ((self.log.clone(), log_work), self.meters.clone(), self.live.clone());
-        let lanes = if is_tiny { 1 } else { threads };
-        supervise(Crew {
-            context: of_lanes,
+        supervise(Setup {
+            flow: self.flow.name.to_owned(),
             plan,
+            context: of_lanes,
             reader,
             committer,
-            log,
-            lanes,
+            run_log: self.log.clone(),
+            log_channel,
+            secrets: environment.secrets.clone(),
+            lanes: if is_tiny { 1 } else { threads },
             chunk_bytes,
             cancel: cancel.clone(),
-            clock,
-            meters,
-            live,
+            busy,
+            metrics: self.meters.clone(),
+            progress: self.live.clone(),
         })
     }
 

@@ -8,9 +8,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::discovery::OwnFiles;
+use super::stages::{Draft, Member};
 use super::{Fields, FlowDefinition, Registry, Stubs, fields, schedule};
 use crate::base::{Fault, Field, Variables};
-use crate::config::{Diagnostic, Key, Node, Shape, Spec};
+use crate::config::{Blocks, Diagnostic, Key, Node, Setting, Spec};
 use crate::environment::Environment;
 use crate::planning::stubs::Probe;
 use crate::planning::{BlockInfo, BlockKind, OutputInfo, Plan};
@@ -18,12 +19,19 @@ use crate::state::Checkpoint;
 use crate::traits::source::Source;
 use crate::traits::{Block, Step};
 
+settings! {
+    struct BlockCommon {
+        /// Its name in logs, history and metrics. Default: the block's key.
+        label: Option<String>,
+        /// What it is for.
+        description: Option<String>,
+        /// Leaves it out.
+        disabled: bool,
+    }
+}
+
 /// The keys that any block may carry.
-pub const BLOCK_KEYS: &[Key] = &[
-    Key::optional("label", Shape::Text, "Its name in logs, history and metrics. Default: the block's key."),
-    Key::optional("description", Shape::Text, "What it is for."),
-    Key::optional("disabled", Shape::Flag, "Leaves it out."),
-];
+pub const BLOCK_KEYS: &[Key] = BlockCommon::KEYS;
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Hints {
@@ -47,7 +55,13 @@ pub struct Binder<'a> {
     pub(super) plan: Plan,
     /// The input whose fields are in reach.
     pub(super) input: fields::InputFields,
-    pub(super) steps: Vec<Step>,
+    /// One for each of the plan's pipelines, and the place of the one being bound.
+    pub(super) drafts: Vec<Draft>,
+    pub(super) draft: usize,
+    /// The value of `conditions` at that pipeline's top level.
+    pub(super) top_level: usize,
+    /// The steps of each loop that the block is inside.
+    pub(super) loop_bodies: Vec<Vec<Step>>,
     pub(super) block: u32,
     pub(super) has_step: bool,
     /// How many branches and loops the block is inside.
@@ -127,20 +141,27 @@ impl<'a> Binder<'a> {
     pub fn push(&mut self, block: impl Block + 'static) -> Option<()> {
         let step =
             Step { block: Arc::new(block), id: self.block, counts: !std::mem::replace(&mut self.has_step, true) };
-        self.facts.looped.push(!self.loops.is_empty());
         self.plan.all.push(step.clone());
-        self.steps.push(step);
+        let is_reached_by_all = self.is_reached_by_all();
+        let draft = &mut self.drafts[self.draft];
+        let is_in_loop = !self.loop_bodies.is_empty();
+        draft.members.push(Member { step: step.clone(), outermost: draft.steps.len(), is_in_loop, is_reached_by_all });
+        self.loop_bodies.last_mut().unwrap_or(&mut draft.steps).push(step);
         Some(())
     }
 
-    /// Binds the blocks under `key`, whose steps follow those so far.
-    pub fn blocks(&mut self, owner: &Node, key: &'static str) {
-        let parent = (self.block > 0).then_some((self.block, key));
-        for node in owner.list(key).iter().filter(|node| !node.flag("disabled")) {
-            if self.conditions == 0 {
-                self.facts.cuts.push(self.cut());
+    /// Binds a list of blocks, whose steps follow those so far.
+    pub fn blocks(&mut self, blocks: &Blocks) {
+        let parent = (self.block > 0).then_some((self.block, blocks.key));
+        for node in &blocks.nodes {
+            if BlockCommon::read(node).is_some_and(|common| common.disabled) {
+                continue;
             }
-            let (registry, mut found) = (self.flow.registry, Vec::new());
+            if self.conditions == self.top_level {
+                self.drafts[self.draft].mark_boundary();
+            }
+            let registry = self.flow.registry;
+            let mut found = Vec::new();
             let kind = Spec::choose(
                 "block",
                 (&registry.blocks, |kind: &&BlockKind| &kind.spec),
@@ -163,25 +184,27 @@ impl<'a> Binder<'a> {
 
     /// Shows the watched record to the stubs at this point.
     fn probe(&mut self, is_entering: bool) {
-        if let Some(stubs) = self.flow.stubs.clone().filter(|stubs| stubs.watched().is_some()) {
-            let (has_step, fields) = (std::mem::replace(&mut self.has_step, true), self.every_value());
-            self.push(Probe { stubs, block: self.block, is_entering, fields });
-            (self.has_step, self.plan.needs_numbers) = (has_step, true);
-        }
+        let Some(stubs) = self.flow.stubs.clone().filter(|stubs| stubs.watched().is_some()) else { return };
+        let fields = self.every_value();
+        // A probe must not count as the block's first step.
+        let has_step = std::mem::replace(&mut self.has_step, true);
+        self.push(Probe { stubs, block: self.block, is_entering, fields });
+        self.has_step = has_step;
+        self.plan.needs_numbers = true;
     }
 
     /// As [`Binder::blocks`], for blocks that only some records reach.
-    pub fn branch(&mut self, owner: &Node, key: &'static str) {
+    pub fn branch(&mut self, blocks: &Blocks) {
         self.conditions += 1;
-        self.blocks(owner, key);
+        self.blocks(blocks);
         self.conditions -= 1;
     }
 
-    /// Binds the blocks under `key`, and returns their steps for the block being bound to run itself.
-    pub fn body(&mut self, owner: &Node, key: &'static str) -> Vec<Step> {
-        let outer = std::mem::take(&mut self.steps);
-        self.branch(owner, key);
-        std::mem::replace(&mut self.steps, outer)
+    /// Binds the blocks of a loop, and returns their steps for the block being bound to run itself.
+    pub fn body(&mut self, blocks: &Blocks) -> Vec<Step> {
+        self.loop_bodies.push(Vec::new());
+        self.branch(blocks);
+        self.loop_bodies.pop().unwrap_or_default()
     }
 
     /// Adds a block to the plan and makes it the one being bound. Returns what to put back afterwards.
@@ -191,20 +214,27 @@ impl<'a> Binder<'a> {
         node: &Node,
         parent: Option<(u32, &'static str)>,
     ) -> (u32, bool) {
-        let label = node.text("label").unwrap_or(name).to_owned();
-        let numbered = (1..).map(|number| if number == 1 { label.clone() } else { format!("{label} #{number}") });
-        let twins = self.plan.blocks.iter().filter(|block| block.label == label).count();
-        let unique_label =
-            numbered.skip(twins).find(|label| !self.plan.blocks.iter().any(|block| block.unique_label == *label));
-        let description = node.text("description").map(str::to_owned);
-        self.plan.blocks.push(BlockInfo {
-            name,
-            unique_label: unique_label.unwrap_or_default(),
-            label,
-            description,
-            parent,
-            at: node.at.clone(),
-        });
-        (std::mem::replace(&mut self.block, self.plan.blocks.len() as u32 - 1), std::mem::take(&mut self.has_step))
+        let common = BlockCommon::read(node);
+        let description = common.as_ref().and_then(|common| common.description.clone());
+        let label = common.and_then(|common| common.label).unwrap_or_else(|| name.to_owned());
+        let unique_label = self.unique_label(&label);
+        self.plan.blocks.push(BlockInfo { name, unique_label, label, description, parent, at: node.at.clone() });
+        let outer = (self.block, self.has_step);
+        self.block = self.plan.blocks.len() as u32 - 1;
+        self.has_step = false;
+        outer
+    }
+
+    /// The label, numbered if earlier blocks have it too.
+    fn unique_label(&self, label: &str) -> String {
+        let blocks = &self.plan.blocks;
+        let mut number = blocks.iter().filter(|block| block.label == label).count() + 1;
+        loop {
+            let numbered = if number == 1 { label.to_owned() } else { format!("{label} #{number}") };
+            if blocks.iter().all(|block| block.unique_label != numbered) {
+                return numbered;
+            }
+            number += 1;
+        }
     }
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use weir_expr::{Formula, Type, Value};
 
-use super::{Binder, Fields, Hints, Registry, Stubs, compile};
+use super::flow_settings::{FLOW_KEYS, FlowSettings, ToleranceSettings};
+use super::{Binder, Fields, Hints, Registry, SourceCommon, Stubs, compile};
 use crate::base::{Counts, Fault, Field, Schema};
-use crate::config::{Diagnostic, Key, Node, Shape};
+use crate::config::{Diagnostic, Entries, FormulaText, Node, Setting, Shape};
 use crate::environment::{BindMode, Environment};
 use crate::planning::plan::{Every, Tolerance};
 use crate::planning::{Plan, Role};
@@ -18,49 +19,6 @@ use crate::traits::{Block, Chunk};
 
 /// The types that hints can go through are few, so they settle in fewer passes than this.
 const MOST_PASSES: usize = 12;
-const LIMIT: Shape = Shape::Either(&[Shape::Count(0), Shape::Word(&["unlimited"])]);
-
-/// The keys of a flow.
-pub const FLOW_KEYS: &[Key] = &[
-    Key::required("query", Shape::Source(&[]), "Where the records come from."),
-    Key::optional("for_each", Shape::Blocks, "The blocks that each record goes through, top to bottom."),
-    Key::optional("description", Shape::Text, "What the flow is for."),
-    Key::optional(
-        "tolerance",
-        Shape::Map(&[
-            Key::optional("errors", LIMIT, "The error rows allowed. Default: none."),
-            Key::optional(
-                "error_percent",
-                Shape::Number,
-                "The share of error rows allowed, judged before each Write phase.",
-            ),
-            Key::optional("warnings", LIMIT, "The warnings allowed. Default: any number."),
-            Key::optional("min_rows", Shape::Count(0), "The fewest source rows, judged before the last Write phase."),
-            Key::optional("per", Shape::Duration, "Counts over this much recent time, for endless flows."),
-        ]),
-        "How many bad records the flow may have.",
-    ),
-    Key::optional(
-        "commit",
-        Shape::Map(&[Key::required(
-            "every",
-            Shape::Either(&[Shape::Count(1), Shape::Duration, Shape::Word(&["file"])]),
-            "Records, a time, or `file`.",
-        )]),
-        "Publishes at checkpoints, which a later run goes on from.",
-    ),
-    Key::optional(
-        "errors",
-        Shape::Map(&[Key::required("to", Shape::Target(None, &[]), "Where to.")]),
-        "Publishes error rows too, with an `error` field.",
-    ),
-    Key::optional(
-        "require",
-        Shape::Named(&Shape::Formula),
-        "Conditions over the flow's outputs that must hold for it to publish.",
-    ),
-];
-
 /// A flow as its app gives it, with all that it can name.
 #[derive(Clone)]
 pub struct FlowDefinition<'a> {
@@ -100,7 +58,10 @@ pub fn bind_flow(
             variables: environment.variables.clone(),
             plan: Plan::default(),
             input: Default::default(),
-            steps: Vec::new(),
+            drafts: vec![Default::default()],
+            draft: 0,
+            top_level: 0,
+            loop_bodies: Vec::new(),
             block: 0,
             has_step: false,
             conditions: 0,
@@ -157,19 +118,21 @@ impl Binder<'_> {
         let mut found = Vec::new();
         Shape::Map(FLOW_KEYS).validate(node, self.flow.registry, &mut found);
         found.into_iter().for_each(|diagnostic| self.note(diagnostic));
-        let query = node.get("query").unwrap_or(node);
+        let Some(settings) = FlowSettings::read(node) else { return };
+        let query = settings.query.0.as_ref().unwrap_or(node);
         self.start_block("query", query, None);
-        let every = node.get("commit").and_then(|commit| commit.get("every")).filter(|_| replay.is_none());
-        self.plan.commit = every.map(|every| {
-            every.as_count().map(Every::Records).or(every.as_duration().map(Every::Interval)).unwrap_or(Every::File)
-        });
-        let schema = self.query(query, replay);
-        self.rules(node);
-        self.blocks(node, "for_each");
-        if let Some(to) = node.get("errors").and_then(|errors| errors.get("to")).filter(|_| replay.is_none()) {
-            self.errors_to(to, schema);
+        if replay.is_none() {
+            self.plan.commit = settings.commit.map(|commit| commit.every);
         }
-        self.requirements(node);
+        let schema = self.query(query, replay);
+        self.tolerance(settings.tolerance.as_ref(), query);
+        self.blocks(&settings.for_each);
+        if let Some(errors) = &settings.errors
+            && replay.is_none()
+        {
+            self.errors_to(&errors.to, schema);
+        }
+        self.requirements(&settings.require);
         let targets = self.plan.targets();
         self.plan.all.iter().for_each(|step| step.block.prepare(&targets));
         self.check_sharing();
@@ -197,16 +160,11 @@ impl Binder<'_> {
         self.fields.is_unsure = schema.is_none()
             || (is_blank && (self.environment.mode != BindMode::Run || self.plan.properties.is_absent));
         let mut declared = Vec::new();
-        for (name, key, value) in node.map("types") {
-            let (Some(ty), Some(field)) = (value.as_text().and_then(Type::parse), self.named_field(name, &key.at))
-            else {
-                continue;
-            };
+        for (name, ty) in SourceCommon::read(node).iter().flat_map(|common| common.types.iter()) {
+            let Some(field) = self.named_field(name, &name.at) else { continue };
+            let (name, at, ty) = (&name.value, &ty.at, ty.value);
             if !weir_expr::convert::is_possible(field.ty(), ty) {
-                self.note(Diagnostic::error(
-                    &value.at,
-                    format!("`{name}` is {}, which cannot become {ty}", field.ty()),
-                ));
+                self.note(Diagnostic::error(at, format!("`{name}` is {}, which cannot become {ty}", field.ty())));
             }
             if field.ty() != ty {
                 declared.push((self.define(name, ty).0, field.converted(ty, None)));
@@ -227,34 +185,25 @@ impl Binder<'_> {
         }
     }
 
-    fn rules(&mut self, node: &Node) {
-        let tolerance = node.get("tolerance");
+    fn tolerance(&mut self, settings: Option<&ToleranceSettings>, query: &Node) {
         if self.plan.properties.is_endless {
             self.plan.commit.get_or_insert(Every::Interval(Duration::from_secs(5)));
-            if tolerance.is_none() {
-                let mistake = Diagnostic::error(node.place_of("query"), "an endless flow must state its tolerance");
+            if settings.is_none() {
+                let mistake = Diagnostic::error(&query.at, "an endless flow must state its tolerance");
                 self.note(mistake.help("add `tolerance: {errors: 100, per: 1h}`, or `tolerance: {errors: 0}`"));
             }
         }
-        let percent = tolerance
-            .and_then(|rules| rules.text("error_percent"))
-            .and_then(|text| weir_expr::Decimal::parse(text.as_bytes()));
-        if percent.is_some_and(|percent| percent < 0.into() || percent > 100.into()) {
-            self.note(Diagnostic::error(node.place_of("tolerance"), "`error_percent` is from 0 to 100"));
+        if let Some(settings) = settings
+            && settings.error_percent.is_some_and(|percent| percent < 0.into() || percent > 100.into())
+        {
+            self.note(Diagnostic::error(&settings.place, "`error_percent` is from 0 to 100"));
         }
-        let count = |key| tolerance.and_then(|rules| rules.count(key));
-        let states_errors = percent.is_some() || tolerance.and_then(|rules| rules.get("errors")).is_some();
-        self.plan.tolerance = Tolerance {
-            errors: if states_errors { count("errors") } else { Some(0) },
-            warnings: count("warnings"),
-            error_percent: percent,
-            min_rows: count("min_rows").unwrap_or(0),
-            per: tolerance.and_then(|rules| rules.duration("per")),
-        };
-        if self.facts.is_replay {
+        self.plan.tolerance = match settings {
             // Rows that fail again just stay, and rules about a whole load say nothing of its repairs.
-            self.plan.tolerance = Tolerance::default();
-        }
+            _ if self.facts.is_replay => Tolerance::default(),
+            Some(settings) => settings.tolerance(),
+            None => Tolerance { errors: Some(0), ..Tolerance::default() },
+        };
     }
 
     fn errors_to(&mut self, to: &Node, schema: Option<Schema>) {
@@ -275,7 +224,7 @@ impl Binder<'_> {
     }
 
     /// Compiles each requirement over a record whose fields are the flow's outputs.
-    fn requirements(&mut self, node: &Node) {
+    fn requirements(&mut self, requirements: &Entries<FormulaText>) {
         let system = Counts::default().named().map(|(name, _)| Field::new(name, Type::Int));
         let fields = system
             .into_iter()
@@ -284,7 +233,8 @@ impl Binder<'_> {
         self.block = u32::MAX;
         self.derived(Schema { fields, is_open: false }, |binder| {
             let library = &binder.flow.registry.library;
-            for (name, _, condition) in node.map("require") {
+            for (name, condition) in requirements.iter() {
+                let name = &name.value;
                 match compile(condition, Some(Type::Bool), binder, library) {
                     Ok(_) if binder.facts.is_replay || binder.environment.mode != BindMode::Run => {}
                     Ok(formula) => binder

@@ -4,12 +4,15 @@ mod binder;
 mod discovery;
 mod fields;
 mod flow;
+mod flow_settings;
 mod formulas;
 mod kinds;
 mod outlets;
+pub(crate) mod pipeline;
 pub(crate) mod plan;
 mod registry;
 mod schedule;
+mod stages;
 pub(crate) mod stubs;
 mod writer;
 
@@ -17,7 +20,8 @@ use binder::Hints;
 pub use binder::{BLOCK_KEYS, Binder};
 pub use discovery::Discovery;
 pub use fields::{Carry, Fields, Merge};
-pub use flow::{Bound, FLOW_KEYS, FlowDefinition, Replacement, bind_flow};
+pub use flow::{Bound, FlowDefinition, Replacement, bind_flow};
+pub use flow_settings::{AnyTarget, FLOW_KEYS};
 pub use formulas::compile;
 pub use kinds::{
     BlockKind, FieldChoice, SourceCommon, SourceConfig, SourceKind, SourceOutline, SourceValues, TargetCommon,

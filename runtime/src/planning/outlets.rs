@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use weir_expr::{Formula, Type, Value, convert, find_name};
 
+use super::stages::Draft;
 use super::{Binder, TargetCommon, TargetSchema};
 use crate::base::{Field, Schema};
-use crate::config::{Content, Diagnostic, Node};
-use crate::planning::plan::{Body, Outlet, OutletKind, Stretch};
-use crate::planning::writer::Feed;
+use crate::config::{Blocks, Content, Diagnostic, Node};
+use crate::planning::plan::{Body, Outlet, OutletKind};
+use crate::planning::writer::ColumnSource;
 use crate::planning::{OutputInfo, Role, TargetKind, Writer};
 use crate::traits::Fold;
 use crate::traits::target::Target;
@@ -76,8 +77,8 @@ impl Binder<'_> {
                 columns.extend(self.possible_key(&column.name).map(|value| (column.name.clone(), value)));
             }
         }
-        let mut feeds: Vec<Feed> = target.columns().iter().map(|_| Feed::Absent).collect();
-        let mut optional = vec![None; feeds.len()];
+        let mut sources: Vec<ColumnSource> = target.columns().iter().map(|_| ColumnSource::Absent).collect();
+        let mut optional = vec![None; sources.len()];
         let mut formulas = Vec::new();
         for (name, formula) in columns {
             let Some(at) = place_of(target.columns(), &name) else {
@@ -92,8 +93,8 @@ impl Binder<'_> {
                 continue;
             };
             let (from, to) = (formula.ty(), target.columns()[at].ty);
-            if !matches!(feeds[at], Feed::Absent) || !convert::is_possible(from, to) {
-                let why = if matches!(feeds[at], Feed::Absent) {
+            if !matches!(sources[at], ColumnSource::Absent) || !convert::is_possible(from, to) {
+                let why = if matches!(sources[at], ColumnSource::Absent) {
                     format!("is {to}, and cannot take {from}")
                 } else {
                     "is given twice".to_owned()
@@ -103,8 +104,8 @@ impl Binder<'_> {
             if is_whole {
                 optional[at] = self.input_field(&formula).or_else(|| place_of(&self.input.fields, &name));
             }
-            feeds[at] = match self.input_field(&formula) {
-                Some(field) if from == to => Feed::Source(field),
+            sources[at] = match self.input_field(&formula) {
+                Some(field) if from == to => ColumnSource::Source(field),
                 _ => {
                     // Blocks that share a target meet in its columns, as the sides of a choice do.
                     let meets = to == Type::Json && self.shared_outlets.values().any(|(shared, _)| *shared == outlet);
@@ -115,18 +116,23 @@ impl Binder<'_> {
                     };
                     self.facts.can_fail |= formula.can_fail();
                     formulas.push(formula);
-                    Feed::Formula(formulas.len() - 1)
+                    ColumnSource::Formula(formulas.len() - 1)
                 }
             };
         }
-        self.facts.can_fail |= self.plan.outlets[outlet].transaction().is_some();
+        if self.plan.outlets[outlet].transaction().is_some() {
+            self.facts.can_fail = true;
+            if batch.is_none() {
+                self.drafts[self.draft].note_refusal();
+            }
+        }
         let refuses_strangers =
             is_whole && !target.takes_any_key() && !target.ignores_other_fields() && role != Role::Errors;
         Some(Writer {
             target,
             outlet,
             formulas,
-            feeds,
+            sources,
             is_whole,
             optional,
             refuses_strangers,
@@ -223,40 +229,49 @@ impl Binder<'_> {
         self.plan.outlets.len() - 1
     }
 
-    /// Binds the blocks under `do`, to run on a fold's groups, which have these fields. A write takes the first `written`.
-    pub fn fold_body(&mut self, outlet: usize, fields: Vec<Field>, written: usize, owner: &Node) {
+    /// Binds the blocks that run on a fold's groups, which have these fields. A write takes the first `written`.
+    pub fn fold_body(&mut self, outlet: usize, fields: Vec<Field>, written: usize, blocks: &Blocks) {
         let bound = self.derived(Schema { fields, is_open: false }, |binder| {
             binder.fields.hide_from(written);
-            binder.branch(owner, "do");
+            binder.top_level = binder.conditions + 1;
+            binder.branch(blocks);
         });
         if let OutletKind::Fold { body, .. } = &mut self.plan.outlets[outlet].kind {
             *body = bound;
         }
     }
 
-    /// Binds steps that run on another input than the flow's source.
+    /// Binds a pipeline for another input than the flow's source.
     pub(super) fn derived(&mut self, schema: Schema, bind: impl FnOnce(&mut Self)) -> Body {
-        let (input, fields) = self.start_input(schema);
-        let outer = (std::mem::take(&mut self.steps), std::mem::take(&mut self.loops));
+        let (outer_input, outer_fields) = self.start_input(schema);
+        let outer_loops = std::mem::take(&mut self.loops);
+        let outer_bodies = std::mem::take(&mut self.loop_bodies);
+        let outer_top_level = self.top_level;
+        let pipeline = self.drafts.len();
+        let outer_draft = std::mem::replace(&mut self.draft, pipeline);
+        self.drafts.push(Draft::default());
+
         bind(self);
-        let steps = std::mem::take(&mut self.steps);
-        (self.steps, self.loops, self.fields) = (outer.0, outer.1, fields);
-        Body {
-            fields: std::mem::replace(&mut self.input, input).fields,
-            stretch: Stretch { steps, ..Stretch::default() },
-        }
+
+        self.draft = outer_draft;
+        self.top_level = outer_top_level;
+        self.loop_bodies = outer_bodies;
+        self.loops = outer_loops;
+        self.fields = outer_fields;
+        let fields = std::mem::replace(&mut self.input, outer_input).fields;
+        Body { fields, pipeline, is_empty: self.drafts[pipeline].steps.is_empty() }
     }
 
     /// Declares a user-defined output.
-    pub fn output(&mut self, output: OutputInfo, node: &Node) {
+    pub fn output(&mut self, output: OutputInfo, at: &std::ops::Range<usize>) {
         let is_built_in = crate::base::Counts::default().named().iter().any(|(name, _)| *name == output.name)
             || OutputInfo::GENERAL.contains(&output.name.as_str());
         if is_built_in || self.plan.outputs.iter().any(|known| known.name == output.name) {
-            return self.note(Diagnostic::error(&node.at, format!("the flow already has an output `{}`", output.name)));
+            return self.note(Diagnostic::error(at, format!("the flow already has an output `{}`", output.name)));
         }
         if output.initial.is_some() && self.environment.variables.get(&output.name).is_some() {
             let message = format!("`${}` would be both a persisted output and a param or variable", output.name);
-            self.note(Diagnostic::error(&node.at, message).help("rename one of them"));
+            self.note(Diagnostic::error(at, message).help("rename one of them"));
         }
         if output.initial.is_some() && !self.hints.persisted.contains(&output) {
             self.hints.persisted.retain(|known| known.name != output.name);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use weir_expr::{Decimal, Formula, Type, Value};
 
+use super::pipeline::Pipeline;
 use crate::base::{Field, Schema};
 use crate::traits::chunk::Slot;
 use crate::traits::source::{Source, SourceProperties};
@@ -64,16 +65,9 @@ pub enum Role {
 #[derive(Clone, Default)]
 pub(crate) struct Body {
     pub fields: Vec<Field>,
-    pub stretch: Stretch,
-}
-
-/// Steps that run on the committer's thread.
-#[derive(Clone, Default)]
-pub(crate) struct Stretch {
-    pub steps: Vec<Step>,
-    pub order: Order,
-    /// The most live records that go through it together, which bounds what is sent past a stop.
-    pub group: Option<usize>,
+    /// Its place in [`Plan::pipelines`].
+    pub pipeline: usize,
+    pub is_empty: bool,
 }
 
 pub(crate) type MakeFold = Box<dyn Fn() -> Box<dyn Fold> + Send + Sync>;
@@ -106,7 +100,7 @@ impl Outlet {
 
     /// Whether the rows that it is given are written, as they are or in groups.
     pub fn can_publish(&self) -> bool {
-        !matches!(&self.kind, OutletKind::Fold { body, .. } if body.stretch.steps.is_empty())
+        !matches!(&self.kind, OutletKind::Fold { body, .. } if body.is_empty)
     }
 
     pub fn batch(&self) -> Option<usize> {
@@ -158,10 +152,8 @@ pub struct Plan {
     /// Fields of an open source that formulas read on trust.
     pub(crate) guessed: Vec<usize>,
     pub(crate) slots: Vec<Slot>,
-    /// The steps that run in the lanes.
-    pub(crate) parallel: Vec<Step>,
-    /// The steps that follow them.
-    pub(crate) ordered: Stretch,
+    /// That of the source's records, then those of [`Body`]s.
+    pub(crate) pipelines: Vec<Pipeline>,
     /// Every step, those inside a `do` included.
     pub(crate) all: Vec<Step>,
     pub(crate) outlets: Vec<Outlet>,
@@ -310,7 +302,7 @@ impl Plan {
     /// Whether applying a chunk only fills files and folds, and so waits for no server, clock or checkpoint.
     pub(crate) fn commits_without_waiting(&self) -> bool {
         let is_local = |outlet: &Outlet| outlet.transaction().is_none() && outlet.batch_sender().is_none();
-        self.commit.is_none() && self.ordered.steps.is_empty() && self.outlets.iter().all(is_local)
+        self.commit.is_none() && self.pipelines[0].serial.is_none() && self.outlets.iter().all(is_local)
     }
 
     /// The label of a block whose result needs every record of the source: groups, unique keys or a persisted output.

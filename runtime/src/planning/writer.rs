@@ -10,7 +10,7 @@ use crate::traits::target::{Cell, Delivery, RowRange, RowsToEncode, Target, Tran
 use crate::traits::{Block, Chunk, Order, Veto};
 
 /// Where a column's values come from.
-pub(crate) enum Feed {
+pub(crate) enum ColumnSource {
     Source(usize),
     /// A place in [`Writer::formulas`].
     Formula(usize),
@@ -24,7 +24,7 @@ pub struct Writer {
     /// In the order of the block's `fields`, which is the order of their log entries and failures.
     pub(crate) formulas: Vec<Formula>,
     /// One for each of the target's columns.
-    pub(crate) feeds: Vec<Feed>,
+    pub(crate) sources: Vec<ColumnSource>,
     pub(crate) is_whole: bool,
     /// See [`RowsToEncode::optional`].
     pub(crate) optional: Vec<Option<usize>>,
@@ -57,13 +57,13 @@ impl Writer {
     /// As [`Writer::encode`], with the records whose rows a key guard leaves out.
     fn encode_guarded(&self, chunk: &mut Chunk) -> (Payload, Vec<u32>) {
         let values = chunk.eval_all(&self.formulas);
-        let cell = |feed: &Feed| match *feed {
-            Feed::Source(field) => Cell::Source(field),
-            Feed::Formula(at) => Cell::Values(values[at].clone()),
-            Feed::Absent => Cell::Absent,
+        let cell = |source: &ColumnSource| match *source {
+            ColumnSource::Source(field) => Cell::Source(field),
+            ColumnSource::Formula(at) => Cell::Values(values[at].clone()),
+            ColumnSource::Absent => Cell::Absent,
         };
         let (cells, rows, input) =
-            (self.feeds.iter().map(cell).collect::<Vec<_>>(), chunk.live.clone(), chunk.input.clone());
+            (self.sources.iter().map(cell).collect::<Vec<_>>(), chunk.live.clone(), chunk.input.clone());
         for &row in rows.iter().filter(|_| self.refuses_strangers) {
             if let Some(key) = input.stranger(row, self.target.columns()) {
                 let name = self.target.name();
@@ -118,7 +118,7 @@ impl Writer {
     /// Gives the live records' rows to the target, or to its transaction at once if they go one at a time.
     fn write(&self, chunk: &mut Chunk, mut payload: Payload) -> Result<(), Fault> {
         if let Delivery::Transaction(transaction) = self.target.delivery()
-            && chunk.in_order.is_some()
+            && chunk.sole_record.is_some()
             && !self.is_batched
         {
             if let Some(stored) = chunk.take_if_published(self.outlet) {
@@ -157,7 +157,7 @@ impl Writer {
 
     /// Applies the one live record's row now, so that its later blocks see it.
     fn apply_now(&self, chunk: &mut Chunk, transaction: &Arc<dyn Transaction>, payload: &Payload) -> Result<(), Fault> {
-        if let Some(record) = &mut chunk.in_order
+        if let Some(record) = &mut chunk.sole_record
             && !record.open.iter().any(|open| Arc::ptr_eq(open, transaction))
         {
             transaction.savepoint()?;
@@ -169,7 +169,7 @@ impl Writer {
             Some(_) => match transaction.apply_returning(&run)? {
                 Err(refusal) => Some(refusal),
                 Ok(columns) => {
-                    if let Some(record) = chunk.in_order.as_mut().filter(|record| record.positions.is_noting()) {
+                    if let Some(record) = chunk.sole_record.as_mut().filter(|record| record.positions.is_noting()) {
                         let values = columns.iter().filter(|column| !column.is_empty()).map(|column| column.value(0));
                         record.positions.note_stored(self.outlet, StoredRow(values.collect()));
                     }

@@ -13,12 +13,13 @@ use crate::traits::{Chunk, Position};
 /// The order in which a block must see records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Order {
-    /// Any: it runs in the lanes.
+    /// Any: the lanes run it at once.
     #[default]
     Any,
-    /// Source order, a chunk at a time: it remembers earlier records.
+    /// Source order, a chunk at a time: it remembers earlier records. The lanes take turns to run it.
     Chunks,
     /// One record at a time, each finished before the next starts: it needs a target's answer, or acts on the outside.
+    /// The committer runs the records that reach it.
     Records,
 }
 
@@ -40,6 +41,11 @@ pub trait Block: Send + Sync {
         None
     }
 
+    /// Whether its next run is likely to wait for a server. Its lane then goes on with other chunks meanwhile.
+    fn waits(&self) -> bool {
+        false
+    }
+
     /// Whether it runs even when no record is live, as the steps that end a branch must.
     fn runs_when_empty(&self) -> bool {
         false
@@ -50,7 +56,7 @@ pub trait Block: Send + Sync {
         false
     }
 
-    /// As [`Fold::save`], for what it remembers of the first `records` records.
+    /// As [`Fold::save`], for what it remembers of the first `records` records. It may have seen later ones.
     fn save(&self, _records: u64, _segments: &mut Segments) -> Result<Vec<u8>, Fault> {
         Ok(Vec::new())
     }
@@ -77,7 +83,11 @@ impl Step {
         if chunk.live.is_empty() && !self.block.runs_when_empty() {
             return;
         }
-        let (outer, first) = (chunk.enter(self.id, self.counts), chunk.live.first().copied());
+        if chunk.is_speculating() && self.block.order() != Order::Any {
+            return chunk.defer();
+        }
+        let outer = chunk.enter(self.id, self.counts);
+        let first = chunk.live.first().copied();
         if let Err(fault) = Fault::catch("a block", || self.block.run(chunk)) {
             chunk.fault(first, fault);
         }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use weir_expr::Level;
 
+use super::log_entries::LogEntries;
 use crate::base::{Fault, Payload, RecordId};
 
 /// When an effect happens. Sorted by this, effects are in the order of a run that takes one record at a time.
@@ -48,21 +49,14 @@ pub(crate) struct Effect<T> {
     pub what: T,
 }
 
-#[derive(Clone)]
-pub(crate) struct Said {
-    pub level: Level,
-    /// In [`Effects::text`].
-    pub text: Range<usize>,
-}
-
 /// The rows given to one target or fold.
 #[derive(Clone, Default)]
-pub(crate) struct Given {
+pub(crate) struct OutletRows {
     pub positions: Vec<Position>,
     pub payload: Payload,
 }
 
-impl Given {
+impl OutletRows {
     pub fn append(&mut self, positions: impl Iterator<Item = Position>, payload: Payload) {
         self.positions.extend(positions);
         self.payload.append(payload);
@@ -73,11 +67,19 @@ impl Given {
         self.positions.partition_point(|at| at.row < rows.start)..self.positions.partition_point(|at| at.row < rows.end)
     }
 
-    pub fn take(&self, places: &[u32]) -> Given {
-        Given {
+    pub fn take(&self, places: &[u32]) -> OutletRows {
+        OutletRows {
             positions: places.iter().map(|&at| self.positions[at as usize]).collect(),
             payload: self.payload.take(places),
         }
+    }
+
+    fn part(&self, rows: &Range<u32>) -> OutletRows {
+        let places = self.of(rows);
+        if places.is_empty() {
+            return OutletRows::default();
+        }
+        OutletRows { positions: self.positions[places.clone()].to_vec(), payload: self.payload.slice(places) }
     }
 
     fn sort(&mut self) {
@@ -91,51 +93,79 @@ impl Given {
 
 #[derive(Default)]
 pub(crate) struct Effects {
-    pub log: Vec<Effect<Said>>,
-    pub text: String,
+    /// The entries that the log actor has yet to be sent.
+    pub log: LogEntries,
+    /// Where warnings were logged, sent or not, since the tolerance counts them.
+    pub warnings: Vec<Effect<()>>,
     /// At most one for each record, with its reason.
     pub errors: Vec<Effect<String>>,
     pub halts: Vec<Effect<Halt>>,
     /// One for each of the plan's outlets.
-    pub given: Vec<Given>,
+    pub given: Vec<OutletRows>,
     /// The keys that rows are written under, each with its outlet, if an observer wants them.
     pub keys: Vec<Effect<(usize, RecordId)>>,
     /// The records of which a row was left out, because its target has it from an earlier run. In no order.
     pub already_published: Vec<u32>,
+    /// Where rows were refused; what their records did after that never happened. In no order.
+    pub refused: Vec<Position>,
 }
 
-fn of_rows<T>(effects: &[Effect<T>], rows: Range<u32>) -> Range<usize> {
-    effects.partition_point(|effect| effect.at.row < rows.start)
-        ..effects.partition_point(|effect| effect.at.row < rows.end)
+/// The places of the effects of some records.
+pub(super) fn of_rows<T>(effects: &[Effect<T>], rows: &Range<u32>) -> Range<usize> {
+    let start = effects.partition_point(|effect| effect.at.row < rows.start);
+    start..effects.partition_point(|effect| effect.at.row < rows.end)
+}
+
+/// Removes what a record did after `at`. Returns the place where that was.
+pub(super) fn forget_after<T>(effects: &mut Vec<Effect<T>>, at: Position) -> usize {
+    let start = effects.partition_point(|effect| effect.at <= at);
+    let end = effects.partition_point(|effect| effect.at.row <= at.row);
+    effects.drain(start..end);
+    start
 }
 
 impl Effects {
     pub fn new(outlets: usize) -> Effects {
-        Effects { given: vec![Given::default(); outlets], ..Effects::default() }
+        Effects { given: vec![OutletRows::default(); outlets], ..Effects::default() }
     }
 
-    pub fn say(&mut self, at: Position, block: u32, level: Level, message: &str) {
-        self.text.push_str(message);
-        self.log.push(Effect {
-            at,
-            block,
-            what: Said { level, text: self.text.len() - message.len()..self.text.len() },
-        });
+    pub fn log(&mut self, at: Position, block: u32, level: Level, message: &str) {
+        self.log.push(at, block, level, message);
+        if level == Level::Warning {
+            self.warnings.push(Effect { at, block, what: () });
+        }
     }
 
     /// Roughly the memory that they hold.
     pub fn size(&self) -> usize {
         let given = self.given.iter().map(|given| size_of_val(&given.positions[..]) + given.payload.size());
-        self.text.len() + size_of_val(&self.log[..]) + given.sum::<usize>()
+        self.log.size() + given.sum::<usize>()
+    }
+
+    /// Removes the effects at the positions that `is_void` picks.
+    pub fn discard(&mut self, is_void: impl Fn(Position) -> bool) {
+        self.log.entries.retain(|effect| !is_void(effect.at));
+        self.warnings.retain(|effect| !is_void(effect.at));
+        self.errors.retain(|effect| !is_void(effect.at));
+        self.halts.retain(|effect| !is_void(effect.at));
+        self.keys.retain(|effect| !is_void(effect.at));
+        for given in &mut self.given {
+            let places = 0..given.positions.len() as u32;
+            let kept: Vec<u32> = places.filter(|&place| !is_void(given.positions[place as usize])).collect();
+            if kept.len() < given.positions.len() {
+                *given = given.take(&kept);
+            }
+        }
     }
 
     /// Puts everything in the order of positions. The methods below need that.
     pub fn sort(&mut self) {
-        self.log.sort_by_key(|effect| effect.at);
+        self.log.entries.sort_by_key(|effect| effect.at);
+        self.warnings.sort_by_key(|effect| effect.at);
         self.errors.sort_by_key(|effect| effect.at);
         self.halts.sort_by_key(|effect| effect.at);
         self.keys.sort_by_key(|effect| effect.at);
-        self.given.iter_mut().for_each(Given::sort);
+        self.given.iter_mut().for_each(OutletRows::sort);
     }
 
     /// The effects of some of the records in `all`: moved out if that is all of them, else copied.
@@ -143,22 +173,16 @@ impl Effects {
         if rows == all {
             return std::mem::take(self);
         }
-        let mut part = Effects::default();
-        for Effect { at, block, what } in &self.log[of_rows(&self.log, rows.clone())] {
-            part.say(*at, *block, what.level, &self.text[what.text.clone()]);
+        Effects {
+            log: self.log.part(rows),
+            warnings: self.warnings[of_rows(&self.warnings, rows)].to_vec(),
+            errors: self.errors[of_rows(&self.errors, rows)].to_vec(),
+            halts: self.halts[of_rows(&self.halts, rows)].to_vec(),
+            given: self.given.iter().map(|given| given.part(rows)).collect(),
+            keys: self.keys[of_rows(&self.keys, rows)].to_vec(),
+            already_published: self.already_published.iter().copied().filter(|row| rows.contains(row)).collect(),
+            refused: self.refused.iter().copied().filter(|at| rows.contains(&at.row)).collect(),
         }
-        part.errors = self.errors[of_rows(&self.errors, rows.clone())].to_vec();
-        part.halts = self.halts[of_rows(&self.halts, rows.clone())].to_vec();
-        part.keys = self.keys[of_rows(&self.keys, rows.clone())].to_vec();
-        part.already_published.extend(self.already_published.iter().filter(|row| rows.contains(row)));
-        let slice = |given: &Given| match given.of(rows) {
-            places if places.is_empty() => Given::default(),
-            places => {
-                Given { positions: given.positions[places.clone()].to_vec(), payload: given.payload.slice(places) }
-            }
-        };
-        part.given = self.given.iter().map(slice).collect();
-        part
     }
 
     /// Where a record became an error row, if it did.
@@ -172,22 +196,18 @@ impl Effects {
 
     /// Makes an error row of a record whose row was refused at `at`, and forgets what the record did after that.
     pub fn refuse(&mut self, at: Position, block: u32, reason: String) {
-        fn forget<T>(effects: &mut Vec<Effect<T>>, at: Position) -> usize {
-            let later = effects.partition_point(|effect| effect.at <= at)
-                ..effects.partition_point(|effect| effect.at.row <= at.row);
-            effects.drain(later.clone());
-            later.start
-        }
-        forget(&mut self.log, at);
-        forget(&mut self.halts, at);
-        let place = forget(&mut self.errors, at);
+        self.refused.push(at);
+        forget_after(&mut self.log.entries, at);
+        forget_after(&mut self.warnings, at);
+        forget_after(&mut self.halts, at);
+        let place = forget_after(&mut self.errors, at);
         if !self.is_error_row(at.row) {
             self.errors.insert(place, Effect { at, block, what: reason });
         }
     }
 
     /// The places of the rows of `given` that stand: those up to `cut`, less those of error rows. `None` if all stand.
-    pub fn standing(&self, given: &Given, cut: Position) -> Option<Vec<u32>> {
+    pub fn standing(&self, given: &OutletRows, cut: Position) -> Option<Vec<u32>> {
         let reached = given.positions.partition_point(|at| *at <= cut);
         if self.errors.is_empty() && reached == given.positions.len() {
             return None;

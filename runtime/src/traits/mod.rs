@@ -5,6 +5,7 @@ pub(crate) mod chunk;
 pub(crate) mod effects;
 mod error_row_input;
 mod key_guard;
+pub(crate) mod log_entries;
 pub(crate) mod source;
 pub(crate) mod target;
 

@@ -51,6 +51,8 @@ pub enum Block {
     Loop(usize, i64, Vec<Block>),
     Table(&'static str, Expr, Expr),
     TableLookup(Expr),
+    /// An upsert with `as`, whose stored value goes to `a`.
+    Stored(Expr, Expr),
     Dawdle(usize),
 }
 
@@ -117,7 +119,7 @@ impl Maker<'_> {
     }
 
     fn block(&mut self, depth: u32, is_in_loop: bool) -> Block {
-        let pick = self.random.u32(if depth > 2 { 6 } else { 0 }..if self.uses_table { 32 } else { 24 });
+        let pick = self.random.u32(if depth > 2 { 6 } else { 0 }..if self.uses_table { 34 } else { 24 });
         match pick {
             0..=2 => Block::If(self.test(0), self.blocks(depth + 1, is_in_loop), self.blocks(depth + 1, is_in_loop)),
             3 => Block::Fetch(self.expr(1), self.blocks(depth + 1, true)),
@@ -156,6 +158,14 @@ impl Maker<'_> {
                 self.expr(0),
             ),
             31 => Block::TableLookup(self.expr(1)),
+            32 | 33 => {
+                let needs_order = if pick == 32 {
+                    Block::Stored(self.expr(1), self.expr(0))
+                } else {
+                    Block::TableLookup(self.expr(1))
+                };
+                self.rarely(3, needs_order)
+            }
             _ => Block::Write { file: self.random.usize(..2), batch: None, value: self.expr(0) },
         }
     }
@@ -287,6 +297,10 @@ impl Display for Block {
             Block::Table(action, id, value) => {
                 write!(f, "{action}: {{connection: db, table: t, fields: {{id: 'Coalesce({id}, 0)', v: '{value}'}}}}")
             }
+            Block::Stored(id, value) => write!(
+                f,
+                "upsert: {{connection: db, table: t, fields: {{id: 'Coalesce({id}, 0)', v: '{value}'}}, as: s}}, set: {{a: s.v}}"
+            ),
             Block::TableLookup(id) => {
                 write!(f, "lookup: {{as: own, connection: db, table: t, match: {{id: '{id}'}}}}, set: {{a: own.v}}")
             }

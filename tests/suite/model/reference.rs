@@ -134,6 +134,21 @@ impl Run<'_> {
         Ok(true)
     }
 
+    /// Returns the value written.
+    fn write_table(&mut self, action: &str, id: &Expr, value: &Expr) -> Result<Number, Jump> {
+        let id = self.number(id)?.unwrap_or(0);
+        let value = self.number(value)?;
+        let is_allowed = value.is_none_or(|value| value % 5 != 4);
+        match (action, self.writes.table.contains_key(&id)) {
+            ("delete", _) => self.writes.table.remove(&id),
+            ("insert", false) | ("update", true) | ("upsert", _) if is_allowed => self.writes.table.insert(id, value),
+            _ => return Err(Jump::ErrorRow),
+        };
+        self.writes.given += 1;
+        self.writes.table_rows += 1;
+        Ok(value)
+    }
+
     fn block(&mut self, block: &Block) -> Result<(), Jump> {
         match block {
             Block::Set(value) => self.a = self.number(value)?,
@@ -197,19 +212,8 @@ impl Run<'_> {
                     return Err(Jump::ErrorRow);
                 }
             }
-            Block::Table(action, id, value) => {
-                let (id, value) = (self.number(id)?.unwrap_or(0), self.number(value)?);
-                let (is_there, is_allowed) =
-                    (self.writes.table.contains_key(&id), value.is_none_or(|value| value % 5 != 4));
-                match (*action, is_there) {
-                    ("delete", _) => self.writes.table.remove(&id),
-                    ("insert", false) | ("update", true) | ("upsert", _) if is_allowed => {
-                        self.writes.table.insert(id, value)
-                    }
-                    _ => return Err(Jump::ErrorRow),
-                };
-                (self.writes.given, self.writes.table_rows) = (self.writes.given + 1, self.writes.table_rows + 1);
-            }
+            Block::Table(action, id, value) => _ = self.write_table(action, id, value)?,
+            Block::Stored(id, value) => self.a = self.write_table("upsert", id, value)?,
             Block::TableLookup(id) => self.a = self.number(id)?.and_then(|id| *self.writes.table.get(&id)?),
             Block::Dawdle(_) => {}
         }

@@ -1,67 +1,142 @@
-//! The committer's actor: it works at the desk when it is called or a checkpoint is due, and it ends the flow.
+//! The committer's actor: it applies chunks in source order, takes timed checkpoints, and ends the flow when told to.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
-use actix::Addr;
-use async_channel::Receiver;
+use actix::prelude::*;
+use async_channel::{Receiver, Sender};
 
-use super::Work;
-use super::desk::Desk;
-use super::supervisor::{Outcome, Stopping, Supervisor};
-use crate::base::{Cancel, Fault};
+use super::in_flight::InFlight;
+use super::outcomes::{Outcome, Reporter};
+use super::reorder_buffer::ReorderBuffer;
+use super::supervisor::{Halted, Supervisor};
+use crate::base::{Cancel, Fault, Reason};
+use crate::execution::FlowProgress;
 use crate::execution::commit::{Committer, Stopped};
-use crate::traits::effects::Halt;
 
-pub(super) struct CommitterActor {
-    pub desk: Arc<Desk>,
-    pub bell: Receiver<()>,
-    pub last_word: LastWord,
-    pub cancel: Cancel,
+/// How the input ended: `None` if it was read to its end.
+type InputEnd = Option<Stopped>;
+
+/// The committer, as the lanes hand their chunks to it.
+pub(super) struct CommitQueue {
+    buffer: ReorderBuffer<Box<InFlight>, Committer, InputEnd>,
+    wake: Sender<()>,
+    /// Whether a lane applies chunks itself, which spares a thread switch. It may if that waits for nothing.
+    applies_in_lanes: bool,
     /// The flag that busy lanes poll.
-    pub stop: Cancel,
+    stop: Cancel,
+    progress: Arc<FlowProgress>,
 }
 
-/// Tells the supervisor, even if the actor ends by a panic, that there will be no other outcome.
-pub(super) struct LastWord(pub Addr<Supervisor>, pub Outcome);
-
-impl Drop for LastWord {
-    fn drop(&mut self) {
-        self.0.do_send(std::mem::take(&mut self.1));
+impl CommitQueue {
+    /// Also returns the channel by which the committer's actor is woken.
+    pub fn new(
+        committer: Committer,
+        applies_in_lanes: bool,
+        stop: Cancel,
+        progress: Arc<FlowProgress>,
+    ) -> (Arc<CommitQueue>, Receiver<()>) {
+        let (wake, woken) = async_channel::bounded(1);
+        (Arc::new(CommitQueue { buffer: ReorderBuffer::new(committer), wake, applies_in_lanes, stop, progress }), woken)
     }
-}
 
-impl Work for CommitterActor {
-    async fn work(mut self) {
-        let attended = self.attend().await;
-        self.stop.cancel(crate::base::Reason::Requested);
-        let Some((committer, ending)) = self.desk.close() else { return };
-        let stopped = ending.unwrap_or(attended).err();
-        self.last_word.0.do_send(Stopping { is_early: stopped.is_some() });
-        self.last_word.1 = Outcome(Some(committer.end(stopped)));
+    pub fn hand_over(&self, item: Box<InFlight>) {
+        self.buffer.put(item.place.number, item);
+        if !self.applies_in_lanes || self.apply_ready() {
+            // If the channel is full, the actor is about to wake anyway.
+            let _ = self.wake.try_send(());
+        }
     }
-}
 
-impl CommitterActor {
-    async fn attend(&self) -> Result<(), Stopped> {
-        let mut due = None;
+    /// Returns whether the committer takes no more.
+    fn apply_ready(&self) -> bool {
+        self.buffer.drain(|committer, mut item| {
+            self.progress.done.fetch_add(item.place.progress, Ordering::Relaxed);
+            let stopped = caught(|| committer.take(&mut item.chunk, item.fault.take())).err();
+            if stopped.is_none() && !item.place.is_last {
+                return ControlFlow::Continue(());
+            }
+            // Before its credit goes back, so that nothing more is read.
+            self.stop.cancel(Reason::Requested);
+            ControlFlow::Break(stopped)
+        })
+    }
+
+    /// Applies chunks and takes timed checkpoints until the committer takes no more.
+    async fn serve(self: Arc<Self>, woken: Receiver<()>) -> InputEnd {
+        let mut next_checkpoint = None;
         loop {
-            let timer = async {
-                tokio::time::sleep_until(tokio::time::Instant::from_std(due?)).await;
-                Some(())
-            };
             tokio::select! {
                 biased;
-                _ = self.cancel.canceled() => return Err(Halt::Canceled.into()),
-                Some(()) = timer => self.desk.with(Committer::checkpoint_if_due)?,
-                rung = self.bell.recv() => {
-                    self.desk.with(|committer| committer.heed_cancel())?;
-                    rung.map_err(|_| Fault::new("an actor ended with no outcome"))?;
-                    if self.desk.work_through() {
-                        return Ok(());
+                () = sleep_until(next_checkpoint) => {
+                    let taken = self.buffer.with(|committer| caught(|| committer.checkpoint_if_due()));
+                    if let Some(Err(stopped)) = taken {
+                        return Some(stopped);
                     }
                 }
+                _ = woken.recv() => {}
             }
-            due = self.desk.with(|committer| Ok(committer.next_checkpoint()))?;
+            if self.apply_ready() {
+                return self.buffer.end().flatten();
+            }
+            // A flow with checkpoints applies nothing in its lanes, so this keeps none of them from its turn.
+            if !self.applies_in_lanes {
+                next_checkpoint = self.buffer.with(|committer| committer.next_checkpoint()).flatten();
+            }
         }
+    }
+}
+
+async fn sleep_until(due: Option<Instant>) {
+    match due {
+        Some(due) => tokio::time::sleep_until(due.into()).await,
+        None => std::future::pending().await,
+    }
+}
+
+fn caught(work: impl FnOnce() -> Result<(), Stopped>) -> Result<(), Stopped> {
+    Fault::catch("a target", || Ok(work()))?
+}
+
+/// The supervisor's word to the committer: publish if the ending allows it, and report.
+pub(super) struct Finish(pub InputEnd);
+
+impl Message for Finish {
+    type Result = ();
+}
+
+pub(super) struct CommitterActor {
+    pub queue: Arc<CommitQueue>,
+    pub woken: Box<Receiver<()>>,
+    pub supervisor: Addr<Supervisor>,
+    pub reporter: Reporter,
+    /// What ended the input, once this actor has seen that.
+    pub input_end: Option<InputEnd>,
+}
+
+impl Actor for CommitterActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        let serving = self.queue.clone().serve(Receiver::clone(&self.woken)).into_actor(self);
+        context.spawn(serving.map(|end, actor, _| {
+            actor.input_end = Some(end.clone());
+            actor.supervisor.do_send(Halted(end));
+        }));
+    }
+}
+
+impl Handler<Finish> for CommitterActor {
+    type Result = ();
+
+    fn handle(&mut self, Finish(asked): Finish, context: &mut Context<Self>) {
+        if let Some((committer, reached)) = self.queue.buffer.close() {
+            // What has been applied stands, even if a cancel reached the supervisor first.
+            let end = self.input_end.take().or(reached).unwrap_or(asked);
+            self.reporter.send(Outcome::Committer(Box::new(committer.end(end))));
+        }
+        context.terminate();
     }
 }

@@ -44,8 +44,8 @@ impl Committer {
 
     /// For batches of calls. A block that sends one call for each record asks the journal itself.
     pub(super) fn leave_out_sent(&mut self, chunk: &Chunk, effects: &mut Effects) -> Result<(), Fault> {
-        let Some(calls) = self.with.context.calls.as_ref().filter(|calls| calls.has_earlier()) else { return Ok(()) };
-        for (at, outlet) in self.with.plan.outlets.iter().enumerate() {
+        let Some(calls) = self.run.context.calls.as_ref().filter(|calls| calls.has_earlier()) else { return Ok(()) };
+        for (at, outlet) in self.run.plan.outlets.iter().enumerate() {
             let (Some(batch_sender), Some(_)) = (outlet.batch_sender(), outlet.batch()) else { continue };
             let payload = effects.given[at].payload.clone();
             let mut unanswered = Vec::new();
@@ -79,7 +79,7 @@ impl Committer {
     }
 
     pub(super) fn check_groups_are_matched(&self) -> Result<(), Fault> {
-        let Some(target) = self.positions.unmatched_groups().and_then(|at| self.with.plan.outlets[at].target()) else {
+        let Some(target) = self.positions.unmatched_groups().and_then(|at| self.run.plan.outlets[at].target()) else {
             return Ok(());
         };
         Err(Fault::new(format!(
@@ -87,25 +87,25 @@ impl Committer {
              so their totals would be counted twice; put the source and the flow back as they were, or take those groups \
              out of {name} and run `weir state APP --flow {flow} --reset groups`",
             name = target.name(),
-            flow = self.with.state_store.flow
+            flow = self.run.state_store.flow
         )))
     }
 
-    pub(super) fn log_left_out(&mut self) -> Result<(), Fault> {
-        let has_read_again = (0..self.holdings.len()).any(|at| self.positions.left_out(at) > 0);
-        if has_read_again && self.exit_record.is_some() && self.with.ledger.given() == 0 {
-            self.with.journal.warn(
+    pub(super) fn log_left_out(&mut self) {
+        let has_read_again = (0..self.outlets.len()).any(|at| self.positions.left_out(at) > 0);
+        if has_read_again && self.exit_record.is_some() && self.run.counters.given() == 0 {
+            self.run.log.line(
+                Level::Warning,
                 "the run has exited with no new row, among records that an earlier run had read; if the exit goes by \
                  RECNUM(), add `commit`, so that each run starts after the last",
-            )?;
+            );
         }
-        for (at, outlet) in self.with.plan.outlets.iter().enumerate() {
+        for (at, outlet) in self.run.plan.outlets.iter().enumerate() {
             if let (Some(target), rows @ 1..) = (outlet.target(), self.positions.left_out(at)) {
                 let message =
                     format!("{rows} rows were left out of {}, which an earlier run had given them to", target.name());
-                self.with.journal.entry(Level::Info, None, None, &self.with.journal.scrub(&message))?;
+                self.run.log.line(Level::Info, message);
             }
         }
-        Ok(())
     }
 }

@@ -1,125 +1,133 @@
-//! How a flow ends: the last Write phase if there is one, and the report.
+//! How a flow ends: the last Write phase if there is one, and what the committer tells the supervisor.
+
+use std::collections::BTreeSet;
+
+use weir_expr::Level;
 
 use super::{Committer, Stopped};
-use crate::base::{Fault, FlowReport, Reason, Status};
+use crate::base::{Fault, FlowReport, Reason};
 use crate::planning::Role;
 use crate::state::decision::Occasion;
+use crate::traits::Exit;
 use crate::traits::effects::Halt;
+
+/// The facts from which the supervisor decides the flow's status.
+pub(crate) struct CommitterOutcome {
+    /// `None` for plain success.
+    pub stopped: Option<Stopped>,
+    /// All but the status and what follows from it.
+    pub report: FlowReport,
+    /// Whether a cancel has reached its waits, so that a fault may be nothing more than that.
+    pub was_interrupted: bool,
+    pub is_half_published: bool,
+}
+
+/// A Map Exit, and its block.
+type ExitAt = (Exit, Option<u32>);
 
 impl Committer {
     /// Ends the flow, whose source has ended or which has been stopped.
-    pub fn end(mut self, stopped: Option<Stopped>) -> FlowReport {
+    pub fn end(mut self, stopped: Option<Stopped>) -> CommitterOutcome {
         let mut report = FlowReport::default();
-        let mut stopped = stopped;
-        if let Err(fault) = Fault::catch("the committer", || {
-            stopped = self.last_phase(stopped.take(), &mut report).err();
-            Ok(())
-        }) {
-            stopped = Some(fault.into());
+        let stopped = match Fault::catch("the committer", || Ok(self.last_phase(stopped, &mut report))) {
+            Ok(ended) => ended.err(),
+            Err(fault) => Some(fault.into()),
+        };
+        if let Some(stopped) = &stopped {
+            report.stopped_by = self.label_of(stopped.block);
         }
-        self.judge_ending(stopped, &mut report);
         self.show_progress();
-        self.with.ledger.close();
-        if let Err(fault) =
-            self.warn_of_dropped_exceptions().and_then(|()| self.log_left_out()).and_then(|()| self.with.journal.sync())
-        {
-            report.error.get_or_insert(fault.message);
-        }
-        let (ledger, samples) = (&self.with.ledger, std::mem::take(&mut self.with.journal.samples));
-        FlowReport { counts: ledger.counts, blocks: ledger.blocks.clone(), outputs: self.outputs(), samples, ..report }
+        self.run.counters.close();
+        self.warn_of_dropped_exceptions();
+        self.log_left_out();
+        report.error = self.run.log.sync().err().map(|fault| fault.message);
+        report.counts = self.run.counters.counts;
+        report.blocks = self.run.counters.blocks.clone();
+        report.outputs = self.outputs();
+        let was_interrupted = self.run.context.stop.reason().is_some();
+        CommitterOutcome { stopped, report, was_interrupted, is_half_published: self.is_half_published }
+    }
+
+    fn label_of(&self, block: Option<u32>) -> Option<String> {
+        Some(self.run.plan.blocks[block? as usize].unique_label.clone())
     }
 
     /// Publishes if the ending allows it. `Ok` is plain success.
     fn last_phase(&mut self, stopped: Option<Stopped>, report: &mut FlowReport) -> Result<(), Stopped> {
-        let plan = self.with.plan.clone();
-        let mut exit = match stopped {
+        let exit = match stopped {
             None => None,
             Some(Stopped { halt: Halt::Exit(exit), block }) => Some((exit, block)),
-            Some(Stopped { halt: Halt::Canceled, .. }) if plan.properties.is_endless => {
-                self.complete_batches(|_| true)?;
-                self.write_phase(Occasion::Pause)?;
-                report.was_paused = true;
-                return if matches!(self.with.cancel.reason(), Some(Reason::Signal(_))) {
-                    Ok(())
-                } else {
-                    Err(Halt::Canceled.into())
-                };
+            Some(Stopped { halt: Halt::Canceled, .. }) if self.run.plan.properties.is_endless => {
+                return self.pause(report);
             }
             Some(stopped) => return Err(stopped),
         };
-        // An exiting record that has given nothing may be mended or removed before it is read again.
-        let is_left_out = self.exit_record.is_some() && !self.exit_record_has_written;
-        self.drained_after = Some(self.records.saturating_sub(is_left_out.into()));
-        match self.drain_folds(true) {
-            Ok(()) => {}
-            Err(Stopped { halt: Halt::Exit(inner), block }) => {
-                exit = exit.filter(|(outer, _)| outer.error.is_some()).or(Some((inner, block)))
-            }
-            Err(stopped) => return Err(stopped),
-        }
-        if exit.is_none() {
-            self.check_groups_are_matched()?;
-        }
+        let exit = self.drain_last_groups(exit)?;
         report.exited = exit.is_some();
         report.ends_app = exit.as_ref().is_some_and(|(exit, _)| exit.error.is_some());
-        report.stopped_by =
-            exit.as_ref().and_then(|(_, block)| *block).map(|block| plan.blocks[block as usize].unique_label.clone());
-        for field in std::mem::take(&mut self.unseen)
-            .into_iter()
-            .filter(|_| self.with.ledger.counts.source_rows > 0)
-            .collect::<std::collections::BTreeSet<_>>()
-        {
-            self.with.journal.warn(&format!("no record had the field `{}`", plan.fields[field].name))?;
-        }
+        report.stopped_by = exit.as_ref().and_then(|(_, block)| self.label_of(*block));
+        self.warn_of_unseen_fields();
+
         // No record is read again for an error row's sake, so an exit does not drop those.
         let writes_pending = exit.as_ref().is_none_or(|(exit, _)| exit.writes_pending);
         self.complete_batches(|outlet| writes_pending || outlet.role() == Some(Role::Errors))?;
-        self.write_phase(match &exit {
-            None => Occasion::End,
-            Some((exit, _)) if exit.error.is_some() => Occasion::ExitWithError,
-            Some(_) => Occasion::Exit,
-        })?;
         match exit {
-            Some((exit, block)) if exit.error.is_some() => Err(Stopped { halt: Halt::Exit(exit), block }),
-            _ => Ok(()),
+            None => self.write_phase(Occasion::End),
+            Some((Exit { error: None, .. }, _)) => self.write_phase(Occasion::Exit),
+            Some((exit, block)) => {
+                self.write_phase(Occasion::ExitWithError)?;
+                Err(Stopped { halt: Halt::Exit(exit), block })
+            }
+        }
+    }
+
+    /// An endless flow that is asked to stop takes a last checkpoint. If a signal asked, that is success.
+    fn pause(&mut self, report: &mut FlowReport) -> Result<(), Stopped> {
+        self.complete_batches(|_| true)?;
+        self.write_phase(Occasion::Pause)?;
+        report.was_paused = true;
+        if matches!(self.run.cancel.reason(), Some(Reason::Signal(_))) { Ok(()) } else { Err(Halt::Canceled.into()) }
+    }
+
+    /// Gives out every open group. Returns the exit that ends the flow: `exit`, or one among the groups.
+    fn drain_last_groups(&mut self, exit: Option<ExitAt>) -> Result<Option<ExitAt>, Stopped> {
+        // An exiting record that has given nothing may be fixed or removed before it is read again.
+        let is_left_out = self.exit_record.is_some() && !self.exit_record_has_written;
+        self.drained_after = Some(self.records.saturating_sub(is_left_out.into()));
+        match self.drain_folds(true) {
+            Ok(()) if exit.is_none() => {
+                self.check_groups_are_matched()?;
+                Ok(None)
+            }
+            Ok(()) => Ok(exit),
+            Err(Stopped { halt: Halt::Exit(inner), block }) => match exit {
+                Some((outer, _)) if outer.error.is_none() => Ok(Some((inner, block))),
+                exit => Ok(exit.or(Some((inner, block)))),
+            },
+            Err(stopped) => Err(stopped),
+        }
+    }
+
+    fn warn_of_unseen_fields(&mut self) {
+        if self.run.counters.counts.source_rows == 0 {
+            return;
+        }
+        for field in BTreeSet::from_iter(std::mem::take(&mut self.unseen)) {
+            self.run
+                .log
+                .line(Level::Warning, format!("no record had the field `{}`", self.run.plan.fields[field].name));
         }
     }
 
     /// They are no target rows, so `dropped_rows` leaves them out.
-    fn warn_of_dropped_exceptions(&mut self) -> Result<(), Fault> {
-        let outlets = self.with.plan.outlets.iter().zip(&self.holdings);
-        let published =
-            outlets.filter(|(outlet, _)| outlet.role() == Some(Role::Exception)).map(|(_, holding)| holding.published);
-        match self.with.ledger.counts.exception_load_count.saturating_sub(published.sum()) {
-            dropped if dropped == 0 || self.with.staging.is_dry_run => Ok(()),
-            dropped => self
-                .with
-                .journal
-                .warn(&format!("{dropped} exception rows were dropped: they were set aside and not published")),
+    fn warn_of_dropped_exceptions(&mut self) {
+        let outlets = self.run.plan.outlets.iter().zip(&self.outlets);
+        let exceptions = outlets.filter(|(outlet, _)| outlet.role() == Some(Role::Exception));
+        let published: u64 = exceptions.map(|(_, state)| state.published).sum();
+        let dropped = self.run.counters.counts.exception_load_count.saturating_sub(published);
+        if dropped > 0 && !self.run.staging.is_dry_run {
+            let message = format!("{dropped} exception rows were dropped: they were set aside and not published");
+            self.run.log.line(Level::Warning, message);
         }
-    }
-
-    fn judge_ending(&self, stopped: Option<Stopped>, report: &mut FlowReport) {
-        let Some(Stopped { halt, block }) = stopped else { return report.status = Status::Succeeded };
-        // A wait that a cancel has cut short comes back as a fault.
-        let was_cut_short =
-            matches!(halt, Halt::Fault(_)) && self.with.context.stop.reason().is_some() && !self.is_half_published;
-        let (status, error) = match if was_cut_short { Halt::Canceled } else { halt } {
-            Halt::Canceled => {
-                report.can_retry = self.with.cancel.reason() == Some(Reason::Timeout);
-                Status::of_cancel(self.with.cancel.reason())
-            }
-            Halt::Exit(exit) => (Status::Failed, exit.error.unwrap_or_default()),
-            Halt::Abort(message) => (Status::Aborted, message),
-            Halt::Rule(message) => (Status::Failed, message),
-            Halt::Fault(fault) => {
-                report.cause = Some(fault.cause);
-                report.can_retry = fault.cause.can_retry() && !self.is_half_published && !report.ends_app;
-                (Status::Failed, fault.message)
-            }
-        };
-        (report.status, report.error) = (status, Some(self.with.journal.scrub(&error)));
-        report.stopped_by =
-            block.filter(|_| !was_cut_short).map(|block| self.with.plan.blocks[block as usize].unique_label.clone());
     }
 }

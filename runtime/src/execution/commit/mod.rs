@@ -1,26 +1,33 @@
 //! The committer: it takes chunks in source order and applies their effects up to the first stop.
 //!
-//! A chunk is walked in parts, which end wherever something must happen between two records: a checkpoint, the edge of
-//! a batch, the close of a window. Each part is [settled](settle): databases first, because they may refuse rows, then
-//! the tolerance, then files, folds and the log.
+//! | File | Does |
+//! |---|---|
+//! | `parts` | Cuts a chunk wherever something must happen between two records, and runs the serial stage |
+//! | `apply`, `refusals`, `batch`, `errors` | Apply one part's effects |
+//! | `earlier` | Leaves out what earlier runs have published |
+//! | `checkpoints`, `phase`, `ending` | Decide on a Write phase, and run it |
+//! | `state`, `memories` | Say what a Write phase saves |
 
+mod apply;
 mod batch;
+mod checkpoints;
+mod counters;
 mod earlier;
 mod ending;
-mod journal;
-mod ledger;
+mod errors;
+mod log_sender;
 mod memories;
 mod parts;
 mod phase;
 mod refusals;
-mod settle;
 mod state;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use journal::{Journal, LogWork};
-pub(crate) use ledger::{Clock, Ledger};
+pub(crate) use counters::{BusyTimes, Counters};
+pub(crate) use ending::CommitterOutcome;
+pub(crate) use log_sender::{LogItem, LogMessage, LogSender, Release};
 
 use crate::base::{Cancel, Fault};
 use crate::environment::Environment;
@@ -33,7 +40,7 @@ use crate::state::Memory;
 use crate::state::positions::Positions;
 use crate::store::StateStore;
 use crate::traits::Fold;
-use crate::traits::chunk::{Context, Numbering};
+use crate::traits::chunk::{Numbering, RunContext};
 use crate::traits::effects::Halt;
 use crate::traits::source::Cursor;
 use crate::traits::target::{Sink, Target, Transaction};
@@ -59,7 +66,7 @@ impl From<Halt> for Stopped {
 
 /// What the committer holds for one outlet.
 #[derive(Default)]
-struct Holding {
+struct OutletState {
     sink: Option<Box<dyn Sink>>,
     batch: batch::Batch,
     /// Rows that the target has taken since the last Write phase.
@@ -69,7 +76,7 @@ struct Holding {
     /// Rows that it has published.
     published: u64,
     /// The source as it was before the first record whose rows are in `batch`.
-    before_batch: Option<state::Point>,
+    before_batch: Option<state::SourcePoint>,
     /// Whether any of the rows that are staged come from groups.
     has_groups: bool,
     /// Whether an exit with an error has discarded its staged rows, to leave it as it was.
@@ -90,17 +97,19 @@ struct LastPhase {
 }
 
 /// What the committer is given to work with.
-pub(crate) struct Equipment {
+pub(crate) struct FlowRun {
     pub plan: Arc<Plan>,
     pub environment: Environment,
     pub participant_kinds: Vec<&'static crate::publish::ParticipantKind>,
     pub state_store: StateStore,
     pub staging: Staging,
     pub cursor: Option<Box<dyn Cursor>>,
-    pub ledger: Ledger,
-    pub journal: Journal,
+    pub counters: Counters,
+    pub log: LogSender,
+    /// Which of the run's flow runs this is.
+    pub task: u32,
     /// For chunks that the committer makes itself, which may run after the lanes have stopped.
-    pub context: Arc<Context>,
+    pub context: Arc<RunContext>,
     /// The user's request to stop. It reaches `context.stop` too, unless that is shielded.
     pub cancel: Cancel,
     /// A replay saves nothing but which rows it has replayed.
@@ -112,8 +121,8 @@ pub(crate) struct Equipment {
 }
 
 pub(crate) struct Committer {
-    with: Equipment,
-    holdings: Vec<Holding>,
+    run: FlowRun,
+    outlets: Vec<OutletState>,
     /// One for each outlet that is a fold.
     folds: Vec<Option<Box<dyn Fold>>>,
     transactions: Vec<Arc<dyn Transaction>>,
@@ -132,7 +141,7 @@ pub(crate) struct Committer {
     began_inside_file: bool,
     last_phase: LastPhase,
     /// The source as it was before a record that is about to exit, if that record is to be read again.
-    before_exit: Option<state::Point>,
+    before_exit: Option<state::SourcePoint>,
     /// The number of the record that has met an exit.
     exit_record: Option<u64>,
     exit_record_has_written: bool,
@@ -147,33 +156,35 @@ pub(crate) struct Committer {
     /// Whether a checkpoint is due, and waits to learn that another record follows.
     holds_checkpoint: bool,
     is_half_published: bool,
+    /// How many times the serial stage has run.
+    serial_runs: u64,
 }
 
 impl Committer {
     /// Nothing is opened until [`Committer::start`].
-    pub fn new(with: Equipment, start: &Start, positions: Positions) -> Committer {
+    pub fn new(run: FlowRun, start: &Start, positions: Positions) -> Committer {
         let checkpoint = start.checkpoint.as_deref();
-        let plan = with.plan.clone();
+        let plan = run.plan.clone();
         let mut transactions: Vec<Arc<dyn Transaction>> = Vec::new();
         for transaction in plan.outlets.iter().filter_map(|outlet| outlet.transaction()) {
             if !transactions.iter().any(|known| Arc::ptr_eq(known, transaction)) {
                 transactions.push(transaction.clone());
             }
         }
-        let holding = |outlet: &Outlet| {
-            let Some(target) = outlet.target() else { return Holding::default() };
+        let state = |outlet: &Outlet| {
+            let Some(target) = outlet.target() else { return OutletState::default() };
             let saved = checkpoint.and_then(|checkpoint| checkpoint.target(&target.name()));
             let is_begun = if target.replaces() {
                 start.keeps_files || saved.is_some_and(|saved| saved.is_replaced)
             } else {
                 start.keeps_files || checkpoint.is_some_and(|checkpoint| checkpoint.records > 0)
             };
-            Holding { is_begun, stamp: saved.and_then(|saved| saved.stamp.clone()), ..Holding::default() }
+            OutletState { is_begun, stamp: saved.and_then(|saved| saved.stamp.clone()), ..OutletState::default() }
         };
         let fold = |outlet: &Outlet| if let OutletKind::Fold { make, .. } = &outlet.kind { Some(make()) } else { None };
         let records = checkpoint.map_or(0, |checkpoint| checkpoint.records);
         Committer {
-            holdings: plan.outlets.iter().map(holding).collect(),
+            outlets: plan.outlets.iter().map(state).collect(),
             transactions,
             numbering: Numbering { record: records + 1, line: 1, is_derived: false },
             records,
@@ -188,7 +199,7 @@ impl Committer {
             positions,
             memories: Vec::new(),
             // A crash may have left some.
-            has_unused_segments: plan.commit.is_some() && !with.is_replay,
+            has_unused_segments: plan.commit.is_some() && !run.is_replay,
             has_checkpoints: plan.commit.is_some() || checkpoint.is_some(),
             is_inside_file: false,
             began_inside_file: start.position.is_some(),
@@ -201,7 +212,8 @@ impl Committer {
             unseen: plan.guessed.clone(),
             holds_checkpoint: false,
             is_half_published: false,
-            with,
+            serial_runs: 0,
+            run,
         }
     }
 
@@ -209,11 +221,13 @@ impl Committer {
         if let Some(checkpoint) = start.checkpoint.as_ref().filter(|it| it.records > 0 || !it.memories.is_empty()) {
             self.restore(&checkpoint.memories)?;
         }
-        for (at, outlet) in self.with.plan.outlets.iter().enumerate().filter(|_| !self.with.is_replay) {
-            let is_replaced_again = self.with.plan.is_written_afresh(at) && !self.holdings[at].is_begun;
-            let counts_afresh = !outlet.can_publish() && self.memories.is_empty();
-            if is_replaced_again || counts_afresh {
-                self.positions.clear(at);
+        if !self.run.is_replay {
+            for (at, outlet) in self.run.plan.outlets.iter().enumerate() {
+                let is_replaced_again = self.run.plan.is_written_afresh(at) && !self.outlets[at].is_begun;
+                let counts_afresh = !outlet.can_publish() && self.memories.is_empty();
+                if is_replaced_again || counts_afresh {
+                    self.positions.clear(at);
+                }
             }
         }
         self.open_sinks()?;
@@ -225,11 +239,11 @@ impl Committer {
     }
 
     fn open_sinks(&mut self) -> Result<(), Fault> {
-        for (outlet, holding) in self.with.plan.outlets.iter().zip(&mut self.holdings) {
+        for (outlet, state) in self.run.plan.outlets.iter().zip(&mut self.outlets) {
             if let Some(crate::traits::target::Delivery::Staged(stager)) =
                 outlet.target().map(|target| target.delivery())
             {
-                holding.sink = Some(stager.stage(&self.with.staging, holding.is_begun)?);
+                state.sink = Some(stager.stage(&self.run.staging, state.is_begun)?);
             }
         }
         Ok(())
@@ -237,7 +251,7 @@ impl Committer {
 
     fn begin_transactions(&self) -> Result<(), Fault> {
         self.transactions.iter().try_for_each(|transaction| {
-            transaction.begin(&outlets_of(&self.with.plan, transaction).map(|(_, target)| target).collect::<Vec<_>>())
+            transaction.begin(&outlets_of(&self.run.plan, transaction).map(|(_, target)| target).collect::<Vec<_>>())
         })
     }
 }

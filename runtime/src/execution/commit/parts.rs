@@ -1,34 +1,49 @@
-//! Walks a chunk in parts, running the steps that need order and pausing where something falls between two records.
+//! Takes a chunk in parts.
+//!
+//! A part ends wherever something must happen between two records: a checkpoint, a record for the serial stage, the edge
+//! of a batch, the close of a window. Most chunks are one part.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
-use weir_expr::{Column, Level, Type, find_name, json, same_name};
+use weir_expr::{Level, Selection};
 
-use super::ledger::Reach;
+use super::counters::Applied;
 use super::{Committer, Stopped};
-use crate::base::{Fault, Field};
-use crate::planning::plan::{Every, OutletKind, Stretch};
-use crate::planning::{Plan, Role};
-use crate::store::ErrorRow;
-use crate::traits::chunk::{InOrder, Numbering};
+use crate::base::Fault;
+use crate::planning::pipeline::{Pace, Pipeline, SerialStage};
+use crate::planning::plan::{Body, Every, OutletKind};
+use crate::traits::Chunk;
+use crate::traits::chunk::{Numbering, SoleRecord};
 use crate::traits::effects::{Effect, Effects, Halt};
 use crate::traits::source::{Input, Origin, Table};
-use crate::traits::{Chunk, ErrorRowInput, Order};
 
 /// What a chunk's rows are.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Rank {
+pub(super) enum RowKind {
     Records,
     Groups,
     ErrorRows,
 }
 
+/// Reading the clock takes as long as a step does for one record. So past the first records, one in this many is timed.
+const TIMED_ONE_IN: u64 = 17;
+const ALWAYS_TIMED: u64 = 1000;
+
+/// Where the records from `start` on must be cut, so that the serial stage gets no more of `deferred` than it can take.
+fn serial_end(pace: Pace, deferred: &[u32], start: u32) -> Option<u32> {
+    let rest = &deferred[deferred.partition_point(|&row| row < start)..];
+    match pace {
+        Pace::OneAtATime if rest.first() == Some(&start) => Some(start + 1),
+        Pace::OneAtATime => rest.first().copied(),
+        Pace::Groups(size) => rest.get(size).copied(),
+    }
+}
+
 impl Committer {
     /// Applies the next chunk of the source, and then the fault that follows it, if any.
     pub fn take(&mut self, chunk: &mut Chunk, fault: Option<(Option<u64>, Fault)>) -> Result<(), Stopped> {
-        let plan = self.with.plan.clone();
+        let plan = self.run.plan.clone();
         if self.holds_checkpoint && (chunk.input.rows() > 0 || fault.is_some()) {
             self.checkpoint()?;
         }
@@ -36,173 +51,213 @@ impl Committer {
             let message = format!(
                 "{shown}: {titles} row(s) above the header were skipped as titles; `skip_lines` says where it is"
             );
-            self.with.journal.entry(Level::Info, None, None, &self.with.journal.scrub(&message))?;
+            self.run.log.line(Level::Info, message);
         }
         chunk.numbering = self.numbering.pass(&*chunk.input);
-        let walked = self.walk(chunk, &plan.ordered, Rank::Records);
+        let applied = self.apply_chunk(chunk, &plan.pipelines[0], RowKind::Records);
         self.show_progress();
-        walked.and(self.with.journal.flush().map_err(Stopped::from))?;
+        let flushed = self.run.log.flush();
+        applied?;
+        flushed?;
         match (fault, chunk.input.origin()) {
-            (None, origin) => {
-                let is_due = self.is_checkpoint_due(origin.is_some_and(|origin| origin.ends_file));
-                // These may be the last records, which must not be published before the last rules are judged.
-                let has_last_rules =
-                    !plan.properties.is_endless && (plan.tolerance.min_rows > 0 || !plan.requirements.is_empty());
-                self.holds_checkpoint |= is_due && has_last_rules;
-                if is_due && !has_last_rules { self.checkpoint() } else { Ok(()) }
-            }
+            (None, origin) => self.checkpoint_after_chunk(origin.is_some_and(|origin| origin.ends_file)),
             (Some((Some(line), fault)), Some(origin)) => {
-                Err(Fault::new(format!("{} line {}: {fault}", origin.shown, chunk.numbering.line + line)).into())
+                let line = chunk.numbering.line + line;
+                Err(Fault::of(fault.cause, format!("{} line {line}: {fault}", origin.shown)).into())
             }
             (Some((_, fault)), _) => Err(fault.into()),
         }
     }
 
-    fn walk(&mut self, chunk: &mut Chunk, stretch: &Stretch, rank: Rank) -> Result<(), Stopped> {
-        let mut reach = Reach::default();
-        let walked = self.walk_parts(chunk, stretch, rank, &mut reach);
-        self.with.ledger.count_visits(&chunk.visits, &reach);
-        walked
+    /// Applies a chunk that has been through the stages of the lanes.
+    fn apply_chunk(&mut self, chunk: &mut Chunk, pipeline: &Pipeline, kind: RowKind) -> Result<(), Stopped> {
+        let mut applied = Applied::default();
+        let result = self.apply_parts(chunk, pipeline.serial.as_ref(), kind, &mut applied);
+        self.run.counters.count_visits(&chunk.visits, &applied);
+        result
     }
 
-    fn walk_parts(
+    fn apply_parts(
         &mut self,
         chunk: &mut Chunk,
-        stretch: &Stretch,
-        rank: Rank,
-        reach: &mut Reach,
+        serial: Option<&SerialStage>,
+        kind: RowKind,
+        applied: &mut Applied,
     ) -> Result<(), Stopped> {
-        let (all, live, mut pending) = (0..chunk.input.rows(), chunk.live.clone(), std::mem::take(&mut chunk.effects));
-        if all.is_empty() && rank == Rank::Records {
-            self.heed_cancel()?;
+        let is_source = kind == RowKind::Records;
+        let all = 0..chunk.input.rows();
+        let deferred = chunk.live.clone();
+        let mut from_lane = std::mem::take(&mut chunk.effects);
+        if all.is_empty() && is_source {
+            self.check_cancel()?;
             self.advance(&*chunk.input, all.clone());
         }
-        let mut at = 0;
-        while at < all.end {
-            let mut most = match self.with.plan.commit.filter(|_| rank == Rank::Records) {
-                _ if stretch.order == Order::Records => 1,
-                Some(Every::Records(every)) => every - self.records % every,
-                _ => u64::MAX,
-            };
-            if let Some(record) = self.positions.next_drain().filter(|_| rank == Rank::Records) {
-                most = most.min(record.saturating_sub(self.records).max(1));
+        let mut start = 0;
+        while start < all.end {
+            let mut end = all.end;
+            if is_source {
+                self.check_cancel()?;
+                end = start + self.records_before_pause().min((end - start).into()) as u32;
             }
-            let next_group = stretch.group.and_then(|size| live.get(live.partition_point(|&row| row < at) + size));
-            let rows = at..at + most.min((next_group.unwrap_or(&all.end) - at).into()) as u32;
-            let mut effects = pending.part(&rows, &all);
-            if rank == Rank::Records {
-                self.heed_cancel()?;
+            if let Some(serial_end) = serial.and_then(|serial| serial_end(serial.pace, &deferred, start)) {
+                end = end.min(serial_end);
             }
-            // A record that goes alone has its rows judged as its blocks give them.
-            let goes_alone = stretch.order == Order::Records && !stretch.steps.is_empty();
-            if goes_alone {
-                self.leave_out_published(chunk, &mut effects)?;
-            }
-            if !stretch.steps.is_empty() {
-                chunk.live = live.within(rows.clone());
-                effects = self.run_in_order(chunk, stretch, effects);
-            }
-            if !goes_alone {
-                self.leave_out_published(chunk, &mut effects)?;
+            let rows = start..end;
+            let mut effects = from_lane.part(&rows, &all);
+            match serial.map(|serial| (serial, deferred.within(rows.clone()))) {
+                Some((serial, live)) if !live.is_empty() => {
+                    effects = self.run_serial_stage(chunk, serial, live, effects)?
+                }
+                _ => self.leave_out_published(chunk, &mut effects)?,
             }
             self.leave_out_sent(chunk, &mut effects)?;
-            while at < rows.end {
-                let (end, refused) = self.next_edge(&effects, at..rows.end, rank)?;
-                let mut part = effects.part(&(at..end), &rows);
-                for refusal in refused.into_iter().filter(|refusal| refusal.at.row < end) {
-                    part.refuse(refusal.at, refusal.block, refusal.what);
-                    reach.refused.push(refusal.at);
-                }
-                self.settle(chunk, part, at..end, rank, reach)?;
-                at = end;
-                if rank == Rank::Records {
-                    self.drain_folds(false)?;
-                    self.drain_as_before()?;
-                }
-            }
-            if rank == Rank::Records && at < all.end {
+            self.apply_rows(chunk, effects, rows, kind, applied)?;
+            start = end;
+            if is_source && start < all.end {
                 self.checkpoint_if_due()?;
             }
         }
         Ok(())
     }
 
-    pub(crate) fn heed_cancel(&self) -> Result<(), Stopped> {
-        if self.with.cancel.reason().is_some() { Err(Halt::Canceled.into()) } else { Ok(()) }
+    /// How many more records come before a checkpoint by count, or before groups must be given out as in an earlier run.
+    fn records_before_pause(&self) -> u64 {
+        let to_checkpoint = match self.run.plan.commit {
+            Some(Every::Records(every)) => every - self.records % every,
+            _ => u64::MAX,
+        };
+        let to_drain =
+            self.positions.next_drain().map_or(u64::MAX, |record| record.saturating_sub(self.records).max(1));
+        to_checkpoint.min(to_drain)
     }
 
-    fn run_in_order(&mut self, chunk: &mut Chunk, stretch: &Stretch, effects: Effects) -> Effects {
-        chunk.effects = effects;
-        chunk.allowance = Some(self.with.ledger.allowance());
-        if stretch.order == Order::Records {
-            self.positions.start_record();
-            let (positions, folds) = (std::mem::take(&mut self.positions), std::mem::take(&mut self.folds));
-            chunk.in_order = Some(InOrder { open: Vec::new(), positions, folds });
+    /// Applies rows whose every block has run, pausing for folds and batches.
+    fn apply_rows(
+        &mut self,
+        chunk: &mut Chunk,
+        mut effects: Effects,
+        rows: Range<u32>,
+        kind: RowKind,
+        applied: &mut Applied,
+    ) -> Result<(), Stopped> {
+        let mut start = rows.start;
+        while start < rows.end {
+            let (fold_end, mut refused) = self.check_with_folds(&effects, start..rows.end);
+            let end = fold_end.min(self.next_edge(&effects, start..rows.end, kind)?);
+            let mut part = effects.part(&(start..end), &rows);
+            refused.sort_by_key(|refusal| refusal.at);
+            for refusal in refused.into_iter().filter(|refusal| refusal.at.row < end) {
+                part.refuse(refusal.at, refusal.block, refusal.what);
+            }
+            self.apply_part(chunk, part, start..end, kind, applied)?;
+            start = end;
+            if kind == RowKind::Records {
+                self.drain_folds(false)?;
+                self.drain_as_before()?;
+            }
         }
-        // For one record, reading the clock would take as long as a step, so one in many stands for them.
-        let stands_for = if stretch.order == Order::Records && self.records >= 1000 { 17 } else { 1 };
-        for step in &stretch.steps {
-            if self.records.is_multiple_of(stands_for) {
-                self.with.ledger.clock.add(step.id, step.timed(chunk) * stands_for as f64);
+        Ok(())
+    }
+
+    fn check_cancel(&self) -> Result<(), Stopped> {
+        if self.run.cancel.reason().is_some() { Err(Halt::Canceled.into()) } else { Ok(()) }
+    }
+
+    /// Takes the `live` records through the serial stage. Returns `effects` with theirs added.
+    fn run_serial_stage(
+        &mut self,
+        chunk: &mut Chunk,
+        serial: &SerialStage,
+        live: Selection,
+        mut effects: Effects,
+    ) -> Result<Effects, Fault> {
+        let is_alone = serial.pace == Pace::OneAtATime;
+        if is_alone {
+            // The rows that it gives from here on are left out or refused as its blocks give them.
+            self.leave_out_published(chunk, &mut effects)?;
+            self.positions.start_record();
+            let positions = std::mem::take(&mut self.positions);
+            chunk.sole_record =
+                Some(SoleRecord { open: Vec::new(), positions, folds: std::mem::take(&mut self.folds) });
+        }
+        chunk.live = live;
+        chunk.effects = effects;
+        chunk.allowance = Some(self.run.counters.allowance());
+
+        self.serial_runs += 1;
+        let weight = if is_alone && self.serial_runs > ALWAYS_TIMED { TIMED_ONE_IN } else { 1 };
+        for step in &serial.steps {
+            if self.serial_runs.is_multiple_of(weight) {
+                self.run.counters.busy.add(step.id, step.timed(chunk) * weight as f64);
             } else {
                 step.run(chunk);
             }
         }
-        if let Some(record) = &mut chunk.in_order {
+
+        if let Some(record) = &mut chunk.sole_record {
             self.positions = std::mem::take(&mut record.positions);
             self.folds = std::mem::take(&mut record.folds);
         }
-        chunk.effects.sort();
-        std::mem::take(&mut chunk.effects)
+        let mut effects = std::mem::take(&mut chunk.effects);
+        effects.sort();
+        if !is_alone {
+            self.leave_out_published(chunk, &mut effects)?;
+        }
+        Ok(effects)
     }
 
-    /// Where the next part ends, and the rows in it that folds refuse.
-    fn next_edge(
-        &mut self,
-        effects: &Effects,
-        rows: Range<u32>,
-        rank: Rank,
-    ) -> Result<(u32, Vec<Effect<String>>), Fault> {
-        let plan = self.with.plan.clone();
-        // An exit saves the source's position from before the first record that is not wholly published.
-        let marks_exit = rank == Rank::Records && plan.can_exit && self.keeps_place();
-        let shares_databases = plan.outlets.iter().filter(|outlet| outlet.transaction().is_some()).count() > 1;
-        let (mut end, mut refused) = (rows.end, Vec::new());
-        for (at, outlet) in plan.outlets.iter().enumerate() {
-            let (given, places) = (&effects.given[at], effects.given[at].of(&rows));
-            let Some(first) = given.positions[places.clone()].first() else { continue };
-            if let Some(fold) = &self.folds[at] {
-                let screened = fold.check_rows(given.payload.columns(), &given.positions, places.start, &|row| {
-                    !effects.is_error_row(row)
-                });
-                end = end.min(screened.pause_after.map_or(end, |row| row + 1));
-                refused.extend(screened.refused.into_iter().map(|(place, what)| Effect {
-                    at: given.positions[place],
-                    block: outlet.block,
-                    what,
-                }));
+    /// Where a fold has groups to give among these rows, or else their end; and the rows that folds refuse.
+    fn check_with_folds(&self, effects: &Effects, rows: Range<u32>) -> (u32, Vec<Effect<String>>) {
+        let mut end = rows.end;
+        let mut refused = Vec::new();
+        for ((outlet, given), fold) in self.run.plan.outlets.iter().zip(&effects.given).zip(&self.folds) {
+            let Some(fold) = fold else { continue };
+            let places = given.of(&rows);
+            if places.is_empty() {
+                continue;
             }
+            let stands = |row| !effects.is_error_row(row);
+            let check = fold.check_rows(given.payload.columns(), &given.positions, places.start, &stands);
+            if let Some(row) = check.pause_after {
+                end = end.min(row + 1);
+            }
+            for (place, what) in check.refused {
+                refused.push(Effect { at: given.positions[place], block: outlet.block, what });
+            }
+        }
+        (end, refused)
+    }
+
+    /// Where a batch starts or is sent, or a record stops the flow, if that must be at the edge of a part.
+    ///
+    /// An exit leaves the source before the first record that is not wholly published, so its position is noted there.
+    fn next_edge(&mut self, effects: &Effects, rows: Range<u32>, kind: RowKind) -> Result<u32, Fault> {
+        let plan = self.run.plan.clone();
+        let notes_position = kind == RowKind::Records && plan.can_exit && self.keeps_place();
+        let mut end = rows.end;
+        for (at, outlet) in plan.outlets.iter().enumerate() {
             let Some(size) = outlet.batch() else { continue };
-            let held = self.holdings[at].batch.len();
-            if marks_exit && held == 0 {
+            let positions = &effects.given[at].positions[effects.given[at].of(&rows)];
+            let Some(first) = positions.first() else { continue };
+            let held = self.outlets[at].batch.len();
+            let shares_databases = outlet.transaction().is_some()
+                && plan.outlets.iter().filter(|it| it.transaction().is_some()).count() > 1;
+            if notes_position && held == 0 {
                 end = end.min(first.row.max(rows.start + 1));
                 if first.row == rows.start {
-                    self.holdings[at].before_batch = Some(self.present_point()?);
+                    self.outlets[at].before_batch = Some(self.present_point()?);
                 }
-            } else if marks_exit
-                || outlet.batch_sender().is_some()
-                || (shares_databases && outlet.transaction().is_some())
+            } else if (notes_position || outlet.batch_sender().is_some() || shares_databases)
+                && let Some(completing) = positions.get(size.saturating_sub(held + 1))
             {
-                let completing = given.positions[places].get(size.saturating_sub(held + 1));
-                end = end.min(completing.map_or(end, |position| position.row + 1));
+                end = end.min(completing.row + 1);
             }
         }
-        if let Some(halt) = effects.halts.iter().find(|halt| halt.at.row >= rows.start).filter(|_| marks_exit) {
+        if notes_position && let Some(halt) = effects.halts.iter().find(|halt| halt.at.row >= rows.start) {
             end = end.min(halt.at.row.max(rows.start + 1));
-            self.before_exit = (halt.at.row == rows.start).then(|| self.present_point()).transpose()?;
+            self.before_exit = if halt.at.row == rows.start { Some(self.present_point()?) } else { None };
         }
-        refused.sort_by_key(|refusal| refusal.at);
-        Ok((end, refused))
+        Ok(end)
     }
 
     /// Moves past records that are finished.
@@ -213,106 +268,62 @@ impl Committer {
             self.positions.note_file(&origin.shown);
             self.is_inside_file = !(origin.ends_file && rows.end == input.rows());
         }
-        if let Some(observer) = &mut self.with.observer {
+        if let Some(observer) = &mut self.run.observer {
             observer.finished(input, rows.clone(), self.records + 1 - rows.len() as u64);
         }
-        if let Some(cursor) = &mut self.with.cursor {
+        if let Some(cursor) = &mut self.run.cursor {
             cursor.advance(input, rows);
         }
     }
 
     /// Runs each fold's `do` on the groups that are ready.
     pub(super) fn drain_folds(&mut self, at_end: bool) -> Result<(), Stopped> {
-        let plan = self.with.plan.clone();
+        let plan = self.run.plan.clone();
         for (at, outlet) in plan.outlets.iter().enumerate() {
             let OutletKind::Fold { body, .. } = &outlet.kind else { continue };
-            while let Some(columns) = self.folds[at].as_mut().map(|fold| fold.drain(at_end)).transpose()?.flatten() {
-                self.with.context.stop.check()?;
+            while let Some(fold) = &mut self.folds[at]
+                && let Some(columns) = fold.drain(at_end)?
+            {
+                self.run.context.stop.check()?;
                 let names = body.fields.iter().map(|field| field.name.clone()).collect();
-                let mut groups = self.derived_chunk(Table { names, columns, origin: None });
-                self.walk(&mut groups, &body.stretch, Rank::Groups).inspect_err(|_| self.has_left_groups = true)?;
+                let groups = self.derived_chunk(Table { names, columns, origin: None });
+                if let Err(stopped) = self.run_derived(groups, body, RowKind::Groups) {
+                    self.has_left_groups = true;
+                    return Err(stopped);
+                }
             }
         }
         Ok(())
     }
 
-    /// Gives error rows to the flow's `errors: {to}`.
-    pub(super) fn forward_errors(&mut self, mut rows: Vec<ErrorRow>) -> Result<(), Stopped> {
-        let plan = self.with.plan.clone();
-        let Some(body) = plan.errors_to.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
-        // No column holds a row that did not parse, or a key that the first record lacked, so they go with the message.
-        let may_lack_keys = plan.schema().is_open && wants_whole_errors(&plan, &body.fields);
-        let message = |row: &ErrorRow| {
-            let mut rest = row.unparsed.clone();
-            if rest.is_none() && may_lack_keys && !row.is_group {
-                rest =
-                    members_besides(&row.fields, &body.fields).map(|members| format!("its other keys are {members}"));
-            }
-            Some(rest.map_or(row.message(), |text| format!("{}: {text}", row.message())))
-        };
-        let messages = Column::of_texts(Type::Text, rows.iter().map(message).collect());
-        // A group's fields are not the source's, and its message has them.
-        rows.iter_mut().filter(|row| row.is_group).for_each(|row| row.fields = "{}".into());
-        let mut chunk = self.derived_chunk(ErrorRowInput {
-            fields: body.fields.clone(),
-            known: body.fields.len(),
-            rows,
-            value_format: Default::default(),
-            origin: None,
-        });
-        chunk.set(plan.error_slot, Arc::new(messages));
-        self.walk(&mut chunk, &body.stretch, Rank::ErrorRows)
-    }
-
-    fn derived_chunk(&self, input: impl Input) -> Chunk {
-        let mut chunk = Chunk::new(Arc::new(input), self.with.context.clone());
+    /// A chunk of groups or error rows.
+    pub(super) fn derived_chunk(&self, input: impl Input) -> Chunk {
+        let mut chunk = Chunk::new(Arc::new(input), self.run.context.clone());
         chunk.numbering = Numbering { record: self.records, line: 0, is_derived: true };
         chunk
     }
 
-    /// When the next timed checkpoint is due, if there is anything to publish.
-    pub fn next_checkpoint(&self) -> Option<Instant> {
-        match self.with.plan.commit {
-            Some(Every::Interval(interval)) if self.records > self.last_phase.records && !self.holds_checkpoint => {
-                // However slow a Write phase is, the records get as much time before the next.
-                Some(self.last_phase.started + interval.max(2 * self.last_phase.took))
-            }
-            _ => None,
-        }
-    }
-
-    pub fn checkpoint_if_due(&mut self) -> Result<(), Stopped> {
-        if self.is_checkpoint_due(false) { self.checkpoint() } else { Ok(()) }
-    }
-
-    fn is_checkpoint_due(&self, at_end_of_file: bool) -> bool {
-        let is_due = match self.with.plan.commit {
-            Some(Every::Records(every)) => self.records > self.last_phase.records && self.records.is_multiple_of(every),
-            Some(Every::File) => at_end_of_file,
-            _ => self.next_checkpoint().is_some_and(|due| Instant::now() >= due),
-        };
-        let is_full =
-            self.records > self.last_phase.records && self.with.cursor.as_ref().is_some_and(|cursor| cursor.is_full());
-        is_due || is_full
+    /// Takes such a chunk through all its stages on this thread, and applies it.
+    pub(super) fn run_derived(&mut self, mut chunk: Chunk, body: &Body, kind: RowKind) -> Result<(), Stopped> {
+        let plan = self.run.plan.clone();
+        let pipeline = &plan.pipelines[body.pipeline];
+        pipeline.run_stages(&mut chunk, |block, seconds| self.run.counters.busy.add(block, seconds));
+        self.apply_chunk(&mut chunk, pipeline, kind)
     }
 }
 
-/// Whether `errors: {to}` has fixed columns, and no `fields` that leaves some of the record out on purpose.
-fn wants_whole_errors(plan: &Plan, fields: &[Field]) -> bool {
-    let outlet = plan.outlets.iter().find(|outlet| outlet.role() == Some(Role::Errors));
-    let Some(target) = outlet.and_then(|outlet| outlet.target()) else { return false };
-    let has_column = |field: &Field| target.columns().iter().any(|column| same_name(&column.name, &field.name));
-    !target.takes_any_key() && plan.takes_every_field && fields.iter().all(has_column)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The members of a record that none of `fields` takes, as an object, if it has any.
-fn members_besides(record: &str, fields: &[Field]) -> Option<String> {
-    let mut members = Vec::new();
-    json::members(record.as_bytes(), 0, 0, |key, value| members.push((json::unquote(&record[key]), &record[value])))
-        .ok()?;
-    let keys = members.iter().map(|(key, _)| &**key);
-    let taken: Vec<usize> = fields.iter().filter_map(|field| find_name(keys.clone(), &field.name)).collect();
-    let others = members.iter().enumerate().filter(|(at, _)| !taken.contains(at));
-    let others: Vec<(&str, &str)> = others.map(|(_, (key, value))| (&**key, *value)).collect();
-    (!others.is_empty()).then(|| json::object(others))
+    #[test]
+    fn a_deferred_record_goes_alone_and_the_others_together() {
+        let ends = [0, 2, 3, 4, 8].map(|start| serial_end(Pace::OneAtATime, &[2, 3, 7], start));
+        assert_eq!(ends, [Some(2), Some(3), Some(4), Some(7), None]);
+    }
+
+    #[test]
+    fn a_group_counts_only_deferred_records() {
+        assert_eq!([0, 3, 7].map(|start| serial_end(Pace::Groups(2), &[2, 3, 7, 9], start)), [Some(7), Some(9), None]);
+    }
 }

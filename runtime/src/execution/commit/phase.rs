@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_expr::{Column, Moment, Records, Type, Value};
+use weir_expr::{Column, Level, Moment, Records, Type, Value};
 
 use super::{Committer, LastPhase, Stopped, outlets_of};
 use crate::base::{Counts, Fault};
@@ -20,8 +20,8 @@ impl Committer {
         self.holds_checkpoint = false;
         self.complete_batches(|_| true)?;
         self.write_phase(Occasion::Checkpoint)?;
-        if !self.with.staging.is_dry_run {
-            self.with.staging.sweep(&self.with.participant_kinds, &self.with.environment)?;
+        if !self.run.staging.is_dry_run {
+            self.run.staging.sweep(&self.run.participant_kinds, &self.run.environment)?;
             self.begin_transactions()?;
         }
         self.open_sinks()?;
@@ -33,38 +33,38 @@ impl Committer {
     pub(super) fn write_phase(&mut self, occasion: Occasion) -> Result<(), Stopped> {
         let started = Instant::now();
         let is_last = !matches!(occasion, Occasion::Checkpoint | Occasion::Pause);
-        self.with.ledger.judge_shares(is_last.then_some(self.records))?;
+        self.run.counters.check_shares(is_last.then_some(self.records))?;
         self.begin_or_spare_targets(occasion);
         let discarded = self.take_discarded();
         if is_last {
-            self.judge_requirements(self.counts_once_published(&discarded))?;
-            self.judge_replacing()?;
+            self.check_requirements(self.counts_once_published(&discarded))?;
+            self.check_replacing()?;
         }
         let mut phase = self.close_targets(occasion, is_last)?;
         self.remakes_groups = occasion == Occasion::ExitWithError && self.groups_go_by_key();
-        self.with.journal.sync()?;
+        self.run.log.sync()?;
 
         let counts = self.counts_once_published(&discarded);
         let mut last_phase =
             LastPhase { records: self.records, position: None, is_checkpoint: false, started, took: Duration::ZERO };
-        if self.with.staging.is_dry_run {
-            self.with.ledger.counts.target_rows = counts.target_rows;
-            self.holdings.iter_mut().for_each(|holding| holding.staged = 0);
+        if self.run.staging.is_dry_run {
+            self.run.counters.counts.target_rows = counts.target_rows;
+            self.outlets.iter_mut().for_each(|state| state.staged = 0);
         } else {
             let decision = decide(self.facts(occasion));
             let mut point = self.point_for(decision.rewind)?;
             if let Some(consumer) = point.as_mut().and_then(|point| point.mark.consumer.take()) {
                 phase.members.push(Member::new(consumer, Vec::new()));
             }
-            phase.prepare(&self.with.cancel)?;
+            phase.prepare(&self.run.cancel)?;
             self.plan_for_partial_commit(&mut phase)?;
             let passed = self.gather_state(decision, occasion, point.as_ref(), counts, &mut phase)?;
             self.publish(phase, &discarded)?;
 
             if decision.is_success {
-                self.with.ledger.meters.last_success.set(Moment::now().seconds as f64);
+                self.run.counters.metrics.last_success.set(Moment::now().seconds as f64);
             }
-            if let (Some(cursor), Some(point)) = (&mut self.with.cursor, &point) {
+            if let (Some(cursor), Some(point)) = (&mut self.run.cursor, &point) {
                 cursor.published(&point.mark)?;
             }
             self.positions.move_on(passed);
@@ -73,27 +73,27 @@ impl Committer {
             last_phase.position = point.and_then(|point| point.mark.position);
             last_phase.is_checkpoint = decision.checkpoint == CheckpointChange::Save;
         }
-        self.holdings.iter_mut().for_each(|holding| holding.has_groups = false);
+        self.outlets.iter_mut().for_each(|state| state.has_groups = false);
         self.last_phase = last_phase;
-        self.with.ledger.meters.commit_duration.record(started.elapsed());
+        self.run.counters.metrics.commit_duration.record(started.elapsed());
         self.show_progress();
         Ok(())
     }
 
     /// An exit with an error leaves a target that is to be replaced as it was, unless a checkpoint has begun it.
     fn begin_or_spare_targets(&mut self, occasion: Occasion) {
-        for (outlet, holding) in self.with.plan.outlets.iter().zip(&mut self.holdings) {
-            holding.is_begun |= occasion != Occasion::ExitWithError;
-            if !holding.is_begun && outlet.replaced().is_some() {
-                holding.is_spared = std::mem::take(&mut holding.staged) > 0;
-                holding.sink = None;
+        for (outlet, state) in self.run.plan.outlets.iter().zip(&mut self.outlets) {
+            state.is_begun |= occasion != Occasion::ExitWithError;
+            if !state.is_begun && outlet.replaced().is_some() {
+                state.is_spared = std::mem::take(&mut state.staged) > 0;
+                state.sink = None;
             }
         }
     }
 
     /// A table is not replaced by a part of its source. Files that are moved away are each a delivery of their own.
-    fn judge_replacing(&self) -> Result<(), Halt> {
-        let plan = &self.with.plan;
+    fn check_replacing(&self) -> Result<(), Halt> {
+        let plan = &self.run.plan;
         let tables = plan.outlets.iter().filter(|outlet| outlet.transaction().is_some());
         match tables.filter_map(|outlet| outlet.replaced()).next() {
             Some(name) if plan.properties.is_partial && !plan.properties.is_consumed => Err(Halt::Rule(format!(
@@ -104,31 +104,31 @@ impl Committer {
     }
 
     pub(super) fn show_progress(&mut self) {
-        self.with.ledger.counts.calls_sent = self.calls_sent();
-        self.with.ledger.show_progress();
+        self.run.counters.counts.calls_sent = self.calls_sent();
+        self.run.counters.show_progress();
     }
 
     fn calls_sent(&self) -> u64 {
-        self.with.context.calls.as_ref().map_or(0, |calls| calls.sent())
+        self.run.context.calls.as_ref().map_or(0, |calls| calls.sent())
     }
 
     pub(super) fn keeps_place(&self) -> bool {
-        self.with.cursor.is_some() || self.has_checkpoints
+        self.run.cursor.is_some() || self.has_checkpoints
     }
 
     /// For each outlet: how many of its staged rows the target has discarded.
     fn take_discarded(&self) -> Vec<u64> {
-        let outlets = self.with.plan.outlets.iter();
+        let outlets = self.run.plan.outlets.iter();
         outlets.map(|outlet| outlet.target().map_or(0, |target| target.take_discarded())).collect()
     }
 
     fn counts_once_published(&self, discarded: &[u64]) -> Counts {
-        let outlets = &self.with.plan.outlets;
+        let outlets = &self.run.plan.outlets;
         let targets = (0..outlets.len()).filter(|&at| outlets[at].role() == Some(Role::Target));
-        let stored = targets.map(|at| self.holdings[at].staged.saturating_sub(discarded[at]));
-        let counts = self.with.ledger.counts;
+        let stored = targets.map(|at| self.outlets[at].staged.saturating_sub(discarded[at]));
+        let counts = self.run.counters.counts;
         let target_rows = counts.target_rows + stored.sum::<u64>();
-        let dropped_rows = self.with.ledger.given().saturating_sub(target_rows);
+        let dropped_rows = self.run.counters.given().saturating_sub(target_rows);
         Counts { target_rows, dropped_rows, calls_sent: self.calls_sent(), ..counts }
     }
 
@@ -136,8 +136,8 @@ impl Committer {
         self.folds.iter().flatten().flat_map(|fold| fold.outputs()).collect()
     }
 
-    fn judge_requirements(&self, counts: Counts) -> Result<(), Halt> {
-        let plan = &self.with.plan;
+    fn check_requirements(&self, counts: Counts) -> Result<(), Halt> {
+        let plan = &self.run.plan;
         if plan.requirements.is_empty() {
             return Ok(());
         }
@@ -149,7 +149,7 @@ impl Committer {
         let own = plan.outputs.iter().map(|output| Column::from_values(output.ty, [value_of(&output.name)]));
         let mut chunk = Chunk::new(
             Arc::new(Table { columns: system.into_iter().chain(own).collect(), ..Table::default() }),
-            self.with.context.clone(),
+            self.run.context.clone(),
         );
         for (name, condition) in &plan.requirements {
             if chunk.eval(condition).value(0) != Value::Bool(true) {
@@ -174,45 +174,51 @@ impl Committer {
     /// Ends the staging of every target, which makes it a member of the phase.
     fn close_targets(&mut self, occasion: Occasion, is_last: bool) -> Result<WritePhase, Fault> {
         let mut phase = WritePhase::default();
-        for (at, holding) in self.holdings.iter_mut().enumerate() {
-            if let Some(participant) = holding.sink.take().map(|sink| sink.finish()).transpose()?.flatten() {
+        for (at, state) in self.outlets.iter_mut().enumerate() {
+            if let Some(participant) = state.sink.take().map(|sink| sink.finish()).transpose()?.flatten() {
                 phase.members.push(Member::new(participant, vec![at]));
             }
         }
-        let is_dry_run = self.with.staging.is_dry_run;
-        let counts = self.with.ledger.counts;
-        let partial = if occasion != Occasion::End || counts.error_rows > 0 || self.with.is_replay {
+        let is_dry_run = self.run.staging.is_dry_run;
+        let counts = self.run.counters.counts;
+        let partial = if occasion != Occasion::End || counts.error_rows > 0 || self.run.is_replay {
             Some("the source was not read to its end with no error row")
         } else if counts.exception_load_count > 0 {
             Some("`exception` has set records aside")
-        } else if self.with.plan.properties.is_partial {
+        } else if self.run.plan.properties.is_partial {
             Some("a part of the source was left for a later run")
         } else {
             None
         };
         let spares_replaced = occasion == Occasion::ExitWithError;
         // A dry run keeps its one transaction through its checkpoints.
-        for transaction in self.transactions.iter().filter(|_| !(is_dry_run && occasion == Occasion::Checkpoint)) {
-            let outlets: Vec<_> = outlets_of(&self.with.plan, transaction).collect();
-            let targets: Vec<_> = outlets.iter().map(|&(at, target)| (target, self.holdings[at].staged)).collect();
+        if is_dry_run && occasion == Occasion::Checkpoint {
+            return Ok(phase);
+        }
+        for transaction in &self.transactions {
+            let outlets: Vec<_> = outlets_of(&self.run.plan, transaction).collect();
+            let targets: Vec<_> = outlets.iter().map(|&(at, target)| (target, self.outlets[at].staged)).collect();
             let closing = Closing { targets: &targets, is_last, spares_replaced, partial };
             let closed = transaction.clone().close(&closing)?;
             for &place in &closed.undone {
-                let holding = &mut self.holdings[outlets[place].0];
-                holding.is_spared |= std::mem::take(&mut holding.staged) > 0 && spares_replaced;
+                let state = &mut self.outlets[outlets[place].0];
+                state.is_spared |= std::mem::take(&mut state.staged) > 0 && spares_replaced;
             }
-            closed.notes.iter().try_for_each(|note| self.with.journal.warn(note))?;
+            for note in closed.notes {
+                self.run.log.line(Level::Warning, note);
+            }
             phase.members.push(Member::new(closed.participant, outlets.iter().map(|(at, _)| *at).collect()));
         }
         Ok(phase)
     }
 
     fn publish(&mut self, mut phase: WritePhase, discarded: &[u64]) -> Result<(), Fault> {
-        let (plan, link) = (self.with.plan.clone(), self.with.context.stop.clone());
+        let plan = self.run.plan.clone();
+        let link = self.run.context.stop.clone();
         link.check()?;
         // From the commit on, a signal must wait.
         link.shield(true);
-        let published = phase.commit(&self.with.state_store, &self.with.cancel);
+        let published = phase.commit(&self.run.state_store, &self.run.cancel);
         link.shield(plan.properties.is_endless);
         let committed = phase.members.iter().filter(|member| member.is_committed);
         let out: Vec<usize> = if published.is_ok() {
@@ -221,9 +227,9 @@ impl Committer {
             committed.flat_map(|member| member.outlets.clone()).collect()
         };
         for &at in &out {
-            let staged = std::mem::take(&mut self.holdings[at].staged).saturating_sub(discarded[at]);
-            self.holdings[at].published += staged;
-            self.with.ledger.counts.target_rows +=
+            let staged = std::mem::take(&mut self.outlets[at].staged).saturating_sub(discarded[at]);
+            self.outlets[at].published += staged;
+            self.run.counters.counts.target_rows +=
                 if plan.outlets[at].role() == Some(Role::Target) { staged } else { 0 };
         }
         let Err(fault) = published else { return Ok(()) };

@@ -15,7 +15,7 @@ use crate::traits::source::{Mark, Positioning};
 
 /// A place in the source, between two records.
 #[derive(Default)]
-pub(super) struct Point {
+pub(super) struct SourcePoint {
     /// How many records lie before it.
     pub records: u64,
     pub mark: Mark,
@@ -24,17 +24,17 @@ pub(super) struct Point {
 }
 
 impl Committer {
-    pub(super) fn present_point(&mut self) -> Result<Point, Fault> {
-        let mark = self.with.cursor.as_mut().map(|cursor| cursor.mark()).transpose()?.unwrap_or_default();
-        Ok(Point { records: self.records, mark, is_inside_file: self.is_inside_file || self.began_inside_file })
+    pub(super) fn present_point(&mut self) -> Result<SourcePoint, Fault> {
+        let mark = self.run.cursor.as_mut().map(|cursor| cursor.mark()).transpose()?.unwrap_or_default();
+        Ok(SourcePoint { records: self.records, mark, is_inside_file: self.is_inside_file || self.began_inside_file })
     }
 
     /// Whether this phase's groups all go to rows that a key names. Totals of just the remaining records would
     /// overwrite those, so the groups must be made again whole.
     pub(super) fn groups_go_by_key(&self) -> bool {
-        let outlets = self.with.plan.outlets.iter().zip(&self.holdings);
+        let outlets = self.run.plan.outlets.iter().zip(&self.outlets);
         let targets: Vec<_> =
-            outlets.filter(|(_, holding)| holding.has_groups).filter_map(|(outlet, _)| outlet.target()).collect();
+            outlets.filter(|(_, state)| state.has_groups).filter_map(|(outlet, _)| outlet.target()).collect();
         !targets.is_empty() && targets.iter().all(|target| target.overwrites_by_key())
     }
 
@@ -42,11 +42,11 @@ impl Committer {
     pub(super) fn has_lost_groups(&self) -> bool {
         self.remakes_groups
             || self.has_left_groups
-            || self.holdings.iter().any(|it| it.batch.has_groups || (it.is_spared && it.has_groups))
+            || self.outlets.iter().any(|it| it.batch.has_groups || (it.is_spared && it.has_groups))
     }
 
     pub(super) fn facts(&self, occasion: Occasion) -> Facts {
-        let properties = &self.with.plan.properties;
+        let properties = &self.run.plan.properties;
         let place = match properties.positioning {
             Positioning::Lasting(_) => Place::Mark,
             _ if properties.is_consumed => Place::DropFolder,
@@ -54,13 +54,13 @@ impl Committer {
         };
         // Keys that no checkpoint holds are found again only by reading every record that gave one.
         let keeps_keys = self.has_checkpoints && (properties.is_endless || occasion == Occasion::ExitWithError);
-        let has_dropped_batch = self.holdings.iter().any(|holding| holding.batch.len() > 0);
+        let has_dropped_batch = self.outlets.iter().any(|state| state.batch.len() > 0);
         let reads_published_again = has_dropped_batch || (place == Place::DropFolder && !self.has_checkpoints);
         let needs_keys =
-            reads_published_again && !keeps_keys && self.with.plan.all.iter().any(|step| step.block.remembers());
+            reads_published_again && !keeps_keys && self.run.plan.all.iter().any(|step| step.block.remembers());
         let unpublished = if !matches!(occasion, Occasion::Exit | Occasion::ExitWithError) {
             Unpublished::Nothing
-        } else if needs_keys || self.has_lost_groups() || self.holdings.iter().any(|holding| holding.is_spared) {
+        } else if needs_keys || self.has_lost_groups() || self.outlets.iter().any(|state| state.is_spared) {
             Unpublished::SinceLastPhase
         } else if self.before_exit.is_some() || has_dropped_batch {
             Unpublished::LastRecords
@@ -68,19 +68,18 @@ impl Committer {
             Unpublished::Nothing
         };
         let (has_checkpoints, is_endless, is_replay) =
-            (self.has_checkpoints, properties.is_endless, self.with.is_replay);
+            (self.has_checkpoints, properties.is_endless, self.run.is_replay);
         Facts { occasion, place, unpublished, has_checkpoints, is_endless, is_replay }
     }
 
     /// Where the source is to be left. `None` leaves it where it is.
-    pub(super) fn point_for(&mut self, rewind: Rewind) -> Result<Option<Point>, Fault> {
+    pub(super) fn point_for(&mut self, rewind: Rewind) -> Result<Option<SourcePoint>, Fault> {
         match rewind {
             Rewind::No => self.present_point().map(Some),
             Rewind::ToLastPhase => Ok(None),
             Rewind::ToFirstUnpublished => {
-                let holding_rows = self.holdings.iter_mut().filter(|holding| holding.batch.len() > 0);
-                let earlier =
-                    holding_rows.filter_map(|holding| holding.before_batch.take()).chain(self.before_exit.take());
+                let holding_rows = self.outlets.iter_mut().filter(|state| state.batch.len() > 0);
+                let earlier = holding_rows.filter_map(|state| state.before_batch.take()).chain(self.before_exit.take());
                 match earlier.min_by_key(|point| point.records) {
                     Some(point) => Ok(Some(point)),
                     None => self.present_point().map(Some),
@@ -94,7 +93,7 @@ impl Committer {
         &mut self,
         decision: Decision,
         occasion: Occasion,
-        point: Option<&Point>,
+        point: Option<&SourcePoint>,
         counts: Counts,
         phase: &mut WritePhase,
     ) -> Result<Passed, Fault> {
@@ -105,13 +104,13 @@ impl Committer {
         // After a run that nobody has to go on from, every error row waits for a replay.
         let last_waiting = if decision.successor == Successor::Nobody { self.records } else { records };
 
-        self.save_error_rows(if self.with.is_replay { u64::MAX } else { last_waiting }, counts, phase)?;
+        self.save_error_rows(if self.run.is_replay { u64::MAX } else { last_waiting }, counts, phase)?;
         if let Some(point) = point {
             self.save_mark(point, phase)?;
         }
         self.save_checkpoint(decision.checkpoint, point, phase)?;
         self.save_positions(decision, occasion, passed, phase)?;
-        if let Some(calls) = &self.with.context.calls {
+        if let Some(calls) = &self.run.context.calls {
             phase
                 .changes
                 .extend(calls.changes(Passed { records: passed.records.min(self.before_first_held()), ..passed }));
@@ -122,7 +121,7 @@ impl Committer {
 
     /// The number of the record that this many records end with.
     fn last_number(&self, records: u64) -> u64 {
-        if !self.with.is_replay {
+        if !self.run.is_replay {
             return records;
         }
         if records == self.records {
@@ -135,32 +134,31 @@ impl Committer {
     /// The number of the record before the first whose rows an exit drops. Where no position is kept, those records may
     /// still be loaded again by hand.
     fn before_first_held(&self) -> u64 {
-        let held = self.holdings.iter().filter_map(|holding| holding.batch.first_record());
+        let held = self.outlets.iter().filter_map(|state| state.batch.first_record());
         held.min().map_or(u64::MAX, |first| first.saturating_sub(1))
     }
 
     fn save_error_rows(&mut self, last_record: u64, counts: Counts, phase: &mut WritePhase) -> Result<(), Fault> {
         if counts.error_rows > 0 {
-            let published = PublishedRows { last_record, schema: self.with.plan.schema() };
+            let published = PublishedRows { last_record, schema: self.run.plan.schema() };
             phase.changes.push(Change::save(Kind::Published, &self.task_name(), &published)?);
         }
-        if let Some(observer) = &mut self.with.observer {
+        if let Some(observer) = &mut self.run.observer {
             phase.changes.extend(observer.changes(last_record)?);
         }
         Ok(())
     }
 
     fn task_name(&self) -> String {
-        format!("{}.{}", self.with.context.run, self.with.journal.task)
+        format!("{}.{}", self.run.context.run, self.run.task)
     }
 
-    fn save_mark(&self, point: &Point, phase: &mut WritePhase) -> Result<(), Fault> {
+    fn save_mark(&self, point: &SourcePoint, phase: &mut WritePhase) -> Result<(), Fault> {
         phase.changes.extend(point.mark.changes.iter().cloned());
-        if let (Positioning::Lasting(name), Some(frame)) =
-            (&self.with.plan.properties.positioning, &point.mark.position)
+        if let (Positioning::Lasting(name), Some(frame)) = (&self.run.plan.properties.positioning, &point.mark.position)
         {
             phase.changes.push(Change { kind: Kind::Mark, name: name.clone(), frame: Some(frame.clone()) });
-            phase.changes.push(Change::save(Kind::MarkParams, name, &self.with.owner.source_params)?);
+            phase.changes.push(Change::save(Kind::MarkParams, name, &self.run.owner.source_params)?);
         }
         Ok(())
     }
@@ -168,13 +166,13 @@ impl Committer {
     fn save_checkpoint(
         &mut self,
         change: CheckpointChange,
-        point: Option<&Point>,
+        point: Option<&SourcePoint>,
         phase: &mut WritePhase,
     ) -> Result<(), Fault> {
-        if self.with.is_replay {
+        if self.run.is_replay {
             return self.restamp_checkpoint(phase);
         }
-        let plan = self.with.plan.clone();
+        let plan = self.run.plan.clone();
         let mut checkpoint = Checkpoint { schema: plan.schema(), ..Checkpoint::default() };
         let records = point.map_or(self.last_phase.records, |point| point.records);
         match &plan.properties.positioning {
@@ -194,9 +192,9 @@ impl Committer {
                 checkpoint.memories.clone_from(&self.memories);
                 checkpoint.targets = self.saved_targets(phase);
                 checkpoint.lists_every_target = true;
-                checkpoint.params = self.with.owner.flow_params.clone();
+                checkpoint.params = self.run.owner.flow_params.clone();
             }
-            CheckpointChange::Leave if !self.with.owner.drops_checkpoint => return Ok(()),
+            CheckpointChange::Leave if !self.run.owner.drops_checkpoint => return Ok(()),
             CheckpointChange::Leave | CheckpointChange::Forget | CheckpointChange::SavePlaceOnly => {
                 self.forget_memories();
                 phase.changes.push(Change::forget(Kind::Checkpoint, ""));
@@ -209,7 +207,7 @@ impl Committer {
 
     /// A replay adds to the files that an unfinished run has begun, which that run must not take for a stranger's change.
     fn restamp_checkpoint(&mut self, phase: &mut WritePhase) -> Result<(), Fault> {
-        let Some(mut checkpoint) = self.with.state_store.get::<Checkpoint>(Kind::Checkpoint, "")? else {
+        let Some(mut checkpoint) = self.run.state_store.get::<Checkpoint>(Kind::Checkpoint, "")? else {
             return Ok(());
         };
         for now in self.saved_targets(phase) {
@@ -224,14 +222,14 @@ impl Committer {
     fn saved_targets(&mut self, phase: &WritePhase) -> Vec<SavedTarget> {
         for member in &phase.members {
             for &outlet in &member.outlets {
-                self.holdings[outlet].stamp = member.participant.stamp();
+                self.outlets[outlet].stamp = member.participant.stamp();
             }
         }
         let mut targets = Vec::new();
-        for (outlet, holding) in self.with.plan.outlets.iter().zip(&self.holdings) {
+        for (outlet, state) in self.run.plan.outlets.iter().zip(&self.outlets) {
             if let Some(target) = outlet.target() {
-                let is_replaced = holding.is_begun && target.replaces();
-                targets.push(SavedTarget { name: target.name(), is_replaced, stamp: holding.stamp.clone() });
+                let is_replaced = state.is_begun && target.replaces();
+                targets.push(SavedTarget { name: target.name(), is_replaced, stamp: state.stamp.clone() });
             }
         }
         targets
@@ -251,17 +249,16 @@ impl Committer {
         let goes_back = has_successor && matches!(occasion, Occasion::Exit | Occasion::ExitWithError);
         let goes_on = decision.checkpoint == CheckpointChange::Save;
         let keeps_rows: Vec<bool> =
-            (0..self.holdings.len()).map(|at| goes_back && self.keeps_rows(at, goes_on, passed.groups)).collect();
-        let is_source_read = occasion == Occasion::End && !self.with.plan.properties.is_partial;
-        let step = self.with.step.clone();
-        let is_replayed_to: Vec<bool> = (0..self.holdings.len())
-            .map(|at| self.with.plan.is_replayed_to(at) && !self.holdings[at].is_spared)
-            .collect();
+            (0..self.outlets.len()).map(|at| goes_back && self.keeps_rows(at, goes_on, passed.groups)).collect();
+        let is_source_read = occasion == Occasion::End && !self.run.plan.properties.is_partial;
+        let step = self.run.step.clone();
+        let is_replayed_to: Vec<bool> =
+            (0..self.outlets.len()).map(|at| self.run.plan.is_replayed_to(at) && !self.outlets[at].is_spared).collect();
         let leaving = Leaving {
             passed: if has_successor { passed } else { Passed { records: u64::MAX, groups: true } },
             keeps_rows: &keeps_rows,
-            awaits_unmatched: has_successor && (self.with.is_replay || !is_source_read),
-            awaits_other_files: self.with.plan.properties.is_consumed,
+            awaits_unmatched: has_successor && (self.run.is_replay || !is_source_read),
+            awaits_other_files: self.run.plan.properties.is_consumed,
             remakes_groups: self.remakes_groups,
             drained_after: self.drained_after,
             is_replayed_to: &is_replayed_to,
@@ -273,18 +270,18 @@ impl Committer {
 
     /// Whether the rows that an outlet has taken since the last Write phase are still there when the source is read again.
     fn keeps_rows(&self, at: usize, goes_on: bool, has_published_groups: bool) -> bool {
-        let (plan, holding) = (&self.with.plan, &self.holdings[at]);
+        let (plan, state) = (&self.run.plan, &self.outlets[at]);
         match &plan.outlets[at].kind {
             // Its totals are published or saved. A plain run has outputs of its own.
             OutletKind::Fold { .. } => has_published_groups && (goes_on || plan.outlets[at].can_publish()),
-            OutletKind::Target { .. } if plan.is_written_afresh(at) => goes_on && holding.is_begun,
-            OutletKind::Target { .. } => !holding.is_spared,
+            OutletKind::Target { .. } if plan.is_written_afresh(at) => goes_on && state.is_begun,
+            OutletKind::Target { .. } => !state.is_spared,
         }
     }
 
     /// Lets each member stay committed if a later one is lost, where that can be done with no row written twice.
     pub(super) fn plan_for_partial_commit(&mut self, phase: &mut WritePhase) -> Result<(), Fault> {
-        let plan = self.with.plan.clone();
+        let plan = self.run.plan.clone();
         let is_transaction = |order: CommitOrder| order == CommitOrder::Transaction;
         let transactions = phase.members.iter().filter(|it| is_transaction(it.participant.commit_order())).count();
         for (at, member) in phase.members.iter_mut().enumerate().filter(|(_, member)| !member.outlets.is_empty()) {
@@ -326,18 +323,18 @@ impl Committer {
     ) -> Result<(), Fault> {
         let outputs = self.outputs();
         for (name, value) in outputs.iter().filter(|(_, value)| decision.saves_outputs && !value.is_null()) {
-            if self.with.plan.outputs.iter().any(|output| output.name == *name && output.initial.is_some()) {
+            if self.run.plan.outputs.iter().any(|output| output.name == *name && output.initial.is_some()) {
                 phase.changes.push(Change::save(Kind::Output, name, value)?);
             }
         }
-        if let Some(step) = self.with.step.clone().filter(|_| decision.finishes_step) {
+        if let Some(step) = self.run.step.clone().filter(|_| decision.finishes_step) {
             let finished = Finished {
                 step,
-                run: self.with.context.run,
-                task: self.with.journal.task,
-                source: self.with.plan.properties.version.clone(),
-                params: self.with.owner.flow_params.clone(),
-                targets: self.with.plan.targets().iter().map(|target| target.name()).collect(),
+                run: self.run.context.run,
+                task: self.run.task,
+                source: self.run.plan.properties.version.clone(),
+                params: self.run.owner.flow_params.clone(),
+                targets: self.run.plan.targets().iter().map(|target| target.name()).collect(),
                 exited: occasion == Occasion::Exit,
                 counts,
                 outputs,
@@ -350,12 +347,12 @@ impl Committer {
             let counts = if decision.saves_outputs {
                 Some(counts)
             } else {
-                self.with.state_store.get::<LastSuccess>(Kind::Success, "")?.and_then(|last| last.counts)
+                self.run.state_store.get::<LastSuccess>(Kind::Success, "")?.and_then(|last| last.counts)
             };
             phase.notes.push(Change::save(Kind::Success, "", &LastSuccess { at: Moment::now(), counts })?);
         }
         phase.notes.push(Change::save(Kind::Counts, &self.task_name(), &PublishedCounts(counts))?);
-        if self.with.owner.is_adopted {
+        if self.run.owner.is_adopted {
             phase.notes.push(Change::forget(Kind::Adoption, ""));
         }
         Ok(())

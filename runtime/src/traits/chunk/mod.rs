@@ -1,5 +1,8 @@
 //! A few thousand records on their way through a flow: their fields, which of them are live, and their effects so far.
 
+mod calls;
+mod speculation;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,11 +10,13 @@ use weir_expr::{Column, Fact, Formula, Level, Moment, NO_ROW, Records, Selection
 
 use crate::base::record_id::{FileId, RowOrigin};
 use crate::base::{Cancel, Fault, Payload, RecordId};
-use crate::state::calls::{CallFacts, Calls, OpenCall, Recalled};
+use crate::state::calls::Calls;
 use crate::state::positions::{Positions, StoredRow};
 use crate::traits::effects::{Allowance, Effect, Effects, Halt};
+use crate::traits::log_entries::LogEntries;
 use crate::traits::source::Input;
 use crate::traits::{Exit, Fold, KeyGuard, Position};
+use speculation::Speculation;
 
 /// Where a field's values come from.
 #[derive(Clone, Copy)]
@@ -23,7 +28,7 @@ pub(crate) struct Slot {
 
 /// What all chunks of a flow's run share.
 #[derive(Clone)]
-pub(crate) struct Context {
+pub(crate) struct RunContext {
     pub slots: Vec<Slot>,
     pub outlets: usize,
     pub blocks: usize,
@@ -49,6 +54,11 @@ pub(crate) struct Numbering {
 }
 
 impl Numbering {
+    fn of(self, input: &dyn Input, row: u32) -> u64 {
+        let offset = if self.is_derived { 0 } else { row.into() };
+        input.original_number(row).unwrap_or(self.record + offset)
+    }
+
     /// The numbers of `input`, which comes next. Moves past it.
     pub fn pass(&mut self, input: &dyn Input) -> Numbering {
         let line = input.origin().and_then(|origin| origin.first_line).unwrap_or(self.line);
@@ -60,7 +70,7 @@ impl Numbering {
 
 /// A field's values for the rows that were live when it was set. For any other row it is null.
 #[derive(Clone)]
-struct Stored {
+struct SlotValues {
     rows: Selection,
     values: Arc<Column>,
     /// Each row's place in `values`, if they are a lookup's table.
@@ -75,6 +85,25 @@ pub(crate) struct Visit {
     pub times: u64,
 }
 
+/// Gives the numbers of a chunk's records.
+#[derive(Clone)]
+pub(crate) struct RecordNumbers {
+    input: Arc<dyn Input>,
+    numbering: Numbering,
+}
+
+impl RecordNumbers {
+    #[cfg(test)]
+    pub fn from_first(record: u64) -> RecordNumbers {
+        let input = Arc::new(crate::traits::source::Table::default());
+        RecordNumbers { input, numbering: Numbering { record, ..Numbering::default() } }
+    }
+
+    pub fn of(&self, row: u32) -> u64 {
+        self.numbering.of(&*self.input, row)
+    }
+}
+
 /// The records that a block works on.
 pub struct Chunk {
     /// The records that have reached the present block.
@@ -84,18 +113,22 @@ pub struct Chunk {
     /// Records that have met a `break` in this turn of a loop.
     pub broken_out: Selection,
     pub(crate) input: Arc<dyn Input>,
-    pub(crate) context: Arc<Context>,
+    pub(crate) context: Arc<RunContext>,
     pub(crate) numbering: Numbering,
     pub(crate) effects: Effects,
     /// For each block.
     pub(crate) visits: Vec<Vec<Visit>>,
     /// Set while records go one at a time.
-    pub(crate) in_order: Option<InOrder>,
+    pub(crate) sole_record: Option<SoleRecord>,
     /// Set while records go in source order.
     pub(crate) allowance: Option<Allowance>,
+    /// The chunk's number and its log entries, if its lane has sent any to the log actor.
+    pub(crate) sent_log: Option<(u64, Arc<LogEntries>)>,
+    /// Set while a lane runs the steps of the serial stage.
+    speculation: Option<Speculation>,
     /// Empty unless they were worked out ahead.
     ids: Vec<RecordId>,
-    stored: Vec<Option<Stored>>,
+    slots: Vec<Option<SlotValues>>,
     /// Records that have failed or stopped the flow.
     ended: Vec<bool>,
     live_has_ended: bool,
@@ -105,7 +138,7 @@ pub struct Chunk {
 
 /// The state of the one record that is being run in order.
 #[derive(Default)]
-pub(crate) struct InOrder {
+pub(crate) struct SoleRecord {
     /// The transactions in which it has set a savepoint.
     pub open: Vec<Arc<dyn crate::traits::target::Transaction>>,
     /// Lent by the committer, so that a row's fate is known before the record's next block.
@@ -114,7 +147,7 @@ pub(crate) struct InOrder {
 }
 
 impl Chunk {
-    pub(crate) fn new(input: Arc<dyn Input>, context: Arc<Context>) -> Chunk {
+    pub(crate) fn new(input: Arc<dyn Input>, context: Arc<RunContext>) -> Chunk {
         Chunk {
             live: Selection::range(0..input.rows()),
             parked: Vec::new(),
@@ -122,10 +155,12 @@ impl Chunk {
             numbering: Numbering::default(),
             effects: Effects::new(context.outlets),
             visits: vec![Vec::new(); context.blocks],
-            in_order: None,
+            sole_record: None,
             allowance: None,
+            sent_log: None,
+            speculation: None,
             ids: Vec::new(),
-            stored: vec![None; context.slots.len()],
+            slots: vec![None; context.slots.len()],
             ended: vec![false; input.rows() as usize],
             live_has_ended: false,
             block: 0,
@@ -155,26 +190,26 @@ impl Chunk {
 
     /// Sets a field to one value for each live record.
     pub fn set(&mut self, slot: usize, values: Arc<Column>) {
-        self.stored[slot] = Some(Stored { rows: self.live.clone(), values, places: None });
+        self.slots[slot] = Some(SlotValues { rows: self.live.clone(), values, places: None });
     }
 
     /// Sets a field to the values at `places`, one place for each live record. They are fetched only if used.
     pub fn set_from(&mut self, slot: usize, values: Arc<Column>, places: Arc<Vec<u32>>) {
-        self.stored[slot] = Some(Stored { rows: self.live.clone(), values, places: Some(places) });
+        self.slots[slot] = Some(SlotValues { rows: self.live.clone(), values, places: Some(places) });
     }
 
     /// Changes the values, for `rows`, of a field that was [set](Chunk::set) for all of them.
     pub fn update(&mut self, slot: usize, rows: &Selection, values: Arc<Column>) {
-        match &mut self.stored[slot] {
-            Some(stored) if stored.rows.len() == rows.len() => stored.values = values,
-            Some(stored) => Arc::make_mut(&mut stored.values).scatter(&rows.places_in(&stored.rows), &values),
+        match &mut self.slots[slot] {
+            Some(slots) if slots.rows.len() == rows.len() => slots.values = values,
+            Some(slots) => Arc::make_mut(&mut slots.values).scatter(&rows.places_in(&slots.rows), &values),
             None => {}
         }
     }
 
     /// Forgets fields, as a loop does between turns.
     pub fn clear(&mut self, slots: Range<usize>) {
-        self.stored[slots].fill(None);
+        self.slots[slots].fill(None);
     }
 
     /// Whether a record has become an error row or stopped the flow.
@@ -191,8 +226,11 @@ impl Chunk {
     }
 
     pub fn record_number(&self, row: u32) -> u64 {
-        let offset = if self.numbering.is_derived { 0 } else { row.into() };
-        self.input.original_number(row).unwrap_or(self.numbering.record + offset)
+        self.numbering.of(&*self.input, row)
+    }
+
+    pub(crate) fn record_numbers(&self) -> RecordNumbers {
+        RecordNumbers { input: self.input.clone(), numbering: self.numbering }
     }
 
     pub(crate) fn work_out_ids(&mut self) {
@@ -206,34 +244,21 @@ impl Chunk {
         RowOrigin { record: self.record_number(row), id, is_group, file }
     }
 
-    /// For a block that runs in order: what the [call journal](crate::state::calls) knows of a record's call. Ask once for each.
-    pub fn recall_call(&self, row: u32, call: &CallFacts) -> Result<Recalled, Fault> {
-        match &self.context.calls {
-            Some(calls) if calls.has_earlier() => calls.recall(self.origin(row), call),
-            _ => Ok(Recalled::New),
-        }
-    }
-
-    /// Makes ready to journal a call that is [new](Recalled::New).
-    pub fn open_call(&self, row: u32, call: CallFacts) -> Result<Option<OpenCall>, Fault> {
-        self.context.calls.as_ref().map(|calls| calls.open(vec![(self.origin(row), call)], self.stop())).transpose()
-    }
-
     /// While records go one at a time: if an outlet has the live record's next row from an earlier run, what it stored.
     pub(crate) fn take_if_published(&mut self, outlet: usize) -> Option<StoredRow> {
         let row = *self.live.first()?;
-        if !self.in_order.as_ref()?.positions.is_ahead(outlet) || self.has_ended(row) {
+        if !self.sole_record.as_ref()?.positions.is_ahead(outlet) || self.has_ended(row) {
             return None;
         }
         let origin = self.origin(row);
-        let stored = self.in_order.as_mut()?.positions.already_has(outlet, origin)?;
+        let stored = self.sole_record.as_mut()?.positions.already_has(outlet, origin)?;
         self.effects.already_published.push(row);
         Some(stored)
     }
 
     /// While records go one at a time: why a fold refuses the live record's row, if it does.
     fn check_rows(&self, outlet: usize, payload: &Payload) -> Option<String> {
-        let fold = self.in_order.as_ref()?.folds[outlet].as_ref()?;
+        let fold = self.sole_record.as_ref()?.folds[outlet].as_ref()?;
         let at = Position::after(*self.live.first()?);
         fold.check_rows(payload.columns(), &[at], 0, &|_| true).refused.pop().map(|(_, reason)| reason)
     }
@@ -252,22 +277,6 @@ impl Chunk {
         &self.context.stop
     }
 
-    /// For a block that runs in order: the first row at which the flow stops, by what has happened so far.
-    pub fn first_stop(&self) -> u32 {
-        let Some(allowance) = self.allowance else { return 0 };
-        let past = |mut rows: Vec<u32>, left: u64| {
-            rows.sort_unstable();
-            rows.get(usize::try_from(left).ok()?).copied()
-        };
-        let warnings = self.effects.log.iter().filter(|entry| entry.what.level == Level::Warning);
-        let halts = self.effects.halts.iter().map(|halt| halt.at.row);
-        halts
-            .chain(past(self.effects.errors.iter().map(|error| error.at.row).collect(), allowance.errors))
-            .chain(past(warnings.map(|entry| entry.at.row).collect(), allowance.warnings))
-            .min()
-            .unwrap_or(u32::MAX)
-    }
-
     /// Stops the flow at one record.
     pub fn fault_at(&mut self, row: u32, fault: Fault) {
         let step = self.next_step();
@@ -281,7 +290,7 @@ impl Chunk {
             self.drop_ended();
             payload = payload.take(&self.live.places_in(&all));
         }
-        if self.in_order.is_some() {
+        if self.sole_record.is_some() {
             if self.take_if_published(outlet).is_some() {
                 return;
             }
@@ -298,7 +307,7 @@ impl Chunk {
         let step = self.next_step();
         for &row in self.live.clone().iter() {
             if let Some(message) = &exit.error {
-                self.effects.say(Position { row, step }, self.block, Level::Error, message);
+                self.effects.log(Position { row, step }, self.block, Level::Error, message);
             }
             self.halt(Position { row, step }, Halt::Exit(exit.clone()));
         }
@@ -355,19 +364,19 @@ impl Chunk {
 
     /// Frees the fields of a chunk that has been through every block.
     pub(crate) fn forget_fields(&mut self) {
-        self.clear(0..self.stored.len());
+        self.clear(0..self.slots.len());
     }
 }
 
 impl Records for Chunk {
     fn field(&mut self, slot: usize, rows: &Selection) -> Arc<Column> {
         let Slot { ty, source } = self.context.slots[slot];
-        Arc::new(match (source, &self.stored[slot]) {
+        Arc::new(match (source, &self.slots[slot]) {
             (Some(field), _) => self.input.column(field, rows),
             (None, None) => Column::nulls(ty, rows.len()),
-            (None, Some(Stored { rows: all, values, places: None })) if all.is(rows) => return values.clone(),
-            (None, Some(Stored { rows: all, values, places: Some(places) })) if all.is(rows) => values.take(places),
-            (None, Some(Stored { rows: all, values, places })) => {
+            (None, Some(SlotValues { rows: all, values, places: None })) if all.is(rows) => return values.clone(),
+            (None, Some(SlotValues { rows: all, values, places: Some(places) })) if all.is(rows) => values.take(places),
+            (None, Some(SlotValues { rows: all, values, places })) => {
                 let mut wanted = rows.places_in(all);
                 if let Some(places) = places {
                     wanted.iter_mut().for_each(|at| *at = places.get(*at as usize).copied().unwrap_or(NO_ROW));
@@ -407,7 +416,7 @@ impl Records for Chunk {
         let step = self.next_step();
         for (&row, message) in rows.iter().zip(messages.iter().map(Option::unwrap_or_default)) {
             if !self.has_ended(row) {
-                self.effects.say(Position { row, step }, self.block, level, message);
+                self.effects.log(Position { row, step }, self.block, level, message);
                 if level == Level::Error {
                     self.halt(Position { row, step }, Halt::Abort(message.to_owned()));
                 }

@@ -9,7 +9,7 @@ use weir_runtime::Fault;
 use weir_runtime::source::Matches;
 
 #[derive(Default)]
-pub(crate) struct Patches {
+pub(crate) struct WrittenKeys {
     written: Keys,
     /// For each written key: which of `answers` has its matches, and where. `None` until it is asked for again.
     latest: Vec<Option<(usize, Range<u32>)>>,
@@ -20,7 +20,7 @@ pub(crate) struct Patches {
     pub bytes: usize,
 }
 
-impl Patches {
+impl WrittenKeys {
     /// Notes that rows with these keys have been written, or their writes undone.
     pub fn note(&mut self, keys: Vec<Column>) {
         let Some(len) = keys.first().map(Column::len) else { return };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use weir_expr::{Decimal, Level};
+use weir_expr::Decimal;
 
 use crate::base::{BlockCount, Counts, locked};
 use crate::execution::{FlowMetrics, FlowProgress};
@@ -17,27 +17,27 @@ use crate::traits::effects::{Allowance, Halt};
 
 /// How far the committer got in a chunk.
 #[derive(Default)]
-pub(super) struct Reach {
-    pub cut: Option<Position>,
+pub(super) struct Applied {
+    pub up_to: Option<Position>,
     /// Where records were refused; what they did after that never happened.
     pub refused: Vec<Position>,
 }
 
 /// The time that each block has taken, in nanoseconds. The lanes add to it too.
 #[derive(Clone)]
-pub(crate) struct Clock(Arc<[AtomicU64]>);
+pub(crate) struct BusyTimes(Arc<[AtomicU64]>);
 
-impl Clock {
+impl BusyTimes {
     pub fn add(&self, block: u32, seconds: f64) {
         self.0[block as usize].fetch_add((seconds * 1e9) as u64, Ordering::Relaxed);
     }
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct Counters {
     pub counts: Counts,
     pub blocks: Vec<BlockCount>,
-    pub clock: Clock,
-    pub meters: FlowMetrics,
+    pub busy: BusyTimes,
+    pub metrics: FlowMetrics,
     pub live: Arc<FlowProgress>,
     /// Rows given to writing blocks by records that stand.
     given: i64,
@@ -48,20 +48,20 @@ pub(crate) struct Ledger {
     shown: (Counts, Vec<BlockCount>),
 }
 
-impl Ledger {
-    pub fn new(plan: &Plan, meters: FlowMetrics, live: Arc<FlowProgress>) -> Ledger {
+impl Counters {
+    pub fn new(plan: &Plan, metrics: FlowMetrics, live: Arc<FlowProgress>) -> Counters {
         let blocks: Vec<_> = plan
             .blocks
             .iter()
             .map(|block| BlockCount { block: block.unique_label.clone(), ..BlockCount::default() })
             .collect();
         live.size.store(plan.properties.size.unwrap_or(0), Ordering::Relaxed);
-        Ledger {
+        Counters {
             counts: Counts::default(),
-            clock: Clock(blocks.iter().map(|_| AtomicU64::new(0)).collect()),
+            busy: BusyTimes(blocks.iter().map(|_| AtomicU64::new(0)).collect()),
             shown: (Counts::default(), blocks.clone()),
             blocks,
-            meters,
+            metrics,
             live,
             given: 0,
             tolerance: plan.tolerance.clone(),
@@ -74,9 +74,9 @@ impl Ledger {
         self.blocks[0].rows += records;
     }
 
-    pub(super) fn count_entry(&mut self, level: Level, block: u32) {
-        self.counts.warnings += u64::from(level == Level::Warning);
-        self.blocks[block as usize].warnings += u64::from(level == Level::Warning);
+    pub(super) fn count_warning(&mut self, block: u32) {
+        self.counts.warnings += 1;
+        self.blocks[block as usize].warnings += 1;
     }
 
     pub(super) fn count_error(&mut self, block: u32) {
@@ -105,13 +105,15 @@ impl Ledger {
         self.show_progress();
     }
 
-    pub(super) fn count_visits(&mut self, visits: &[Vec<Visit>], reach: &Reach) {
-        let Some(cut) = reach.cut else { return };
+    pub(super) fn count_visits(&mut self, visits: &[Vec<Visit>], applied: &Applied) {
+        let Some(cut) = applied.up_to else { return };
         for (count, visits) in self.blocks.iter_mut().zip(visits) {
             for Visit { rows, step, times } in visits {
                 let reached = rows.partition_point(|&row| Position { row, step: *step } <= cut);
-                let undone =
-                    reach.refused.iter().filter(|at| at.step < *step && rows[..reached].binary_search(&at.row).is_ok());
+                let undone = applied
+                    .refused
+                    .iter()
+                    .filter(|at| at.step < *step && rows[..reached].binary_search(&at.row).is_ok());
                 count.rows += reached.saturating_sub(undone.count()) as u64 * times;
             }
         }
@@ -120,17 +122,17 @@ impl Ledger {
     /// Brings the meters and the live counts up to date.
     pub(super) fn show_progress(&mut self) {
         let (was, now) = (self.shown.0, self.counts);
-        self.meters.source_rows.increment(now.source_rows - was.source_rows);
-        self.meters.target_rows.increment(now.target_rows - was.target_rows);
-        self.meters.error_rows.increment(now.error_rows - was.error_rows);
-        self.meters.dropped_rows.increment(now.dropped_rows - was.dropped_rows);
-        self.meters.calls_sent.increment(now.calls_sent.saturating_sub(was.calls_sent));
+        self.metrics.source_rows.increment(now.source_rows - was.source_rows);
+        self.metrics.target_rows.increment(now.target_rows - was.target_rows);
+        self.metrics.error_rows.increment(now.error_rows - was.error_rows);
+        self.metrics.dropped_rows.increment(now.dropped_rows - was.dropped_rows);
+        self.metrics.calls_sent.increment(now.calls_sent.saturating_sub(was.calls_sent));
         self.shown.0 = now;
         for (at, (now, was)) in self.blocks.iter_mut().zip(&mut self.shown.1).enumerate() {
-            now.busy_seconds = self.clock.0[at].load(Ordering::Relaxed) as f64 / 1e9;
-            if let Some(meters) = self.meters.block(at as u32) {
-                meters.rows.increment(now.rows - was.rows);
-                meters.busy_micros.increment((now.busy_seconds * 1e6) as u64 - (was.busy_seconds * 1e6) as u64);
+            now.busy_seconds = self.busy.0[at].load(Ordering::Relaxed) as f64 / 1e9;
+            if let Some(metrics) = self.metrics.block(at as u32) {
+                metrics.rows.increment(now.rows - was.rows);
+                metrics.busy_micros.increment((now.busy_seconds * 1e6) as u64 - (was.busy_seconds * 1e6) as u64);
             }
             was.clone_from(now);
         }
@@ -182,7 +184,7 @@ impl Ledger {
     }
 
     /// Judges `error_percent`, and `min_rows` if the flow has ended after so many records.
-    pub(super) fn judge_shares(&mut self, ended_after: Option<u64>) -> Result<(), Halt> {
+    pub(super) fn check_shares(&mut self, ended_after: Option<u64>) -> Result<(), Halt> {
         let Counts { source_rows, error_rows, .. } = self.recent();
         let exceeds = |percent: &Decimal| {
             percent
