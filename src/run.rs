@@ -103,7 +103,7 @@ impl CheckedRun {
 
     /// Gives the run its number.
     pub fn start(self, history: Option<History>, metrics: Arc<AppMetrics>) -> Result<Run, Error> {
-        let CheckedRun { app, options, environment, mut record, .. } = self;
+        let CheckedRun { app, options, mut environment, mut record, .. } = self;
         let history = match history {
             Some(history) => history,
             None => History::open(&app, options.state.as_deref())?,
@@ -112,6 +112,7 @@ impl CheckedRun {
         if !options.dry_run {
             history.set_owner(&app)?;
         }
+        environment.memory = weir_runtime::MemoryBudget::new(options.settings.memory, history.store.folder());
         record.keep_variables(&environment.variables, &environment.secrets);
         record.settled = record.variables.clone();
         let log = Arc::new(history.store.start_run(&app.name, &record.encode()?)?);

@@ -58,8 +58,8 @@ pub mod target {
 }
 
 pub use base::{
-    BlockCount, Cancel, Cause, Counts, Fault, FlowReport, OrFault, Payload, Reason, RecordId, Secrets, Status,
-    Variable, Variables, io_runtime, locked, passwords,
+    BlockCount, Cancel, Cause, Counts, Fault, FlowReport, MemoryBudget, OrFault, Payload, Reason, RecordId,
+    Reservation, Secrets, SpillFile, Status, Variable, Variables, io_runtime, locked, passwords,
 };
 pub use environment::{BindMode, Connection, ConnectionKind, Connections, Environment};
 pub use execution::{

@@ -194,6 +194,7 @@ impl App {
             secrets: Arc::new(secrets),
             cancel: cancel.clone(),
             dry_run: false,
+            memory: Default::default(),
             recalled: Vec::new(),
             shard: None,
             changed_earlier: HashSet::new(),

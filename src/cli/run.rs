@@ -51,6 +51,28 @@ pub(super) struct Tuning {
     /// The size of a chunk. It changes speed and memory, never a result [default: 262144]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256 << 20))]
     chunk_bytes: Option<usize>,
+    /// What a run may keep in memory, such as 128MiB. The rest goes to the state folder, with the same result [default: 1GiB]
+    #[arg(long, env = "WEIR_MEMORY", value_name = "SIZE", value_parser = byte_size)]
+    memory: Option<usize>,
+}
+
+/// Reads `4096`, `512KB`, `128MiB` or `1.5g`.
+fn byte_size(text: &str) -> Result<usize, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit: Option<u64> = match unit.to_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "kb" => Some(1000),
+        "mb" => Some(1000_u64.pow(2)),
+        "gb" => Some(1000_u64.pow(3)),
+        "k" | "kib" => Some(1 << 10),
+        "m" | "mib" => Some(1 << 20),
+        "g" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    match number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit as f64) {
+        Some(bytes) if bytes >= 1024.0 => Ok(bytes as usize),
+        _ => Err("give a size of at least 1KiB with its unit, such as 128MiB or 4GiB".into()),
+    }
 }
 
 impl Tuning {
@@ -59,6 +81,7 @@ impl Tuning {
         Settings {
             threads: self.threads.unwrap_or(usual.threads),
             chunk_bytes: self.chunk_bytes.unwrap_or(usual.chunk_bytes),
+            memory: self.memory.unwrap_or(usual.memory),
             ..usual
         }
     }

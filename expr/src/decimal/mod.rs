@@ -251,6 +251,28 @@ impl Decimal {
         }
     }
 
+    /// Appends it for [`crate::RowCodec`]: a byte for its form, and its units in one part or two.
+    #[inline]
+    pub(crate) fn pack(self, out: &mut Vec<u8>) {
+        let units = self.units;
+        let is_wide = i64::try_from(units).is_err();
+        out.push(self.scale << 2 | u8::from(self.padded) << 1 | u8::from(is_wide));
+        crate::varint::write_signed(units as i64, out);
+        if is_wide {
+            crate::varint::write_signed((units >> 64) as i64, out);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn unpack(bytes: &mut &[u8]) -> Decimal {
+        let form = bytes.split_off_first().copied().unwrap_or_default();
+        let mut units = i128::from(crate::varint::read_signed(bytes));
+        if form & 1 == 1 {
+            units = i128::from(crate::varint::read_signed(bytes)) << 64 | i128::from(units as u64);
+        }
+        Decimal { units, scale: form >> 2, padded: form & 2 == 2 }
+    }
+
     pub fn is_zero(self) -> bool {
         self.units() == 0
     }

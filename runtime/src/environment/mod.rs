@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use connection::{Connection, ConnectionKind, Connections};
 use weir_expr::Value;
 
-use crate::base::{Cancel, Secrets, Variables};
+use crate::base::{Cancel, MemoryBudget, Secrets, Variables};
 
 /// When an app is being looked at, which decides what is within reach.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +37,7 @@ pub struct Environment {
     /// Ends any wait for a server.
     pub cancel: Cancel,
     pub dry_run: bool,
+    pub memory: MemoryBudget,
     /// This process's part of a glob, from 0, and the number of parts.
     pub shard: Option<(u64, u64)>,
     /// Files and tables that earlier steps write, whose schemas a check cannot rely on.

@@ -31,6 +31,8 @@ pub struct Settings {
     /// The number of lanes.
     pub threads: usize,
     pub chunk_bytes: usize,
+    /// The bytes that a run may keep in memory. What does not fit goes to disk.
+    pub memory: usize,
     /// Whether to ignore the checkpoint of a run that did not finish.
     pub restart: bool,
     /// Whether a replay goes ahead where it may do harm.
@@ -44,6 +46,7 @@ impl Default for Settings {
         Settings {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             chunk_bytes: 256 << 10,
+            memory: crate::base::MemoryBudget::DEFAULT_BYTES,
             restart: false,
             force: false,
             clock: None,
@@ -160,6 +163,17 @@ impl FlowJob<'_> {
                 outputs: plan.outputs_of_no_rows(),
                 ..FlowReport::default()
             });
+        }
+        if let Some(block) = plan.needs_other_records
+            && is_replay
+            && !self.settings.force
+        {
+            let message = format!(
+                "`{}` goes by all of the source's records, and a replay has only the error rows; fix the source and run \
+                 the flow again, or replay with --force to give it just these rows",
+                plan.label(block)
+            );
+            return Err(Fault::of(crate::base::Cause::App, message));
         }
         if let Some(block) = plan.left_out {
             let message =

@@ -125,6 +125,11 @@ impl<'a> Binder<'a> {
         self.facts.is_replay
     }
 
+    /// Says that what the block does with a record depends on the other records, so that a replay takes `--force`.
+    pub fn needs_other_records(&mut self) {
+        self.plan.needs_other_records.get_or_insert(self.block);
+    }
+
     /// Configures and discovers the source that a map describes. `name` is that of a lookup's match.
     pub fn source(&mut self, node: &Node, name: Option<&str>, is_optional: bool) -> Option<Arc<dyn Source>> {
         let mut found = Vec::new();
