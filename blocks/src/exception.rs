@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use weir_expr::key::{self, Keys};
 use weir_expr::{Column, Formula, TextsBuilder, Type};
 use weir_runtime::config::{Diagnostic, Entries, FormulaText, Node, Setting, Spec};
-use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::target::AnyTarget;
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, Role, Segments, Writer, locked, settings};
+
+use crate::seen_keys::SeenKeys;
 
 settings! {
     struct ExceptionSettings {
@@ -34,34 +34,9 @@ pub(crate) static KIND: BlockKind = BlockKind {
 struct Exception {
     issues: Vec<(String, Formula)>,
     unique: Vec<Formula>,
-    seen: Mutex<Seen>,
+    seen: Mutex<SeenKeys>,
     slot: usize,
     writer: Writer,
-}
-
-#[derive(Default)]
-struct Seen {
-    keys: Keys,
-    /// The record that first had each key.
-    records: Vec<u64>,
-    /// How many of the keys are in a checkpoint's segments.
-    saved: usize,
-}
-
-impl Seen {
-    fn restore(&mut self, SavedKeys(keys): SavedKeys) {
-        keys.iter().for_each(|key| _ = self.keys.insert(key));
-        self.records.resize(self.keys.len(), 0);
-    }
-}
-
-const SEGMENT_KEYS: usize = 1 << 16;
-
-#[derive(Default, serde::Serialize, serde::Deserialize)]
-struct SavedKeys(Vec<Vec<u8>>);
-
-impl Stored for SavedKeys {
-    const VERSION: u32 = 1;
 }
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
@@ -80,30 +55,22 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
 }
 
 impl Exception {
-    fn duplicates(&self, chunk: &mut Chunk) -> Vec<bool> {
+    fn duplicates(&self, chunk: &mut Chunk) -> Result<Vec<bool>, Fault> {
         if self.unique.is_empty() {
-            return vec![false; chunk.live.len()];
+            return Ok(vec![false; chunk.live.len()]);
         }
-        let (parts, mut key, Seen { keys, records, .. }) =
-            (chunk.eval_all(&self.unique), Vec::new(), &mut *locked(&self.seen));
-        let is_duplicate = |(at, &row): (usize, &u32)| {
-            if chunk.has_ended(row) || parts.iter().any(|part| part.is_null(at)) {
-                return false;
-            }
-            key::of_row(&parts, at, &mut key);
-            let is_new = keys.insert(&key).1;
-            records.extend(is_new.then(|| chunk.record_number(row)));
-            !is_new
-        };
-        chunk.live.iter().enumerate().map(is_duplicate).collect()
+        let key = chunk.eval_all(&self.unique);
+        locked(&self.seen).add(chunk, &key, |at| key.iter().all(|part| !part.is_null(at)))
     }
 }
 
 impl Block for Exception {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
         // The key comes first, so that it counts even if an issue's test makes an error row.
-        let (duplicates, truths) = (self.duplicates(chunk), chunk.eval_all(self.issues.iter().map(|(_, test)| test)));
-        let (all, mut names) = (chunk.live.clone(), TextsBuilder::default());
+        let duplicates = self.duplicates(chunk)?;
+        let truths = chunk.eval_all(self.issues.iter().map(|(_, test)| test));
+        let all = chunk.live.clone();
+        let mut names = TextsBuilder::default();
         for (at, is_duplicate) in duplicates.into_iter().enumerate() {
             let raised = self.issues.iter().zip(&truths).filter(|(_, truths)| truths.values()[at] == Some(true));
             let raised: Vec<&str> =
@@ -129,24 +96,10 @@ impl Block for Exception {
     }
 
     fn save(&self, records: u64, segments: &mut Segments) -> Result<Vec<u8>, Fault> {
-        let seen = &mut *locked(&self.seen);
-        let end = seen.records.partition_point(|first| *first <= records);
-        while seen.saved < end {
-            let next = seen.saved..end.min(seen.saved + SEGMENT_KEYS);
-            segments.push(&SavedKeys(next.clone().map(|at| seen.keys.get(at as u32).to_vec()).collect()))?;
-            seen.saved = next.end;
-        }
-        frame::encode(&SavedKeys::default())
+        locked(&self.seen).save(records, segments)
     }
 
     fn restore(&self, head: &[u8], segments: &Segments) -> Result<(), Fault> {
-        let (head, seen) = (frame::decode(head)?, &mut *locked(&self.seen));
-        for segment in segments.read() {
-            seen.restore(segment?);
-        }
-        seen.saved = seen.keys.len();
-        // A checkpoint of version 1 has all its keys in the head.
-        seen.restore(head);
-        Ok(())
+        locked(&self.seen).restore(head, segments)
     }
 }

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod comment;
+mod dedupe;
 mod exception;
 mod exit;
 mod fetch;
@@ -19,8 +20,12 @@ mod matcher;
 mod output;
 mod reject;
 mod repeat;
+mod seen_keys;
 mod set;
+mod sort;
+mod sorting;
 mod summary;
+mod top;
 mod window;
 mod write;
 mod written_keys;
@@ -48,5 +53,8 @@ pub fn register(registry: &mut Registry) {
         &output::KIND,
         &aggregate::KIND,
         &exception::KIND,
+        &sort::KIND,
+        &dedupe::KIND,
+        &top::KIND,
     ]);
 }

@@ -172,11 +172,25 @@ impl Keys {
 
     /// Adds each row's key. Returns their numbers, and the places of the rows whose keys were new.
     pub fn insert_rows(&mut self, columns: &[impl Borrow<Column>], len: usize) -> (Vec<u32>, Vec<u32>) {
-        let keys = KeyList::of_rows(columns, len);
+        self.insert_list(&KeyList::of_rows(columns, len))
+    }
+
+    /// Adds each key. Returns their numbers.
+    pub fn insert_all<'a>(&mut self, keys: impl Iterator<Item = &'a [u8]>) -> Vec<u32> {
+        let mut list = KeyList::default();
+        for key in keys {
+            list.bytes.extend_from_slice(key);
+            list.ends.push(list.bytes.len());
+        }
+        self.insert_list(&list).0
+    }
+
+    fn insert_list(&mut self, keys: &KeyList) -> (Vec<u32>, Vec<u32>) {
+        let len = keys.ends.len();
         let mut numbers = Vec::with_capacity(len);
         let mut new_places = Vec::new();
         for first in (0..len).step_by(BATCH) {
-            for (hash, at) in self.warm(&keys, first..len.min(first + BATCH)).into_iter().zip(first..) {
+            for (hash, at) in self.warm(keys, first..len.min(first + BATCH)).into_iter().zip(first..) {
                 let (number, is_new) = self.insert_hashed(keys.get(at), hash);
                 numbers.push(number);
                 if is_new {
@@ -185,6 +199,11 @@ impl Keys {
             }
         }
         (numbers, new_places)
+    }
+
+    /// The memory that it holds.
+    pub fn size(&self) -> usize {
+        self.list.bytes.capacity() + self.list.ends.capacity() * size_of::<usize>() + size_of_val(&self.slots[..])
     }
 
     /// The key's number, and whether it is new.

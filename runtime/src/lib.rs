@@ -42,6 +42,11 @@ pub mod bind {
     };
 }
 
+/// What a block that holds records implements.
+pub mod held {
+    pub use crate::traits::held::{HeldPiece, HeldRecords, Holder, HolderContext, RawParser, RawRecords};
+}
+
 /// What a source implements. It is configured, then discovered, then opened.
 pub mod source {
     pub use crate::base::{Field, Schema};

@@ -185,3 +185,8 @@ fn checked_mark(
     mistakes.push(Diagnostic::error(&setting.at, format!("`{key}` is one of {}", marks.join(" "))));
     None
 }
+
+/// A notation learns from its own file, so equal ones are not the same.
+pub(super) fn is_same_notation(a: &Option<Arc<Notation>>, b: &Option<Arc<Notation>>) -> bool {
+    a.as_ref().map(Arc::as_ptr) == b.as_ref().map(Arc::as_ptr)
+}

@@ -22,6 +22,17 @@ impl Default for Payload {
 }
 
 impl Payload {
+    /// A copy of some rows of bytes.
+    pub fn of_rows<'a>(rows: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Payload {
+        let mut data = Vec::with_capacity(rows.clone().map(<[u8]>::len).sum());
+        let mut ends = Vec::with_capacity(rows.len());
+        for row in rows {
+            data.extend_from_slice(row);
+            ends.push(data.len());
+        }
+        Payload::Bytes { data, ends }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Payload::Bytes { ends, .. } => ends.len(),

@@ -9,7 +9,7 @@ use weir_expr::{Level, Moment, Value};
 use crate::base::{Cancel, Counts, Fault, FlowReport, Reason, Status, locked};
 use crate::environment::{BindMode, Environment};
 use crate::execution::actors::{Setup, supervise};
-use crate::execution::commit::{Committer, Counters, FlowRun, LogSender};
+use crate::execution::commit::{Committer, Counters, FlowRun, LogSender, record_packers};
 use crate::execution::start::{Claim, Owner, Start};
 use crate::execution::{FlowMetrics, FlowProgress, MakeObserver};
 use crate::planning::{Bound, FlowDefinition, Plan, Replacement, bind_flow};
@@ -19,6 +19,7 @@ use crate::state::positions::{Positions, Reading};
 use crate::state::{Checkpoint, Finished, Params};
 use crate::store::{Change, Kind, LastSuccess, RunLog, StateStore, Store};
 use crate::traits::chunk::RunContext;
+use crate::traits::held::HolderContext;
 use crate::traits::source::{Opened, ReadOptions};
 use crate::traits::target::Target;
 
@@ -360,19 +361,20 @@ impl FlowJob<'_> {
         if !environment.dry_run && plan.outlets.iter().any(|outlet| outlet.batch_sender().is_some()) {
             calls = Some(Arc::new(Calls::load(&state_store, self.log.run, self.task)?));
         }
-        let shared = RunContext {
+        let needs_ids = positions.is_in_use() || calls.is_some();
+        let context = Arc::new(RunContext {
             slots: plan.slots.clone(),
             outlets: plan.outlets.len(),
             blocks: plan.blocks.len(),
             run: self.log.run,
             clock: self.settings.clock,
             stop: link.clone(),
-            needs_ids: positions.is_in_use() || calls.is_some(),
+            needs_ids,
+            packers: record_packers(&plan, needs_ids),
             calls,
             wants_keys: observer.as_ref().is_some_and(|observer| observer.wants_keys()),
             key_guard: observer.as_ref().and_then(|observer| observer.key_guard()),
-        };
-        let of_lanes = Arc::new(RunContext { stop, ..shared.clone() });
+        });
 
         let log_channel = async_channel::bounded(LOG_QUEUE);
         let counters = Counters::new(&plan, self.meters.clone(), self.live.clone());
@@ -387,7 +389,12 @@ impl FlowJob<'_> {
             counters,
             log: LogSender::new(log_channel.0.clone()),
             task: self.task,
-            context: Arc::new(shared),
+            holder_context: HolderContext {
+                memory: environment.memory.clone(),
+                threads: self.settings.threads,
+                stop: link.clone(),
+            },
+            context: context.clone(),
             cancel: cancel.clone(),
             is_replay: self.replay.is_some(),
             owner,
@@ -403,8 +410,9 @@ impl FlowJob<'_> {
         supervise(Setup {
             flow: self.flow.name.to_owned(),
             plan,
-            context: of_lanes,
+            context,
             reader,
+            source_stop: stop,
             committer,
             run_log: self.log.clone(),
             log_channel,

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::discovery::OwnFiles;
+use super::holds::OpenHolds;
 use super::stages::{Draft, Member};
 use super::{Fields, FlowDefinition, Registry, Stubs, fields, schedule};
 use crate::base::{Fault, Field, Variables};
@@ -60,6 +61,7 @@ pub struct Binder<'a> {
     pub(super) draft: usize,
     /// The value of `conditions` at that pipeline's top level.
     pub(super) top_level: usize,
+    pub(super) open_holds: OpenHolds,
     /// The steps of each loop that the block is inside.
     pub(super) loop_bodies: Vec<Vec<Step>>,
     pub(super) block: u32,
@@ -90,6 +92,16 @@ impl<'a> Binder<'a> {
     /// Reports a mistake or a warning, and goes on.
     pub fn note(&mut self, diagnostic: Diagnostic) {
         self.report::<()>(diagnostic);
+    }
+
+    /// How many mistakes and warnings have been reported so far.
+    pub fn mistake_count(&self) -> usize {
+        self.found.len()
+    }
+
+    /// False in a check that cannot reach the source or a lookup's, and so takes their fields for `json`.
+    pub fn knows_types(&self) -> bool {
+        self.fields.is_sure()
     }
 
     /// The block being bound.

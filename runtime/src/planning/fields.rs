@@ -54,6 +54,10 @@ impl Fields {
         self.repeated.contains(&self.named[at].name)
     }
 
+    pub(super) fn is_sure(&self) -> bool {
+        !self.is_unsure && self.unsure_rows.is_empty()
+    }
+
     pub(super) fn names(&self) -> Vec<String> {
         self.named.iter().map(|named| named.name.clone()).collect()
     }
@@ -128,6 +132,7 @@ impl Binder<'_> {
     }
 
     fn mark_used(&mut self, slot: usize) {
+        self.keep_through_holds(slot);
         if let Some(field) = self.plan.slots[slot].source {
             self.input.used[field] = true;
         }

@@ -61,6 +61,7 @@ pub fn bind_flow(
             drafts: vec![Default::default()],
             draft: 0,
             top_level: 0,
+            open_holds: Default::default(),
             loop_bodies: Vec::new(),
             block: 0,
             has_step: false,
@@ -127,6 +128,7 @@ impl Binder<'_> {
         let schema = self.query(query, replay);
         self.tolerance(settings.tolerance.as_ref(), query);
         self.blocks(&settings.for_each);
+        self.close_holds();
         if let Some(errors) = &settings.errors
             && replay.is_none()
         {

@@ -6,6 +6,7 @@ mod fields;
 mod flow;
 mod flow_settings;
 mod formulas;
+mod holds;
 mod kinds;
 mod outlets;
 pub(crate) mod pipeline;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use weir_expr::{Formula, Type, Value, convert, find_name};
 
+use super::holds::OpenHolds;
 use super::stages::Draft;
 use super::{Binder, TargetCommon, TargetSchema};
 use crate::base::{Field, Schema};
@@ -251,8 +252,12 @@ impl Binder<'_> {
         let outer_draft = std::mem::replace(&mut self.draft, pipeline);
         self.drafts.push(Draft::default());
 
-        bind(self);
+        let outer_holds = std::mem::replace(&mut self.open_holds, OpenHolds::after(self.plan.outlets.len()));
 
+        bind(self);
+        self.close_holds();
+
+        self.open_holds = outer_holds;
         self.draft = outer_draft;
         self.top_level = outer_top_level;
         self.loop_bodies = outer_bodies;

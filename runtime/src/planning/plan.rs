@@ -10,6 +10,7 @@ use weir_expr::{Decimal, Formula, Type, Value};
 use super::pipeline::Pipeline;
 use crate::base::{Field, Schema};
 use crate::traits::chunk::Slot;
+use crate::traits::held::{Holder, HolderContext, Packing};
 use crate::traits::source::{Source, SourceProperties};
 use crate::traits::target::{BatchSender, Delivery, Target, Transaction};
 use crate::traits::{Fold, Order, Step};
@@ -82,11 +83,33 @@ pub(crate) struct Outlet {
 pub(crate) enum OutletKind {
     Target { target: Arc<dyn Target>, role: Role, batch: Option<usize> },
     Fold { make: MakeFold, body: Body },
+    Hold(Hold),
+}
+
+pub(crate) type MakeHolder = Box<dyn Fn(HolderContext) -> Box<dyn Holder> + Send + Sync>;
+
+/// A block that holds records until their input ends.
+pub(crate) struct Hold {
+    pub make: MakeHolder,
+    /// The place in [`Plan::pipelines`] of the blocks after it.
+    pub pipeline: usize,
+    /// Whether it holds the source's records, and not groups.
+    pub is_top_level: bool,
+    /// The outlet of the holding block that the same records come from, if any.
+    pub previous: Option<usize>,
+    /// The slots that are set before it and read after it.
+    pub slots: Vec<usize>,
+    /// Only that of the first holding block counts.
+    pub packing: Packing,
 }
 
 impl Outlet {
     pub fn target(&self) -> Option<&Arc<dyn Target>> {
         if let OutletKind::Target { target, .. } = &self.kind { Some(target) } else { None }
+    }
+
+    pub fn hold(&self) -> Option<&Hold> {
+        if let OutletKind::Hold(hold) = &self.kind { Some(hold) } else { None }
     }
 
     pub fn role(&self) -> Option<Role> {
@@ -242,6 +265,7 @@ impl Plan {
             let name = match &outlet.kind {
                 OutletKind::Target { target, .. } => target.name(),
                 OutletKind::Fold { make, body } => self.fold_name(outlet.block, &*make(), body),
+                OutletKind::Hold(_) => self.label(outlet.block).to_owned(),
             };
             let count = counts.entry(name.clone()).or_default();
             *count += 1;
@@ -297,14 +321,19 @@ impl Plan {
         is_drop_folder || self.outlets.iter().any(can_lose_rows)
     }
 
+    /// Whether the source's records reach their targets only once it has ended.
+    pub(crate) fn holds_records(&self) -> bool {
+        self.outlets.iter().filter_map(Outlet::hold).any(|hold| hold.is_top_level)
+    }
+
     pub fn targets(&self) -> Vec<Arc<dyn Target>> {
         self.outlets.iter().filter_map(Outlet::target).cloned().collect()
     }
 
     /// Whether applying a chunk only fills files and folds, and so waits for no server, clock or checkpoint.
-    pub(crate) fn commits_without_waiting(&self) -> bool {
+    pub(crate) fn commits_without_waiting(&self, pipeline: usize) -> bool {
         let is_local = |outlet: &Outlet| outlet.transaction().is_none() && outlet.batch_sender().is_none();
-        self.commit.is_none() && self.pipelines[0].serial.is_none() && self.outlets.iter().all(is_local)
+        self.commit.is_none() && self.pipelines[pipeline].serial.is_none() && self.outlets.iter().all(is_local)
     }
 
     /// The label of a block whose result needs every record of the source: groups, unique keys or a persisted output.

@@ -73,7 +73,7 @@ impl Writer {
         let mut failures = Vec::new();
         let given = RowsToEncode {
             cells: &cells,
-            input: &*input,
+            input: input.parsed().unwrap_or(&*input),
             rows: &rows,
             is_whole: self.is_whole,
             optional: &self.optional,

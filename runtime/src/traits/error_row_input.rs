@@ -86,14 +86,17 @@ impl Input for ErrorRowInput {
     }
 
     fn stranger(&self, row: u32, columns: &[Field]) -> Option<String> {
-        let (record, mut keys) = (&self.rows[row as usize].fields, Vec::new());
-        json::members(record.as_bytes(), 0, 0, |key, _| keys.push(json::unquote(&record[key]))).ok()?;
-        let is_among =
-            |fields: &[Field], key: &str| find_name(fields.iter().map(|field| field.name.as_str()), key).is_some();
-        keys.into_iter()
-            .find(|key| !is_among(columns, key) && !is_among(&self.fields[..self.known], key))
-            .map(String::from)
+        key_besides(&self.rows[row as usize].fields, columns, &self.fields[..self.known])
     }
+}
+
+/// A key of a JSON record that is among neither list of fields.
+pub(super) fn key_besides(record: &str, columns: &[Field], known: &[Field]) -> Option<String> {
+    let mut keys = Vec::new();
+    json::members(record.as_bytes(), 0, 0, |key, _| keys.push(json::unquote(&record[key]))).ok()?;
+    let is_among =
+        |fields: &[Field], key: &str| find_name(fields.iter().map(|field| field.name.as_str()), key).is_some();
+    keys.into_iter().find(|key| !is_among(columns, key) && !is_among(known, key)).map(String::from)
 }
 
 impl Piece for ErrorRowInput {

@@ -4,6 +4,7 @@ mod block;
 pub(crate) mod chunk;
 pub(crate) mod effects;
 mod error_row_input;
+pub(crate) mod held;
 mod key_guard;
 pub(crate) mod log_entries;
 pub(crate) mod source;

@@ -8,6 +8,7 @@ use weir_expr::{Column, Selection, Type, convert, json};
 
 use crate::base::{Cancel, Fault, Field, RecordId, Schema};
 use crate::publish::Participant;
+use crate::traits::held::RawRecords;
 use crate::traits::target::Target;
 
 /// Whether a later run can go on from where an earlier one got to.
@@ -172,6 +173,21 @@ pub trait Input: Any + Send + Sync {
     }
 
     fn origin(&self) -> Option<&Origin> {
+        None
+    }
+
+    /// The file of one record. Held records come from many.
+    fn origin_of(&self, _row: u32) -> Option<&Origin> {
+        self.origin()
+    }
+
+    /// The text of some records, for a format that can [read them again](crate::held::RawParser) from that alone.
+    fn raw_records(&self, _rows: &Selection) -> Option<RawRecords> {
+        None
+    }
+
+    /// The input of a file format that it stands for row by row, so that a writer of that format can copy from it.
+    fn parsed(&self) -> Option<&dyn Input> {
         None
     }
 

@@ -9,9 +9,11 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use weir_expr::{Column, Notation, Selection, Span, Texts, TextsBuilder, Type, bytes, json};
+use weir_runtime::held::RawRecords;
 use weir_runtime::source::{Decoded, Input, Origin, Piece};
 use weir_runtime::{Fault, RecordId};
 
+use super::raw::CsvParser;
 use super::scan::{Scan, count_lines};
 use super::split::CsvBytes;
 use super::{Dialect, quotes};
@@ -375,6 +377,20 @@ impl Input for CsvInput {
         let row = self.rows[row as usize];
         (row.is_misquoted || row.fields as usize != self.layout.names.len())
             .then(|| self.text[self.raw(row, 0..row.fields as usize)].to_owned())
+    }
+
+    fn raw_records(&self, rows: &Selection) -> Option<RawRecords> {
+        // The id of a followed file's record goes by its place too.
+        if self.offset.is_some() {
+            return None;
+        }
+        let span = |&row: &u32| {
+            let row = self.rows[row as usize];
+            let bytes = self.raw(row, 0..row.fields as usize);
+            Span::between(bytes.start, bytes.end)
+        };
+        let parser = Arc::new(CsvParser { layout: self.layout.clone(), origin: self.origin.clone() });
+        Some(RawRecords { texts: Texts::new(self.text.clone(), rows.iter().map(span).collect()), parser })
     }
 
     fn origin(&self) -> Option<&Origin> {

@@ -7,6 +7,7 @@ mod head;
 mod input;
 mod options;
 mod quotes;
+mod raw;
 mod read;
 mod sample;
 mod scan;

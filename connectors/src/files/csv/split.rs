@@ -8,6 +8,7 @@ use super::Dialect;
 use crate::files::stream::{MAX_RECORD_BYTES, fill};
 
 /// Whole records, each with its line end; or, with `is_too_long`, the start of one that is past the limit.
+#[derive(Default)]
 pub(super) struct CsvBytes {
     pub bytes: Vec<u8>,
     pub is_last: bool,

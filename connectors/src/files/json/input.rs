@@ -6,9 +6,11 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use weir_expr::{Column, Notation, Selection, Span, Texts, Type, bytes, find_name, json};
 use weir_runtime::RecordId;
+use weir_runtime::held::RawRecords;
 use weir_runtime::source::{Decoded, Field, Input, Origin, Piece, Schema};
 
 use super::parse::{Member, Parser};
+use super::raw::JsonParser;
 use crate::files::offset::Offset;
 
 /// The fields of one record's text, or why it is no record.
@@ -253,6 +255,16 @@ impl Input for JsonInput {
     fn unparsed(&self, row: u32) -> Option<String> {
         let row = &self.rows[row as usize];
         row.is_broken.then(|| self.text[row.span.range()].to_owned())
+    }
+
+    fn raw_records(&self, rows: &Selection) -> Option<RawRecords> {
+        // The id of a message, or of a followed file's record, goes by more than its text.
+        if !self.ids.is_empty() || self.place.as_ref().is_some_and(|place| place.starts.is_some()) {
+            return None;
+        }
+        let spans = rows.iter().map(|&row| self.rows[row as usize].span).collect();
+        let parser = Arc::new(JsonParser { layout: self.layout.clone(), origin: self.origin().cloned() });
+        Some(RawRecords { texts: Texts::new(self.text.clone(), spans), parser })
     }
 
     fn origin(&self) -> Option<&Origin> {

@@ -7,6 +7,7 @@ mod encode;
 mod input;
 mod keys;
 mod parse;
+mod raw;
 mod read;
 mod split;
 mod write;

@@ -9,9 +9,9 @@ use actix::prelude::*;
 use async_channel::{Receiver, Sender};
 
 use super::in_flight::InFlight;
-use super::outcomes::{Outcome, Reporter};
+use super::outcomes::{Outcome, Reporter, Role};
 use super::reorder_buffer::ReorderBuffer;
-use super::supervisor::{Halted, Supervisor};
+use super::supervisor::{Halted, NextPass, Supervisor};
 use crate::base::{Cancel, Fault, Reason};
 use crate::execution::FlowProgress;
 use crate::execution::commit::{Committer, Stopped};
@@ -100,7 +100,14 @@ fn caught(work: impl FnOnce() -> Result<(), Stopped>) -> Result<(), Stopped> {
     Fault::catch("a target", || Ok(work()))?
 }
 
-/// The supervisor's word to the committer: publish if the ending allows it, and report.
+/// The supervisor's word to the committer: apply the chunks of this queue.
+pub(super) struct Serve(pub Arc<CommitQueue>, pub Receiver<()>);
+
+impl Message for Serve {
+    type Result = ();
+}
+
+/// The supervisor's word to the committer: the lanes have been stopped. Start the next pass, or else end the flow.
 pub(super) struct Finish(pub InputEnd);
 
 impl Message for Finish {
@@ -108,23 +115,33 @@ impl Message for Finish {
 }
 
 pub(super) struct CommitterActor {
-    pub queue: Arc<CommitQueue>,
-    pub woken: Box<Receiver<()>>,
-    pub supervisor: Addr<Supervisor>,
-    pub reporter: Reporter,
+    supervisor: Addr<Supervisor>,
+    reporter: Reporter,
+    serving: Option<(Arc<CommitQueue>, SpawnHandle)>,
     /// What ended the input, once this actor has seen that.
-    pub input_end: Option<InputEnd>,
+    input_end: Option<InputEnd>,
+}
+
+impl CommitterActor {
+    pub fn new(supervisor: &Addr<Supervisor>) -> CommitterActor {
+        let reporter = Reporter::new(Role::Committer, supervisor);
+        CommitterActor { supervisor: supervisor.clone(), reporter, serving: None, input_end: None }
+    }
 }
 
 impl Actor for CommitterActor {
     type Context = Context<Self>;
+}
 
-    fn started(&mut self, context: &mut Context<Self>) {
-        let serving = self.queue.clone().serve(Receiver::clone(&self.woken)).into_actor(self);
-        context.spawn(serving.map(|end, actor, _| {
+impl Handler<Serve> for CommitterActor {
+    type Result = ();
+
+    fn handle(&mut self, Serve(queue, woken): Serve, context: &mut Context<Self>) {
+        let serving = queue.clone().serve(woken).into_actor(self).map(|end, actor, _| {
             actor.input_end = Some(end.clone());
             actor.supervisor.do_send(Halted(end));
-        }));
+        });
+        self.serving = Some((queue, context.spawn(serving)));
     }
 }
 
@@ -132,11 +149,17 @@ impl Handler<Finish> for CommitterActor {
     type Result = ();
 
     fn handle(&mut self, Finish(asked): Finish, context: &mut Context<Self>) {
-        if let Some((committer, reached)) = self.queue.buffer.close() {
-            // What has been applied stands, even if a cancel reached the supervisor first.
-            let end = self.input_end.take().or(reached).unwrap_or(asked);
-            self.reporter.send(Outcome::Committer(Box::new(committer.end(end))));
+        let Some((queue, serving)) = self.serving.take() else { return };
+        context.cancel_future(serving);
+        let Some((mut committer, reached)) = queue.buffer.close() else { return };
+        // What has been applied stands, even if a cancel reached the supervisor first.
+        let end = self.input_end.take().or(reached).unwrap_or(asked);
+        match committer.next_pass(end) {
+            Ok(pass) => self.supervisor.do_send(NextPass(Box::new(committer), pass)),
+            Err(end) => {
+                self.reporter.send(Outcome::Committer(Box::new(committer.end(end))));
+                context.terminate();
+            }
         }
-        context.terminate();
     }
 }

@@ -21,7 +21,7 @@ use super::committer::CommitQueue;
 use super::in_flight::{InFlight, Queued};
 use super::outcomes::{Outcome, Reporter, Role};
 use super::sequencer::Sequencer;
-use super::shared_reader::{Read, SharedReader};
+use super::shared_reader::{InputPiece, Read, SharedReader};
 use super::supervisor::Supervisor;
 use crate::base::{Fault, locked};
 use crate::execution::FlowMetrics;
@@ -34,6 +34,10 @@ use crate::traits::source::{Decoded, Table};
 /// What the actors of every lane share.
 pub(super) struct Shared {
     pub pipeline: Pipeline,
+    /// The block that the records come from: the query, or one that has held them.
+    pub input_block: u32,
+    /// What is added to the numbers of its chunks, so that the log actor can tell them from those of earlier passes.
+    pub first_log_chunk: u64,
     pub context: Arc<RunContext>,
     pub reader: SharedReader,
     /// The numbers of the next chunk, if a step needs them.
@@ -194,21 +198,28 @@ impl LaneRole {
 /// A piece's records as a chunk, and the fault that follows them. The source's end is a chunk with none.
 fn decode(read: Read, shared: &Shared) -> (Chunk, Option<(Option<u64>, Fault)>) {
     let started = Instant::now();
-    let decoded = read.and_then(|piece| Fault::catch("the source", || Ok(piece.map(|piece| piece.decode()))));
-    let Decoded { input, broken, fault } = match decoded {
-        Ok(Some(decoded)) => decoded,
-        Ok(None) => Decoded::of(Table::default()),
-        Err(fault) => Decoded { fault: Some((None, fault)), ..Decoded::of(Table::default()) },
-    };
-    let mut chunk = Chunk::new(input, shared.context.clone());
-    for (row, reason) in broken {
-        chunk.fail(row, reason);
-    }
-    chunk.drop_ended();
+    let context = || shared.context.clone();
+    let empty = || Chunk::new(Arc::new(Table::default()), context());
+    let decoded = Fault::catch("the source", || {
+        Ok(match read? {
+            None => (empty(), None),
+            Some(InputPiece::Held(piece, packer)) => (packer.unpack(piece.records(), context()), None),
+            Some(InputPiece::Source(piece)) => {
+                let Decoded { input, broken, fault } = piece.decode();
+                let mut chunk = Chunk::new(input, context());
+                for (row, reason) in broken {
+                    chunk.fail(row, reason);
+                }
+                chunk.drop_ended();
+                (chunk, fault)
+            }
+        })
+    });
+    let (mut chunk, fault) = decoded.unwrap_or_else(|fault| (empty(), Some((None, fault))));
     if shared.context.needs_ids {
         chunk.work_out_ids();
     }
-    shared.busy.add(0, started.elapsed().as_secs_f64());
+    shared.busy.add(shared.input_block, started.elapsed().as_secs_f64());
     (chunk, fault)
 }
 
@@ -219,8 +230,9 @@ async fn collect(mut item: Box<InFlight>, shared: &Shared) -> Option<()> {
     shared.reader.adapt(item.place.bytes, chunk.input.rows() as usize, || chunk.effects.size());
     if !chunk.effects.log.is_empty() {
         let entries = Arc::new(std::mem::take(&mut chunk.effects.log));
-        chunk.sent_log = Some((item.place.number, entries.clone()));
-        shared.log_actor.send(LogMessage::FromLane { chunk: item.place.number, entries }).await.ok()?;
+        let number = shared.first_log_chunk + item.place.number;
+        chunk.sent_log = Some((number, entries.clone()));
+        shared.log_actor.send(LogMessage::FromLane { chunk: number, entries }).await.ok()?;
     }
     let _lane_permit = item.lane_permit.take();
     shared.commit_queue.hand_over(item);

@@ -9,6 +9,7 @@ use super::in_flight::PiecePlace;
 use crate::base::{Cancel, Fault, OrFault};
 use crate::planning::Plan;
 use crate::planning::pipeline::Pipeline;
+use crate::traits::held::{HeldPiece, HeldRecords, RecordPacker};
 use crate::traits::source::{Piece, Reader};
 
 /// A chunk whose records fan out is sized so that its effects come to about this many pieces' worth.
@@ -17,12 +18,35 @@ const CACHED_ROWS: usize = 4096;
 /// Each bulk write to a database has a cost of its own, which outweighs the cache.
 const BULK_SCALE: usize = 6;
 
-/// A piece, or `None` at the source's end.
-pub(super) type Read = Result<Option<Box<dyn Piece>>, Fault>;
+/// What the lanes read in one pass.
+pub(super) enum PassInput {
+    Source(Box<dyn Reader>),
+    Held(Box<dyn HeldRecords>, Arc<RecordPacker>),
+}
+
+/// Some records of a [`PassInput`], which a lane has yet to decode.
+pub(super) enum InputPiece {
+    Source(Box<dyn Piece>),
+    Held(Box<dyn HeldPiece>, Arc<RecordPacker>),
+}
+
+/// A piece, or `None` at the input's end.
+pub(super) type Read = Result<Option<InputPiece>, Fault>;
+
+impl PassInput {
+    fn read(&mut self, bytes: usize) -> Read {
+        Ok(match self {
+            PassInput::Source(reader) => reader.read(bytes)?.map(InputPiece::Source),
+            PassInput::Held(records, packer) => {
+                records.next(bytes)?.map(|piece| InputPiece::Held(piece, packer.clone()))
+            }
+        })
+    }
+}
 
 struct State {
     /// `None` once it has given its end or a fault.
-    reader: Option<Box<dyn Reader>>,
+    reader: Option<PassInput>,
     next_number: u64,
 }
 
@@ -42,7 +66,7 @@ pub(super) struct SharedReader {
 
 impl SharedReader {
     pub fn new(
-        reader: Box<dyn Reader>,
+        reader: PassInput,
         plan: &Plan,
         pipeline: &Pipeline,
         lanes: usize,
@@ -53,7 +77,7 @@ impl SharedReader {
         let is_bulk = writes_tables && !pipeline.is_always_serial() && !plan.fans_out;
         let scale = if is_bulk { BULK_SCALE } else { 1 };
         let chunk_bytes = chunk_bytes.saturating_mul(scale);
-        let most_credits = if plan.properties.is_read_on_demand {
+        let most_credits = if plan.properties.is_read_on_demand && matches!(reader, PassInput::Source(_)) {
             1
         } else if !plan.fans_out && !is_bulk {
             4 * lanes + 4
@@ -83,7 +107,8 @@ impl SharedReader {
         let (reader, read) = self.read(reader).await;
         state.reader = reader;
         let (bytes, progress) = match &read {
-            Ok(Some(piece)) => (piece.size(), piece.progress()),
+            Ok(Some(InputPiece::Source(piece))) => (piece.size(), piece.progress()),
+            Ok(Some(InputPiece::Held(piece, _))) => (piece.size(), 0),
             _ => (0, 0),
         };
         let more_credits = (bytes / self.chunk_bytes).clamp(1, self.most_credits) - 1;
@@ -94,7 +119,7 @@ impl SharedReader {
     }
 
     /// Gives the reader back if it has more.
-    async fn read(&self, mut reader: Box<dyn Reader>) -> (Option<Box<dyn Reader>>, Read) {
+    async fn read(&self, mut reader: PassInput) -> (Option<PassInput>, Read) {
         let bytes = self.next_bytes.load(Ordering::Relaxed);
         let stop = self.stop.clone();
         let read = move || {

@@ -3,6 +3,8 @@
 //! The first of three things stops a flow: the committer takes no more chunks, the user cancels, or an actor is lost.
 //! The lanes then drop what they hold, and the committer publishes or not. The log actor ends last, because the
 //! committer logs to its end.
+//!
+//! If a block holds records, the committer answers with a *pass* instead, and the supervisor starts new lanes for them.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -11,13 +13,13 @@ use actix::prelude::*;
 use async_channel::{Receiver, Sender};
 use tokio::sync::oneshot;
 
-use super::committer::{CommitQueue, CommitterActor, Finish};
+use super::committer::{CommitQueue, CommitterActor, Finish, Serve};
 use super::log::{LogActor, LogWriter};
 use super::outcomes::{Outcome, Outcomes, Reporter, Role, lost_actor};
-use super::shared_reader::SharedReader;
+use super::shared_reader::{PassInput, SharedReader};
 use super::{Stop, lane, runtime, system};
 use crate::base::{Cancel, Fault, FlowReport, OrFault, Reason, Secrets};
-use crate::execution::commit::{BusyTimes, Committer, LogMessage, Stopped};
+use crate::execution::commit::{BusyTimes, Committer, LogMessage, Pass, Stopped};
 use crate::execution::{FlowMetrics, FlowProgress};
 use crate::planning::Plan;
 use crate::store::RunLog;
@@ -29,9 +31,10 @@ use crate::traits::source::Reader;
 pub(crate) struct Setup {
     pub flow: String,
     pub plan: Arc<Plan>,
-    /// For the lanes' chunks.
     pub context: Arc<RunContext>,
     pub reader: Box<dyn Reader>,
+    /// The flag that the reader heeds.
+    pub source_stop: Cancel,
     pub committer: Committer,
     pub run_log: Arc<RunLog>,
     pub log_channel: (Sender<LogMessage>, Receiver<LogMessage>),
@@ -52,6 +55,25 @@ impl Message for Halted {
     type Result = ();
 }
 
+/// The committer has held records for the lanes.
+pub(super) struct NextPass(pub Box<Committer>, pub Pass);
+
+impl Message for NextPass {
+    type Result = ();
+}
+
+/// What the lanes of every pass are made from.
+struct LaneSetup {
+    threads: Vec<ArbiterHandle>,
+    plan: Arc<Plan>,
+    context: Arc<RunContext>,
+    chunk_bytes: usize,
+    log_actor: Sender<LogMessage>,
+    busy: BusyTimes,
+    metrics: FlowMetrics,
+    progress: Arc<FlowProgress>,
+}
+
 struct Ended {
     outcomes: Outcomes,
     /// When the flow was stopped, if that was before its source's end.
@@ -61,8 +83,10 @@ struct Ended {
 pub(super) struct Supervisor {
     // Addresses are held to the end: actix may stop an actor that has none before it has read its last message.
     lane_actors: Vec<Recipient<Stop>>,
+    earlier_lane_actors: Vec<Recipient<Stop>>,
     committer: Addr<CommitterActor>,
     log_actor: Addr<LogActor>,
+    lanes: LaneSetup,
     cancel: Cancel,
     /// The flag that busy lanes poll, since they read no mailbox meanwhile.
     stop: Cancel,
@@ -83,6 +107,51 @@ impl Actor for Supervisor {
 }
 
 impl Supervisor {
+    /// Starts lanes that take an input through a pipeline, until `stop` is canceled.
+    fn start_pass(
+        &mut self,
+        committer: Committer,
+        input: PassInput,
+        pipeline: usize,
+        stop: Cancel,
+        own: &Addr<Supervisor>,
+    ) {
+        let LaneSetup { threads, plan, chunk_bytes, .. } = &self.lanes;
+        let is_source = matches!(input, PassInput::Source(_));
+        let holding_block =
+            plan.outlets.iter().find(|outlet| outlet.hold().is_some_and(|hold| hold.pipeline == pipeline));
+        let numbering = (is_source && plan.needs_numbers).then(|| Mutex::new(committer.first_numbering()));
+        let applies_in_lanes = plan.commits_without_waiting(pipeline);
+        let (commit_queue, woken) =
+            CommitQueue::new(committer, applies_in_lanes, stop.clone(), self.lanes.progress.clone());
+        self.committer.do_send(Serve(commit_queue.clone(), woken));
+
+        let shared = lane::Shared {
+            pipeline: plan.pipelines[pipeline].clone(),
+            input_block: holding_block.map_or(0, |outlet| outlet.block),
+            first_log_chunk: (pipeline as u64) << 48,
+            context: Arc::new(RunContext { stop: stop.clone(), ..RunContext::clone(&self.lanes.context) }),
+            reader: SharedReader::new(
+                input,
+                plan,
+                &plan.pipelines[pipeline],
+                threads.len(),
+                *chunk_bytes,
+                stop.clone(),
+            ),
+            numbering,
+            commit_queue,
+            log_actor: self.lanes.log_actor.clone(),
+            busy: self.lanes.busy.clone(),
+            metrics: self.lanes.metrics.clone(),
+        };
+        self.earlier_lane_actors.append(&mut self.lane_actors);
+        self.lane_actors = lane::start_all(threads, shared, own);
+        self.outcomes.running_lane_actors += self.lane_actors.len();
+        self.stop = stop;
+        self.is_stopping = false;
+    }
+
     fn stop_flow(&mut self, stopped: Option<Stopped>) {
         if std::mem::replace(&mut self.is_stopping, true) {
             return;
@@ -101,6 +170,25 @@ impl Handler<Halted> for Supervisor {
 
     fn handle(&mut self, Halted(stopped): Halted, _: &mut Context<Self>) {
         self.stop_flow(stopped);
+    }
+}
+
+impl Handler<NextPass> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, NextPass(committer, pass): NextPass, context: &mut Context<Self>) {
+        let stop = self.lanes.context.stop.child();
+        self.start_pass(
+            *committer,
+            PassInput::Held(pass.records, pass.packer),
+            pass.pipeline,
+            stop,
+            &context.address(),
+        );
+        // A cancel may have come between the passes.
+        if self.cancel.reason().is_some() {
+            self.stop_flow(Some(Halt::Canceled.into()));
+        }
     }
 }
 
@@ -164,50 +252,34 @@ fn start_actors(
     supervisor: &Addr<Supervisor>,
     ended: oneshot::Sender<Ended>,
 ) -> Supervisor {
-    let Setup { plan, context, metrics, log_channel: (to_log, log_messages), .. } = setup;
-    let stop = context.stop.clone();
-    let pipeline = plan.pipelines[0].clone();
-    let numbering = plan.needs_numbers.then(|| Mutex::new(setup.committer.first_numbering()));
-
+    let Setup { plan, metrics, log_channel: (to_log, log_messages), .. } = setup;
     let writer = LogWriter::new(setup.run_log, setup.flow, plan.clone(), setup.secrets, metrics.clone());
     let reporter = Reporter::new(Role::Log, supervisor);
     let log_actor = LogActor { messages: Box::new(log_messages), merge: Default::default(), writer, reporter }.start();
-
-    let (commit_queue, woken) =
-        CommitQueue::new(setup.committer, plan.commits_without_waiting(), stop.clone(), setup.progress);
-    let committer = CommitterActor {
-        queue: commit_queue.clone(),
-        woken: Box::new(woken),
-        supervisor: supervisor.clone(),
-        reporter: Reporter::new(Role::Committer, supervisor),
-        input_end: None,
-    };
-    let committer = CommitterActor::start_in_arbiter(&threads[0], |_| committer);
-
-    let reader = SharedReader::new(setup.reader, &plan, &pipeline, setup.lanes, setup.chunk_bytes, stop.clone());
-    let shared = lane::Shared {
-        pipeline,
-        context,
-        reader,
-        numbering,
-        commit_queue,
+    let committer = CommitterActor::new(supervisor);
+    let lanes = LaneSetup {
+        threads: threads[1..].to_vec(),
+        plan,
+        context: setup.context,
+        chunk_bytes: setup.chunk_bytes,
         log_actor: to_log,
         busy: setup.busy,
         metrics,
+        progress: setup.progress,
     };
-    let lane_actors = lane::start_all(&threads[1..], shared, supervisor);
-
-    let mut outcomes = Outcomes::default();
-    outcomes.running_lane_actors = lane_actors.len();
-    Supervisor {
-        lane_actors,
-        committer,
+    let mut actor = Supervisor {
+        lane_actors: Vec::new(),
+        earlier_lane_actors: Vec::new(),
+        committer: CommitterActor::start_in_arbiter(&threads[0], |_| committer),
         log_actor,
+        lanes,
         cancel: setup.cancel,
-        stop,
+        stop: setup.source_stop.clone(),
         is_stopping: false,
         stopped_early: None,
-        outcomes,
+        outcomes: Outcomes::default(),
         ended: Some(ended),
-    }
+    };
+    actor.start_pass(setup.committer, PassInput::Source(setup.reader), 0, setup.source_stop, supervisor);
+    actor
 }

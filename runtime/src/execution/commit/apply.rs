@@ -44,20 +44,18 @@ impl Committer {
         let cut = stop.as_ref().map_or(end, |stop| stop.at.min(end));
         applied.up_to = Some(cut);
 
-        if kind == RowKind::Records {
-            let finished = rows.start..cut.row + 1;
-            self.run.counters.count_records(finished.len() as u64);
-            self.advance(&*chunk.input, finished);
-        }
+        self.note_finished(chunk, rows.start..cut.row + 1, kind);
         for warning in effects.warnings.iter().take_while(|warning| warning.at <= cut) {
             self.run.counters.count_warning(warning.block);
         }
         self.run.log.release(chunk, &effects, cut)?;
         let to_forward = self.keep_errors(self.error_rows(chunk, &effects, late_refusals, cut, kind))?;
-        if kind == RowKind::Records {
-            if let Some(stop) = &stop {
-                self.note_last_record(chunk, &effects, stop, cut.row);
-            }
+        if kind == RowKind::Records
+            && let Some(stop) = &stop
+        {
+            self.note_last_record(chunk, &effects, stop, cut.row);
+        }
+        if matches!(kind, RowKind::Records | RowKind::HeldRecords) {
             self.report_keys(chunk, &effects, cut);
         }
 
@@ -70,6 +68,19 @@ impl Committer {
             self.forward_errors(to_forward)?;
         }
         stop.map_or(Ok(()), |stop| Err(Stopped { halt: stop.what, block: Some(stop.block) }))
+    }
+
+    fn note_finished(&mut self, chunk: &Chunk, rows: Range<u32>, kind: RowKind) {
+        let count = rows.len() as u64;
+        match (kind, &mut self.pass) {
+            (RowKind::Records, _) => {
+                self.run.counters.count_records(count);
+                self.advance(&*chunk.input, rows);
+            }
+            (RowKind::HeldRecords, Some(pass)) => pass.left -= count,
+            (RowKind::Groups, _) => self.held_groups_left = self.held_groups_left.saturating_sub(count),
+            _ => {}
+        }
     }
 
     fn apply_to_databases(&mut self, chunk: &mut Chunk, effects: &mut Effects, rows: &Range<u32>) -> Result<(), Fault> {
@@ -193,9 +204,15 @@ impl Committer {
                 continue;
             }
             let state = &mut self.outlets[at];
-            state.staged += count as u64;
-            state.has_groups |= kind == RowKind::Groups;
-            if self.positions.is_noting() {
+            // What is held is not published yet, so no position notes it.
+            let is_held = self.holders[at].is_some();
+            if is_held {
+                state.held += count as u64;
+            } else {
+                state.staged += count as u64;
+                state.has_groups |= kind == RowKind::Groups;
+            }
+            if self.positions.is_noting() && !is_held {
                 for nth in 0..count {
                     let place = standing.as_ref().map_or(nth, |places| places[nth] as usize);
                     self.positions.note(at, chunk.origin(given.positions[place].row))?;
@@ -208,6 +225,8 @@ impl Committer {
             };
             if let Some(fold) = &mut self.folds[at] {
                 fold.add(payload().columns())?;
+            } else if let Some(holder) = &mut self.holders[at] {
+                holder.add(payload())?;
             } else if let Some(sink) = &mut state.sink
                 && will_publish
             {

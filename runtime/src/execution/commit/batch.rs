@@ -153,8 +153,11 @@ impl Committer {
         batch.payload.append(payload);
         batch.origins.extend(origins_of(chunk, positions));
         batch.has_groups |= kind == RowKind::Groups;
-        if kind == RowKind::Records {
-            batch.first_record.get_or_insert(chunk.record_number(first.row));
+        match kind {
+            RowKind::Records => _ = batch.first_record.get_or_insert(chunk.record_number(first.row)),
+            // In their new order, any record's row may be among them.
+            RowKind::HeldRecords => batch.first_record = Some(0),
+            RowKind::Groups | RowKind::ErrorRows => {}
         }
     }
 

@@ -42,6 +42,6 @@ impl Committer {
         };
         let is_full =
             self.records > self.last_phase.records && self.run.cursor.as_ref().is_some_and(|cursor| cursor.is_full());
-        is_due || is_full
+        is_due || (is_full && !self.run.plan.holds_records())
     }
 }

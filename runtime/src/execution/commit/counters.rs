@@ -95,6 +95,11 @@ impl Counters {
         }
     }
 
+    /// Counts records that a block held and never passed on.
+    pub(super) fn count_dropped(&mut self, records: u64) {
+        self.given += records as i64;
+    }
+
     pub(super) fn given(&self) -> u64 {
         self.given.max(0) as u64
     }

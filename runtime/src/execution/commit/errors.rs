@@ -22,7 +22,7 @@ impl Committer {
             task: self.run.task,
             block: self.run.plan.label(block).to_owned(),
             record: chunk.record_number(row),
-            file: input.origin().map(|origin| origin.shown.to_string()),
+            file: input.origin_of(row).map(|origin| origin.shown.to_string()),
             line: input.line(row).map(|line| chunk.numbering.line + line),
             reason: self.run.environment.secrets.scrub(reason),
             fields: input.record(row),
@@ -110,7 +110,8 @@ impl Committer {
             origin: None,
         });
         chunk.set(plan.error_slot, Arc::new(messages));
-        self.run_derived(chunk, body, RowKind::ErrorRows)
+        chunk.is_error_rows = true;
+        self.run_derived(chunk, body.pipeline, RowKind::ErrorRows)
     }
 }
 

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `parts` | Cuts a chunk wherever something must happen between two records, and runs the serial stage |
 //! | `apply`, `refusals`, `batch`, `errors` | Apply one part's effects |
+//! | `holds` | Passes on the records that blocks hold |
 //! | `earlier` | Leaves out what earlier runs have published |
 //! | `checkpoints`, `phase`, `ending` | Decide on a Write phase, and run it |
 //! | `state`, `memories` | Say what a Write phase saves |
@@ -15,6 +16,7 @@ mod counters;
 mod earlier;
 mod ending;
 mod errors;
+mod holds;
 mod log_sender;
 mod memories;
 mod parts;
@@ -27,6 +29,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use counters::{BusyTimes, Counters};
 pub(crate) use ending::CommitterOutcome;
+pub(crate) use holds::{Pass, record_packers};
 pub(crate) use log_sender::{LogItem, LogMessage, LogSender, Release};
 
 use crate::base::{Cancel, Fault};
@@ -42,6 +45,7 @@ use crate::store::StateStore;
 use crate::traits::Fold;
 use crate::traits::chunk::{Numbering, RunContext};
 use crate::traits::effects::Halt;
+use crate::traits::held::{Holder, HolderContext};
 use crate::traits::source::Cursor;
 use crate::traits::target::{Sink, Target, Transaction};
 
@@ -73,6 +77,8 @@ struct OutletState {
     staged: u64,
     /// Whether the flow has published to it, in this run or in one that it goes on from.
     is_begun: bool,
+    /// For a block that holds: how many rows it has.
+    held: u64,
     /// Rows that it has published.
     published: u64,
     /// The source as it was before the first record whose rows are in `batch`.
@@ -117,6 +123,7 @@ pub(crate) struct FlowRun {
     /// See [`crate::execution::FlowJob::step`].
     pub step: Option<String>,
     pub owner: Owner,
+    pub holder_context: HolderContext,
     pub observer: Option<Box<dyn Observer>>,
 }
 
@@ -125,6 +132,16 @@ pub(crate) struct Committer {
     outlets: Vec<OutletState>,
     /// One for each outlet that is a fold.
     folds: Vec<Option<Box<dyn Fold>>>,
+    /// One for each outlet that holds records, until they are passed on.
+    holders: Vec<Option<Box<dyn Holder>>>,
+    /// `None` while the source is read.
+    pass: Option<holds::PassState>,
+    /// The exit that has ended the input of a block that holds.
+    exit_above: Option<Stopped>,
+    /// Whether an exit has come among held records, so that any of the source's may be unpublished.
+    has_left_held_records: bool,
+    /// How many of the held groups that are being passed on are not finished.
+    held_groups_left: u64,
     transactions: Vec<Arc<dyn Transaction>>,
     positions: Positions,
     /// What the last checkpoint holds of folds and blocks.
@@ -196,6 +213,15 @@ impl Committer {
                 took: Duration::ZERO,
             },
             folds: plan.outlets.iter().map(fold).collect(),
+            holders: plan
+                .outlets
+                .iter()
+                .map(|outlet| Some((outlet.hold()?.make)(run.holder_context.clone())))
+                .collect(),
+            pass: None,
+            exit_above: None,
+            has_left_held_records: false,
+            held_groups_left: 0,
             positions,
             memories: Vec::new(),
             // A crash may have left some.

@@ -12,7 +12,7 @@ use super::counters::Applied;
 use super::{Committer, Stopped};
 use crate::base::Fault;
 use crate::planning::pipeline::{Pace, Pipeline, SerialStage};
-use crate::planning::plan::{Body, Every, OutletKind};
+use crate::planning::plan::{Every, OutletKind};
 use crate::traits::Chunk;
 use crate::traits::chunk::{Numbering, SoleRecord};
 use crate::traits::effects::{Effect, Effects, Halt};
@@ -22,6 +22,8 @@ use crate::traits::source::{Input, Origin, Table};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RowKind {
     Records,
+    /// The source's records again, after a block has held them.
+    HeldRecords,
     Groups,
     ErrorRows,
 }
@@ -43,6 +45,9 @@ fn serial_end(pace: Pace, deferred: &[u32], start: u32) -> Option<u32> {
 impl Committer {
     /// Applies the next chunk of the source, and then the fault that follows it, if any.
     pub fn take(&mut self, chunk: &mut Chunk, fault: Option<(Option<u64>, Fault)>) -> Result<(), Stopped> {
+        if let Some(pass) = &self.pass {
+            return self.take_held(chunk, pass.pipeline, fault.map(|(_, fault)| fault));
+        }
         let plan = self.run.plan.clone();
         if self.holds_checkpoint && (chunk.input.rows() > 0 || fault.is_some()) {
             self.checkpoint()?;
@@ -70,7 +75,7 @@ impl Committer {
     }
 
     /// Applies a chunk that has been through the stages of the lanes.
-    fn apply_chunk(&mut self, chunk: &mut Chunk, pipeline: &Pipeline, kind: RowKind) -> Result<(), Stopped> {
+    pub(super) fn apply_chunk(&mut self, chunk: &mut Chunk, pipeline: &Pipeline, kind: RowKind) -> Result<(), Stopped> {
         let mut applied = Applied::default();
         let result = self.apply_parts(chunk, pipeline.serial.as_ref(), kind, &mut applied);
         self.run.counters.count_visits(&chunk.visits, &applied);
@@ -126,6 +131,9 @@ impl Committer {
             Some(Every::Records(every)) => every - self.records % every,
             _ => u64::MAX,
         };
+        if self.run.plan.holds_records() {
+            return to_checkpoint;
+        }
         let to_drain =
             self.positions.next_drain().map_or(u64::MAX, |record| record.saturating_sub(self.records).max(1));
         to_checkpoint.min(to_drain)
@@ -151,15 +159,17 @@ impl Committer {
             }
             self.apply_part(chunk, part, start..end, kind, applied)?;
             start = end;
-            if kind == RowKind::Records {
+            if matches!(kind, RowKind::Records | RowKind::HeldRecords) {
                 self.drain_folds(false)?;
+            }
+            if kind == RowKind::Records && !self.run.plan.holds_records() {
                 self.drain_as_before()?;
             }
         }
         Ok(())
     }
 
-    fn check_cancel(&self) -> Result<(), Stopped> {
+    pub(super) fn check_cancel(&self) -> Result<(), Stopped> {
         if self.run.cancel.reason().is_some() { Err(Halt::Canceled.into()) } else { Ok(()) }
     }
 
@@ -278,20 +288,34 @@ impl Committer {
 
     /// Runs each fold's `do` on the groups that are ready.
     pub(super) fn drain_folds(&mut self, at_end: bool) -> Result<(), Stopped> {
-        let plan = self.run.plan.clone();
-        for (at, outlet) in plan.outlets.iter().enumerate() {
-            let OutletKind::Fold { body, .. } = &outlet.kind else { continue };
-            while let Some(fold) = &mut self.folds[at]
-                && let Some(columns) = fold.drain(at_end)?
-            {
-                self.run.context.stop.check()?;
-                let names = body.fields.iter().map(|field| field.name.clone()).collect();
-                let groups = self.derived_chunk(Table { names, columns, origin: None });
-                if let Err(stopped) = self.run_derived(groups, body, RowKind::Groups) {
-                    self.has_left_groups = true;
-                    return Err(stopped);
-                }
+        let mut exit = None;
+        for at in 0..self.outlets.len() {
+            // An exit ends the input of the blocks that hold groups, which then pass on what they have.
+            let drained = if exit.is_none() { self.drain_fold(at, at_end) } else { Ok(()) };
+            let Err(stopped) = drained.and_then(|()| self.pass_on_held_groups(at)) else { continue };
+            self.has_left_groups = true;
+            match &stopped.halt {
+                Halt::Exit(own) if exit.is_none() || own.error.is_some() => exit = Some(stopped),
+                Halt::Exit(_) => {}
+                _ => return Err(stopped),
             }
+        }
+        exit.map_or(Ok(()), Err)
+    }
+
+    fn drain_fold(&mut self, at: usize, at_end: bool) -> Result<(), Stopped> {
+        if self.folds[at].is_none() {
+            return Ok(());
+        }
+        let plan = self.run.plan.clone();
+        let OutletKind::Fold { body, .. } = &plan.outlets[at].kind else { return Ok(()) };
+        while let Some(fold) = &mut self.folds[at]
+            && let Some(columns) = fold.drain(at_end)?
+        {
+            self.run.context.stop.check()?;
+            let names = body.fields.iter().map(|field| field.name.clone()).collect();
+            let groups = self.derived_chunk(Table { names, columns, origin: None });
+            self.run_derived(groups, body.pipeline, RowKind::Groups)?;
         }
         Ok(())
     }
@@ -304,9 +328,9 @@ impl Committer {
     }
 
     /// Takes such a chunk through all its stages on this thread, and applies it.
-    pub(super) fn run_derived(&mut self, mut chunk: Chunk, body: &Body, kind: RowKind) -> Result<(), Stopped> {
+    pub(super) fn run_derived(&mut self, mut chunk: Chunk, pipeline: usize, kind: RowKind) -> Result<(), Stopped> {
         let plan = self.run.plan.clone();
-        let pipeline = &plan.pipelines[body.pipeline];
+        let pipeline = &plan.pipelines[pipeline];
         pipeline.run_stages(&mut chunk, |block, seconds| self.run.counters.busy.add(block, seconds));
         self.apply_chunk(&mut chunk, pipeline, kind)
     }

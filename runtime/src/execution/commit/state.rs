@@ -58,9 +58,15 @@ impl Committer {
         let reads_published_again = has_dropped_batch || (place == Place::DropFolder && !self.has_checkpoints);
         let needs_keys =
             reads_published_again && !keeps_keys && self.run.plan.all.iter().any(|step| step.block.remembers());
+        // Once records have changed their order, what is unpublished need not be the source's last.
+        let has_lost_held = self.has_left_held_records || (has_dropped_batch && self.run.plan.holds_records());
         let unpublished = if !matches!(occasion, Occasion::Exit | Occasion::ExitWithError) {
             Unpublished::Nothing
-        } else if needs_keys || self.has_lost_groups() || self.outlets.iter().any(|state| state.is_spared) {
+        } else if needs_keys
+            || has_lost_held
+            || self.has_lost_groups()
+            || self.outlets.iter().any(|state| state.is_spared)
+        {
             Unpublished::SinceLastPhase
         } else if self.before_exit.is_some() || has_dropped_batch {
             Unpublished::LastRecords
@@ -274,6 +280,7 @@ impl Committer {
         match &plan.outlets[at].kind {
             // Its totals are published or saved. A plain run has outputs of its own.
             OutletKind::Fold { .. } => has_published_groups && (goes_on || plan.outlets[at].can_publish()),
+            OutletKind::Hold(_) => false,
             OutletKind::Target { .. } if plan.is_written_afresh(at) => goes_on && state.is_begun,
             OutletKind::Target { .. } => !state.is_spared,
         }

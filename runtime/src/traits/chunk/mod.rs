@@ -13,6 +13,7 @@ use crate::base::{Cancel, Fault, Payload, RecordId};
 use crate::state::calls::Calls;
 use crate::state::positions::{Positions, StoredRow};
 use crate::traits::effects::{Allowance, Effect, Effects, Halt};
+use crate::traits::held::RecordPacker;
 use crate::traits::log_entries::LogEntries;
 use crate::traits::source::Input;
 use crate::traits::{Exit, Fold, KeyGuard, Position};
@@ -31,6 +32,8 @@ pub(crate) struct Slot {
 pub(crate) struct RunContext {
     pub slots: Vec<Slot>,
     pub outlets: usize,
+    /// For each outlet that holds records.
+    pub packers: Vec<Option<Arc<RecordPacker>>>,
     pub blocks: usize,
     pub run: i64,
     /// A fixed time for `Now()`.
@@ -124,6 +127,8 @@ pub struct Chunk {
     pub(crate) allowance: Option<Allowance>,
     /// The chunk's number and its log entries, if its lane has sent any to the log actor.
     pub(crate) sent_log: Option<(u64, Arc<LogEntries>)>,
+    /// Whether its records are error rows, on their way to `errors: {to}`.
+    pub(crate) is_error_rows: bool,
     /// Set while a lane runs the steps of the serial stage.
     speculation: Option<Speculation>,
     /// Empty unless they were worked out ahead.
@@ -158,6 +163,7 @@ impl Chunk {
             sole_record: None,
             allowance: None,
             sent_log: None,
+            is_error_rows: false,
             speculation: None,
             ids: Vec::new(),
             slots: vec![None; context.slots.len()],
@@ -239,8 +245,8 @@ impl Chunk {
 
     pub(crate) fn origin(&self, row: u32) -> RowOrigin {
         let id = self.ids.get(row as usize).copied().unwrap_or_else(|| self.input.id(row));
-        let is_group = self.numbering.is_derived && self.input.original_number(row).is_none();
-        let file = FileId::of(self.input.origin().map(|origin| &*origin.shown));
+        let is_group = self.numbering.is_derived && !self.is_error_rows;
+        let file = FileId::of(self.input.origin_of(row).map(|origin| &*origin.shown));
         RowOrigin { record: self.record_number(row), id, is_group, file }
     }
 
@@ -300,6 +306,16 @@ impl Chunk {
         }
         let step = self.next_step();
         self.effects.given[outlet].append(self.live.iter().map(|&row| Position { row, step }), payload);
+    }
+
+    /// Gives the live records to a [holder](crate::held::Holder). Each is packed after what `write_key` appends for its
+    /// place among them.
+    pub fn hold(&mut self, outlet: usize, write_key: impl FnMut(usize, &mut Vec<u8>)) {
+        let Some(packer) = self.context.packers[outlet].clone() else {
+            unreachable!("the outlet does not hold records")
+        };
+        let rows = packer.pack(self, write_key);
+        self.give(outlet, rows);
     }
 
     /// Ends every live record with a Map Exit. The committer picks the first that stands.
@@ -393,10 +409,15 @@ impl Records for Chunk {
         let same = match fact {
             Fact::RecordNumber => return numbers(&|row| Some(self.record_number(row))),
             Fact::LineNumber => return numbers(&|row| Some(self.numbering.line + self.input.line(row)?)),
-            Fact::FileName => Column::from_values(
-                Type::Text,
-                [self.input.origin().map_or(Value::Null, |file| Value::Text(file.name.to_string()))],
-            ),
+            Fact::FileName => match self.input.origin() {
+                Some(file) => Value::Text(file.name.to_string()).column(),
+                None => {
+                    return Column::of_texts(
+                        Type::Text,
+                        rows.iter().map(|&row| self.input.origin_of(row).map(|file| &*file.name)).collect(),
+                    );
+                }
+            },
             Fact::RunId => Value::Int(self.context.run).column(),
             Fact::Now => Value::Timestamptz(self.context.clock.unwrap_or_else(Moment::now)).column(),
         };

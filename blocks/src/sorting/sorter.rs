@@ -1,0 +1,212 @@
+//! A stable sort of any number of rows.
+//!
+//! Rows are kept in the batches that they came in. When they no longer fit in memory, they are merged into one run on
+//! disk. At the end, the batches or the runs are [merged](super::merge) as they are read.
+
+use std::sync::{Arc, Mutex};
+
+use weir_runtime::held::{HeldRecords, Holder, HolderContext};
+use weir_runtime::{Fault, Payload, Reservation, SpillFile, locked};
+
+use super::merge::{Merge, sorted};
+use super::row;
+use super::runs::{Run, SpilledPage};
+
+/// Smaller batches are joined, since each costs the merge a search for every piece.
+const SMALLEST_BATCH_BYTES: usize = 64 << 10;
+/// The most runs on disk that are merged at once. Each keeps a page or two in memory.
+const MOST_RUNS: usize = 128;
+const LARGEST_PAGE_BYTES: usize = 256 << 10;
+
+pub(crate) struct Sorter {
+    context: HolderContext,
+    batches: Vec<Payload>,
+    reservation: Reservation,
+    /// In the order in which their rows came.
+    spilled: Vec<Run>,
+    file: Option<Arc<SpillFile>>,
+}
+
+impl Sorter {
+    pub fn new(context: HolderContext) -> Sorter {
+        let reservation = context.memory.reservation();
+        Sorter { context, batches: Vec::new(), reservation, spilled: Vec::new(), file: None }
+    }
+
+    /// Sorts each batch.
+    fn take_runs(&mut self) -> Result<Vec<Run>, Fault> {
+        let batches = std::mem::take(&mut self.batches);
+        let threads = self.context.threads.min(batches.len());
+        let mut batches = batches.into_iter();
+        map_in_parallel(
+            &self.context,
+            threads,
+            || Ok(batches.next()),
+            |batch| {
+                let rows = sorted((0..batch.len()).map(|at| row(&batch, at)).collect());
+                Ok(Run::in_memory(Payload::of_rows(rows.into_iter())))
+            },
+        )
+    }
+
+    fn spill(&mut self) -> Result<(), Fault> {
+        let runs = self.take_runs()?;
+        if !runs.is_empty() {
+            let run = self.merge_to_disk(runs)?;
+            self.spilled.push(run);
+        }
+        self.reservation.resize(0);
+        Ok(())
+    }
+
+    fn merge_to_disk(&mut self, runs: Vec<Run>) -> Result<Run, Fault> {
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(Arc::new(self.context.memory.spill_file()?)),
+        };
+        let page_bytes = (self.context.memory.limit() / (4 * MOST_RUNS)).clamp(256, LARGEST_PAGE_BYTES);
+        let threads = self.context.threads.min(runs.len());
+        let mut merge = Merge::new(runs, None);
+        let pages = map_in_parallel(
+            &self.context,
+            threads,
+            || merge.next_piece(2 * page_bytes),
+            |piece| {
+                let rows = piece.rows();
+                let bytes: usize = rows.iter().map(|row| row.len()).sum();
+                let page_rows = rows.len().div_ceil(bytes.div_ceil(page_bytes));
+                rows.chunks(page_rows).map(|rows| SpilledPage::write(file, rows)).collect::<Result<Vec<_>, _>>()
+            },
+        )?;
+        Ok(Run::spilled(pages.into_iter().flatten().collect()))
+    }
+
+    pub(super) fn into_merge(mut self) -> Result<Merge, Fault> {
+        if self.spilled.is_empty() {
+            return Ok(Merge::new(self.take_runs()?, Some(self.reservation)));
+        }
+        self.spill()?;
+        while self.spilled.len() > MOST_RUNS {
+            // A new file lets the old one go once its runs are merged.
+            self.file = None;
+            let mut runs = std::mem::take(&mut self.spilled).into_iter().peekable();
+            while runs.peek().is_some() {
+                let run = self.merge_to_disk(runs.by_ref().take(MOST_RUNS).collect())?;
+                self.spilled.push(run);
+            }
+        }
+        Ok(Merge::new(self.spilled, None))
+    }
+}
+
+impl Holder for Sorter {
+    fn add(&mut self, rows: Payload) -> Result<(), Fault> {
+        if !self.reservation.try_resize(self.reservation.bytes() + rows.size()) {
+            self.spill()?;
+            self.reservation.resize(rows.size());
+        }
+        match self.batches.last_mut() {
+            Some(last) if last.size() + rows.size() < SMALLEST_BATCH_BYTES => last.append(rows),
+            _ if rows.is_empty() => {}
+            _ => self.batches.push(rows),
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<Box<dyn HeldRecords>, Fault> {
+        Ok(Box::new(self.into_merge()?))
+    }
+}
+
+/// Does `work` for each item that `next` gives, on several threads. The results are in the order of the items.
+fn map_in_parallel<Item, Done: Send>(
+    context: &HolderContext,
+    threads: usize,
+    next: impl FnMut() -> Result<Option<Item>, Fault> + Send,
+    work: impl Fn(Item) -> Result<Done, Fault> + Sync,
+) -> Result<Vec<Done>, Fault> {
+    let items = Mutex::new((next, 0));
+    let results = Mutex::new(Vec::new());
+    let fault = Mutex::new(None);
+    let work_through = || -> Result<(), Fault> {
+        while locked(&fault).is_none() {
+            context.stop.check()?;
+            let (item, number) = {
+                let (next, count) = &mut *locked(&items);
+                *count += 1;
+                (next()?, *count)
+            };
+            let Some(item) = item else { break };
+            let done = work(item)?;
+            locked(&results).push((number, done));
+        }
+        Ok(())
+    };
+    let worker = || {
+        if let Err(own) = Fault::catch("a sort", work_through) {
+            locked(&fault).get_or_insert(own);
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 1..threads {
+            // With no thread to be had, the others do its share.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
+        }
+        worker();
+    });
+    if let Some(fault) = locked(&fault).take() {
+        return Err(fault);
+    }
+    let mut results: Vec<(u64, Done)> = std::mem::take(&mut locked(&results));
+    results.sort_unstable_by_key(|(number, _)| *number);
+    Ok(results.into_iter().map(|(_, done)| done).collect())
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use weir_expr::varint;
+    use weir_runtime::MemoryBudget;
+
+    use super::*;
+
+    pub fn context(memory: usize) -> HolderContext {
+        HolderContext { memory: MemoryBudget::new(memory, &std::env::temp_dir()), threads: 3, stop: Default::default() }
+    }
+
+    /// Gives a holder a row for each list of keys, whose record is its place. Returns the places that it passes on.
+    pub fn held(mut holder: Box<dyn Holder>, keys: &[Vec<Vec<u8>>], random: &mut fastrand::Rng) -> Vec<usize> {
+        let mut rows = Vec::new();
+        for (at, keys) in keys.iter().enumerate() {
+            let row = rows.push_mut(Vec::new());
+            keys.iter().for_each(|key| varint::write_bytes(key, row));
+            varint::write(at as u64, row);
+        }
+        for batch in rows.chunks(1 << random.u32(..12)) {
+            holder.add(Payload::of_rows(batch.iter().map(Vec::as_slice))).unwrap();
+        }
+        let mut records = holder.finish().unwrap();
+        let mut places = Vec::new();
+        while let Some(piece) = records.next(1 << random.u32(..14)).unwrap() {
+            places.extend(piece.records().into_iter().map(|mut record| varint::read(&mut record) as usize));
+        }
+        assert_eq!(records.count(), places.len() as u64);
+        places
+    }
+
+    #[test]
+    fn it_is_a_stable_sort_with_any_memory() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for round in 0..40 {
+            let distinct = 1 << random.u32(..16);
+            let count = if round == 0 { 0 } else { random.usize(..20_000) };
+            let mut keys: Vec<_> = (0..count).map(|_| vec![random.u16(..distinct).to_be_bytes().to_vec()]).collect();
+            if round % 5 == 1 {
+                keys.sort();
+            }
+            let mut expected: Vec<usize> = (0..count).collect();
+            expected.sort_by_key(|&at| &keys[at]);
+            let sorter = Sorter::new(context(1 << random.u32(10..22)));
+            assert!(held(Box::new(sorter), &keys, &mut random) == expected, "round {round}");
+        }
+    }
+}
