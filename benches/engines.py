@@ -12,7 +12,10 @@ import duckdb
 import polars as pl
 
 from bench import Bench, Row, shown
+from sets import SETS
 from workloads import WORKLOADS
+
+ALL = WORKLOADS | SETS
 
 
 def time_peer(bench: Bench, peer: str, work: str) -> float:
@@ -40,7 +43,7 @@ def size_of(folder: Path) -> int:
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    for work, workload in WORKLOADS.items():
+    for work, workload in ALL.items():
         if not bench.wants(work):
             continue
         bench.need(*workload.inputs)
@@ -63,7 +66,7 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    chosen = WORKLOADS[sys.argv[2]]
+    chosen = ALL[sys.argv[2]]
     duckdb.execute("SET enable_progress_bar = false")
     started = perf_counter()
     if sys.argv[1] == "polars":

@@ -1,4 +1,5 @@
-//! Runs the behaviour tests in `tests/cases`, each in one lane and again in many lanes with tiny chunks.
+//! Runs the behaviour tests in `tests/cases`, each in one lane and again in many lanes with tiny chunks and little
+//! memory. `WEIR_CASE=WORDS` runs only those whose names hold the words.
 
 use std::collections::BTreeMap;
 
@@ -102,8 +103,11 @@ impl Case {
 }
 
 pub fn run_file(name: &str, fixture: &dyn DatabaseFixture) {
-    let cases: BTreeMap<String, Case> =
+    let mut cases: BTreeMap<String, Case> =
         toml::from_str(&std::fs::read_to_string(project().join(format!("tests/cases/{name}.toml"))).unwrap()).unwrap();
+    if let Ok(words) = std::env::var("WEIR_CASE") {
+        cases.retain(|name, _| name.contains(&words));
+    }
     let passes = |name: &str, case: &Case, tuning: &str| {
         let mut sandbox = Sandbox::new();
         let database = fixture.attach(&mut sandbox);
@@ -112,7 +116,7 @@ pub fn run_file(name: &str, fixture: &dyn DatabaseFixture) {
             .is_ok()
     };
     let failed = cases.iter().filter(|(name, case)| {
-        !["--threads 1", "--threads 3 --chunk-bytes 16"].iter().all(|tuning| passes(name, case, tuning))
+        !["--threads 1", "--threads 3 --chunk-bytes 16 --memory 1KiB"].iter().all(|tuning| passes(name, case, tuning))
     });
     assert_eq!((failed.map(|(name, _)| name).collect::<Vec<_>>(), cases.is_empty()), (Vec::new(), false));
 }
@@ -120,6 +124,11 @@ pub fn run_file(name: &str, fixture: &dyn DatabaseFixture) {
 #[test]
 fn flows() {
     run_file("flows", &Sqlite);
+}
+
+#[test]
+fn holds() {
+    run_file("holds", &Sqlite);
 }
 
 #[test]

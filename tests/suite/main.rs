@@ -6,6 +6,7 @@
 mod support;
 
 mod access;
+mod actors;
 mod authoring;
 mod calls;
 mod cases;

@@ -2,6 +2,7 @@
 //!
 //! `WEIR_SEEDS=FROM..TO` runs other seeds, or replays one that failed.
 
+mod holds;
 mod program;
 mod reference;
 
@@ -54,11 +55,15 @@ fn observe(program: &Program, postgres: Option<&Postgres>, settings: Settings) -
     }
 }
 
-fn compare(seeds: std::ops::Range<u64>, uses_table: bool, postgres: Option<&Postgres>) {
-    let chosen = std::env::var("WEIR_SEEDS")
-        .ok()
-        .and_then(|text| text.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap()));
-    for seed in chosen.unwrap_or(seeds) {
+/// The usual seeds, unless `WEIR_SEEDS` gives others.
+fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(chosen) = std::env::var("WEIR_SEEDS") else { return usual };
+    let (from, to) = chosen.split_once("..").unwrap();
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+fn compare(usual_seeds: std::ops::Range<u64>, uses_table: bool, postgres: Option<&Postgres>) {
+    for seed in seeds(usual_seeds) {
         let mut random = fastrand::Rng::with_seed(seed);
         let program = Program::random(&mut random, uses_table);
         let settings =

@@ -1,0 +1,62 @@
+"""The blocks over many records, as `engines.py` times them. The peers need not keep Weir's order of ties."""
+
+import polars as pl
+
+from workloads import Workload, copy, flow, scan, table, typing
+
+TIMED = typing("placed_at")
+
+SETS = {
+    "sort by two keys": Workload(
+        ["orders.csv"],
+        flow("orders.csv", "sort: [Text(country), Decimal(price) desc]"),
+        copy(f"FROM {table('orders.csv', typing('price'))} ORDER BY country, price DESC"),
+        lambda: (
+            scan("orders.csv", typing("price")).sort(["country", "price"], descending=[False, True]).sink_csv("out.csv")
+        ),
+    ),
+    "sort by a text": Workload(
+        ["orders.csv"],
+        flow("orders.csv", "sort: [Text(email)]"),
+        copy(f"FROM {table('orders.csv', typing())} ORDER BY email"),
+        lambda: scan("orders.csv", typing()).sort("email").sink_csv("out.csv"),
+    ),
+    "dedupe, the first of each": Workload(
+        ["orders.csv"],
+        flow("orders.csv", "dedupe: {by: [customer_id, country]}"),
+        copy(
+            f"SELECT DISTINCT ON (customer_id, country) * FROM {table('orders.csv', typing('id'))} "
+            "ORDER BY customer_id, country, id"
+        ),
+        lambda: (
+            scan("orders.csv", typing())
+            .unique(["customer_id", "country"], keep="first", maintain_order=True)
+            .sink_csv("out.csv")
+        ),
+    ),
+    "dedupe, the latest of each": Workload(
+        ["orders.csv"],
+        flow("orders.csv", "dedupe: {by: [customer_id], keep: {max: Timestamp(placed_at)}}"),
+        copy(f"SELECT DISTINCT ON (customer_id) * FROM {table('orders.csv', TIMED)} ORDER BY customer_id, placed_at DESC"),
+        lambda: (
+            scan("orders.csv", TIMED)
+            .group_by("customer_id")
+            .agg(pl.all().max_by("placed_at"))
+            .select(list(TIMED))
+            .sink_csv("out.csv")
+        ),
+    ),
+    "top 3 of each": Workload(
+        ["orders.csv"],
+        flow("orders.csv", "top: {n: 3, by: [sku], order_by: [Decimal(price) desc, Int(id)]}"),
+        copy(
+            f"FROM {table('orders.csv', typing('id', 'price'))} "
+            "QUALIFY row_number() OVER (PARTITION BY sku ORDER BY price DESC, id) <= 3"
+        ),
+        lambda: (
+            scan("orders.csv", typing("price"))
+            .filter(pl.col("price").rank("ordinal", descending=True).over("sku") <= 3)
+            .sink_csv("out.csv")
+        ),
+    ),
+}
