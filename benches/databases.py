@@ -141,6 +141,16 @@ def common(database: Database, loader: tuple[str, str]) -> Iterator[Row]:
         "select count(*), sum(id * length(name)) from t",
     )
 
+    def storing(name: str) -> float:
+        database.fresh(COLUMNS, "drop table if exists rare", "create table rare (id bigint)")
+        rare = f"{{if: id % 4761 == 0, then: [insert: {{connection: db, table: rare, fields: [id]{name}}}]}}"
+        return database.weir("twentieth.csv", f"{rare}, {INSERT}")
+
+    if bench.wants(work := f"`as` on 21 of 100,000 records: {name}"):
+        plain, ours = bench.in_turns(lambda: storing(""), lambda: storing(", as: stored"))
+        assert database.ask("select count(*) from rare") == [(21,)]
+        yield Row(work, shown(ours), f"no `as` {shown(plain)}", f"{ours / plain:.2f} times as long")
+
     def refusing(every: int) -> float:
         database.fresh(f"{COLUMNS}, check (id % {every} <> 0)")
         return database.weir("orders.csv", INSERT, "tolerance: {errors: unlimited},")
@@ -156,7 +166,7 @@ def common(database: Database, loader: tuple[str, str]) -> Iterator[Row]:
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    bench.need("orders.csv", "tenth.csv", "changes.csv", "huge-rows.csv")
+    bench.need("orders.csv", "tenth.csv", "twentieth.csv", "changes.csv", "huge-rows.csv")
     yield from common(
         Database(bench, "SQLite", "sqlite:bench.db"), ("`.import`", ".import --csv --skip 1 orders.csv t")
     )

@@ -44,6 +44,7 @@ INPUTS = {
     "thousand.csv": orders(1000),
     "tenfold.csv": orders(20_000_000),
     "tenth.csv": orders(200_000),
+    "twentieth.csv": orders(100_000),
     "changes.csv": f"SELECT * REPLACE (id + 1000000 AS id, qty + 1 AS qty) FROM ({ORDERS})",
     "customers.csv": f"""SELECT i AS customer_id, {pick(1, "retail", "trade", "public")} AS segment,
         'R' || {number(2, 40)} AS region FROM range(1, 100001) t(i)""",

@@ -50,6 +50,14 @@ impl ReplayTask {
             );
             return Ok(Some(with_remedies(id, &why, "replays them and leaves the totals as they are")));
         }
+        if let Some(block) = plan.needs_other_records {
+            let why = format!(
+                "`{}` goes by all of the source's records, and a replay of run {} has only its error rows; fix the \
+                 source and run the flow again",
+                plan.blocks[block as usize].label, id.run
+            );
+            return Ok(Some(with_remedies(id, &why, "gives the flow just these rows")));
+        }
         Ok(self.unchecked_unique(app, plan).map(|label| {
             let why = format!(
                 "the `unique` of `{label}` would compare the rows of run {} only with one another, so a row whose key \

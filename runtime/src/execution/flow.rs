@@ -165,17 +165,6 @@ impl FlowJob<'_> {
                 ..FlowReport::default()
             });
         }
-        if let Some(block) = plan.needs_other_records
-            && is_replay
-            && !self.settings.force
-        {
-            let message = format!(
-                "`{}` goes by all of the source's records, and a replay has only the error rows; fix the source and run \
-                 the flow again, or replay with --force to give it just these rows",
-                plan.label(block)
-            );
-            return Err(Fault::of(crate::base::Cause::App, message));
-        }
         if let Some(block) = plan.left_out {
             let message =
                 format!("`{}` needs every record, so a replay leaves its totals as they are", plan.label(block));

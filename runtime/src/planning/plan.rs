@@ -189,7 +189,7 @@ pub struct Plan {
     /// A block that a replay goes without.
     pub left_out: Option<u32>,
     /// A block whose result for a replay's records may be wrong without the others.
-    pub(crate) needs_other_records: Option<u32>,
+    pub needs_other_records: Option<u32>,
     pub(crate) needs_numbers: bool,
     /// The blocks that do nothing but stop the flow, and those that do nothing but choose a branch.
     pub(crate) stops: Vec<u32>,
