@@ -26,7 +26,7 @@ pub struct Options {
     pub params: Vec<(String, String)>,
     /// Runs just this flow, and not the workflow.
     pub flow: Option<String>,
-    /// Does everything but publish, save state and act on the outside.
+    /// Does everything but publish, save state, make calls and run commands.
     pub dry_run: bool,
     /// The folder for history and saved state. Default: `.weir` beside the app file.
     pub state: Option<PathBuf>,

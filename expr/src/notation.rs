@@ -182,7 +182,7 @@ impl Notation {
         let cause = match word.trim_start_matches(['-', '+']) {
             "nan" | "inf" | "infinity" => " that this type holds; use the type float, or list it under `nulls`",
             "" | "na" | "n/a" | "null" | "none" | ".." | "\\n" => "; if it means no value, list it under `nulls`",
-            _ if word.starts_with('#') => " but a spreadsheet's error; mend its formula, or list it under `nulls`",
+            _ if word.starts_with('#') => " but a spreadsheet's error; fix its formula, or list it under `nulls`",
             _ if word.contains(|c: char| c.is_numeric() && !c.is_ascii()) => ": its digits must be the plain 0 to 9",
             _ => "",
         };

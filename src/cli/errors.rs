@@ -29,7 +29,7 @@ pub(super) struct Arguments {
     /// Export CSV
     #[arg(long, group = "form")]
     csv: bool,
-    /// Give up on the rows that wait for a replay, so that their run can be pruned
+    /// Discard the rows that wait for a replay, so that their run can be pruned
     #[arg(long, group = "form", conflicts_with = "flow")]
     discard: bool,
 }

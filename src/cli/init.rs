@@ -154,7 +154,7 @@ impl Pipeline {
         lines.push("flows:\n  load:\n    query:".into());
         lines.extend(self.settings(&self.source, "source").iter().map(|line| format!("      {line}")));
         lines.extend(type_lines(sample));
-        lines.push("    # One bad record fails the run. To keep bad records for `weir errors` and go on:".into());
+        lines.push("    # One bad record fails the run. To keep bad records for `weir errors` and continue:".into());
         lines.push("    # tolerance: {errors: 10}\n    for_each:".into());
         lines.extend(self.block_lines(sample.columns.first().map_or("id", |column| &column.name)));
         lines.join("\n") + "\n"

@@ -19,7 +19,7 @@ const WIDEST_CELL: usize = 40;
 /// An endless source may have fewer records than were asked for.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
-/// Show what each target would get, or one record's way through the blocks. Nothing is written
+/// Show what each target would get, or trace one record through the blocks. Nothing is written
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  weir preview orders.yaml --limit 5\n  weir preview orders.yaml --record 12")]
 pub(super) struct Arguments {

@@ -10,7 +10,7 @@ use crate::history::{History, RowState};
 use crate::repair::{EditedRows, Replay};
 use crate::{Error, RunRecord, Status};
 
-/// Send a run's error rows through today's flow
+/// Send a run's error rows through the current flow
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]

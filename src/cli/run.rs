@@ -94,7 +94,7 @@ pub(super) struct RunArguments {
     params: Vec<(String, String)>,
     #[command(flatten)]
     tuning: Tuning,
-    /// Do everything but publish, save state and act on the outside
+    /// Do everything but publish, save state, make calls and run commands
     #[arg(long)]
     dry_run: bool,
     /// Serve Prometheus metrics at this address while the run lasts

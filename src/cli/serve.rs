@@ -34,7 +34,7 @@ pub(super) struct Arguments {
     /// A file that holds the token [default: `token` in the state folder]
     #[arg(long, value_name = "PATH")]
     token_file: Option<PathBuf>,
-    /// How long runs may go on after SIGTERM
+    /// How long runs may continue after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = |text: &str| parse_duration(text).ok_or("expected a time such as 30s"))]
     grace: Duration,
     /// The folder for history and saved state [default: .weir in the folder]

@@ -20,7 +20,7 @@ const MARK: &str = "net_change";
 /// The name by which a Write phase that was cut short is forgotten.
 const WRITE_PHASE: &str = "write_phase";
 
-/// Show, set, reset or adopt what flows have saved: marks, persisted outputs, checkpoints and calls
+/// Show, set, reset or adopt what flows have saved: watermarks, persisted outputs, checkpoints and calls
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   weir state sync.yaml
@@ -40,7 +40,7 @@ pub(super) struct Arguments {
     /// Forget what is listed under this name; with no name, everything
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "")]
     reset: Vec<String>,
-    /// Let the next run go on from the saved state, though the app, its params or its files have changed. With a name,
+    /// Let the next run continue from the saved state, though the app, its params or its files have changed. With a name,
     /// first take over the state of the flow that had that name
     #[arg(long, value_name = "OLD_FLOW", num_args = 0..=1, default_missing_value = "")]
     adopt: Option<String>,
@@ -103,7 +103,7 @@ fn saved(state_store: &StateStore) -> Result<Vec<SavedItem>, Fault> {
         }
     }
     if state_store.has_any(&[Kind::Intent])? {
-        saved.push(SavedItem::new(WRITE_PHASE, "cut short", Kind::Intent, &[String::new()]));
+        saved.push(SavedItem::new(WRITE_PHASE, "interrupted", Kind::Intent, &[String::new()]));
     }
     Ok(saved)
 }
@@ -226,7 +226,7 @@ fn change(state_store: &StateStore, changes: &[Change], forgets_write_phase: boo
     let _idle = state_store.lock()?;
     if state_store.has_any(&[Kind::Intent])? && !forgets_write_phase {
         return Err(Error::usage(format!(
-            "the last Write phase of `{}` was cut short; run the flow first, to finish it",
+            "the last Write phase of `{}` was interrupted; run the flow first, to finish it",
             state_store.flow
         )));
     }

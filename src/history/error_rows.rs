@@ -203,7 +203,7 @@ impl History {
             // Finishing it would save what was known before the rows were discarded.
             if state_store.frame(Kind::Intent, "")?.is_some() {
                 return Err(Fault::new(format!(
-                    "the last Write phase of `{flow}` was cut short; its next run or replay finishes it, and then its rows can be discarded"
+                    "the last Write phase of `{flow}` was interrupted; its next run or replay finishes it, and then its rows can be discarded"
                 )));
             }
             let (_, mut backlog) = Backlog::load(self, &flow)?;

@@ -17,7 +17,7 @@ use super::outcomes::{Edit, Failure, RowOutcome, RowOutcomes, TaskId};
 const SUPERSEDED: &str = "a later record has written the same key";
 
 const PARTLY_SUPERSEDED: &str = "a later record has written the same key, and Weir cannot tell whether the flow's other \
-    targets still lack this one; `weir replay --force` writes it to those alone, and `weir errors --discard` gives it up";
+    targets still lack this one; `weir replay --force` writes it to those alone, and `weir errors --discard` discards it";
 
 /// What a replay was asked to do.
 #[derive(Clone, Copy)]

@@ -124,7 +124,7 @@ impl EditedRows {
         };
         let number = |key: &str| own(key).and_then(|text| text.trim().parse::<u64>().ok());
         let row = number("record")
-            .ok_or("a row has no `_record`; mend a file that `weir errors` wrote, and keep its first columns")?;
+            .ok_or("a row has no `_record`; edit a file that `weir errors` wrote, and keep its first columns")?;
         let task = number("task").map(|task| task as u32);
         if let Some(run) = number("run") {
             if self.run.is_some_and(|known| known != run as i64) {
@@ -184,7 +184,7 @@ impl EditedRows {
         let Some(text) = new_text else { return Some(ErrorRow { fields, ..row }) };
         let reason = match json::validate(text) {
             Err(broken) if text.trim_start().starts_with('{') => {
-                format!("the mended text is no JSON: {}", broken.reason)
+                format!("the edited text is no JSON: {}", broken.reason)
             }
             _ => row.reason.clone(),
         };

@@ -120,6 +120,6 @@ fn cannot_tell(id: TaskId, why: &str) -> String {
 fn with_remedies(id: TaskId, why: &str, forcing: &str) -> String {
     let run = id.run;
     format!(
-        "{why}. `weir replay APP --run {run} --force` {forcing}; `weir errors APP --run {run} --discard` gives them up"
+        "{why}. `weir replay APP --run {run} --force` {forcing}; `weir errors APP --run {run} --discard` discards them"
     )
 }

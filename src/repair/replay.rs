@@ -1,4 +1,4 @@
-//! Sends a run's error rows through today's flows.
+//! Sends a run's error rows through the current flows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -218,7 +218,7 @@ fn tasks_to_replay(
     }
     if tasks.is_empty() && has_unpublished {
         return Err(Error::usage(format!(
-            "run {number} did not publish the records round these rows, so they do not wait for a replay; mend them in their source"
+            "run {number} did not publish the records around these rows, so they do not wait for a replay; fix them in their source"
         )));
     }
     Ok(tasks)

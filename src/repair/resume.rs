@@ -22,7 +22,7 @@ pub(crate) fn resume(app: &App, history: &History, mut options: Options) -> Resu
         Status::Running => return Err(Error::usage(format!("run {number} is still running"))),
         _ if earlier.was_terminated => {
             return Err(Error::usage(format!(
-                "a `terminate` step ended run {number}, and going on from there would only end it again; start afresh with `weir run`"
+                "a `terminate` step ended run {number}, and resuming would only end it again; start over with `weir run`"
             )));
         }
         _ => {}

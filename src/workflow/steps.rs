@@ -57,7 +57,7 @@ settings! {
     pub(crate) struct TaskSettings {
         /// Variables, each with the output to copy into it.
         pub assign: Entries<Name>,
-        /// Whether the app goes on if it fails. Default: `stop`.
+        /// Whether the app continues if it fails. Default: `stop`.
         pub on_failure: Option<OnFailure>,
         /// Fails each try that takes longer.
         pub timeout: Option<Duration>,
@@ -104,7 +104,7 @@ settings! {
 pub(crate) static STEPS: [Spec; 8] = [
     Spec {
         name: "run",
-        doc: "Runs a flow: the mapping task. Its outputs are the general, system and user-defined ones.",
+        doc: "Runs a flow. Its outputs are the general, system and user-defined ones.",
         shape: Name::SHAPE,
         beside: TaskSettings::KEYS,
         example: "{run: load, assign: {count: error_rows}, retry: {times: 2, wait: 30s}}",
@@ -118,7 +118,7 @@ pub(crate) static STEPS: [Spec; 8] = [
     },
     Spec {
         name: "inclusive",
-        doc: "Takes every branch whose condition is true, at once, and goes on when all have ended.",
+        doc: "Takes every branch whose condition is true, at once, and continues when all have ended.",
         shape: Vec::<GatewayBranch>::SHAPE,
         beside: &[],
         example: "inclusive: [{when: true, do: [{run: load}]}, {when: $count > 0, do: [{command: [./alert.sh]}]}]",

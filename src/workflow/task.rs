@@ -42,7 +42,8 @@ impl Runner {
         match report.status {
             Status::Succeeded if !report.was_paused => Ok(()),
             Status::Failed | Status::Aborted if may_continue => {
-                let message = format!("going on after {label} {}: {}", report.status.name(), error.unwrap_or_default());
+                let message =
+                    format!("continuing after {label} {}: {}", report.status.name(), error.unwrap_or_default());
                 self.log_message(Level::Warning, &message);
                 Ok(())
             }

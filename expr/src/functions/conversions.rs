@@ -26,7 +26,7 @@ pub(super) static ALL: [Function; 15] = [
     function!("IsNumber(value)", [Param::Any], 1..=1 => TRUTH, "Whether `Decimal` gives a number.",
         [r#"IsNumber("1.5")"# => "true", "IsNumber(null)" => "false"], |call| test(call, Type::Decimal)),
     function!("IsInt(value)", [Param::Any], 1..=1 => TRUTH, "Whether `Int` gives a number.", [r#"IsInt("1.5")"# => "false"], |call| test(call, Type::Int)),
-    function!("IsBool(value)", [Param::Any], 1..=1 => TRUTH, "Whether `Bool` gives a truth.", [r#"IsBool("n")"# => "true"], |call| test(call, Type::Bool)),
+    function!("IsBool(value)", [Param::Any], 1..=1 => TRUTH, "Whether `Bool` gives a boolean.", [r#"IsBool("n")"# => "true"], |call| test(call, Type::Bool)),
     function!("IsDate(value[, pattern])", [TEXT], 1..=2 => TRUTH, "Whether `Date` gives a date.",
         [r#"IsDate("2023-02-29")"# => "false", r#"IsDate("1.2.24", "%d.%m.%y")"# => "true"], |call| test(call, Type::Date)),
     function!("IsTimestamp(value[, pattern])", [TEXT], 1..=2 => TRUTH, "Whether `Timestamp` gives a time.",

@@ -26,7 +26,7 @@ impl Status {
     /// The status and message of work that was canceled.
     pub fn of_cancel(reason: Option<Reason>) -> (Status, String) {
         match reason {
-            Some(Reason::Timeout) => (Status::Failed, "it passed its timeout".into()),
+            Some(Reason::Timeout) => (Status::Failed, "it timed out".into()),
             Some(Reason::Signal(signal)) => (Status::Canceled, format!("canceled by signal {signal}")),
             _ => (Status::Canceled, "canceled on request".into()),
         }
@@ -92,7 +92,7 @@ pub struct FlowReport {
     pub ends_app: bool,
     /// Whether it is endless, and took a last checkpoint when asked to stop.
     pub was_paused: bool,
-    /// Whether it did nothing but report what an earlier run had published before it was cut short.
+    /// Whether it did nothing but report what an earlier run had published before it was interrupted.
     #[serde(default)]
     pub was_published_earlier: bool,
     pub counts: Counts,

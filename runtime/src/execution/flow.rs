@@ -145,7 +145,7 @@ impl FlowJob<'_> {
         }
         let finished: Option<Finished> = state_store.get(Kind::Finished, "")?;
         if let Some(finished) = finished.clone().filter(|finished| Some(&finished.step) == self.step.as_ref()) {
-            self.say(Level::Info, "this step had published before its run was cut short");
+            self.say(Level::Info, "this step had published before its run was interrupted");
             return Ok(finished.report());
         }
 
@@ -176,7 +176,7 @@ impl FlowJob<'_> {
         let start =
             if is_replay { Start::default() } else { self.claim(&state_store, &plan, &owner).start(unfinished)? };
         if let Some(checkpoint) = start.checkpoint.as_ref().filter(|checkpoint| checkpoint.records > 0) {
-            self.say(Level::Info, &format!("going on after record {}", checkpoint.records));
+            self.say(Level::Info, &format!("continuing after record {}", checkpoint.records));
         }
         let can_be_repeated = !plan.is_unrepeatable;
         let mut report = self.execute(Arc::new(plan), state_store, staging, owner, &start, cancel)?;
@@ -252,14 +252,14 @@ impl FlowJob<'_> {
     fn take_over(&self, finished: Finished, plan: &Plan, state_store: &StateStore) -> Result<FlowReport, Fault> {
         if let Some(new) = plan.targets_of_records().find(|target| !finished.targets.contains(&target.name())) {
             return Err(Fault::new(format!(
-                "run {} published the same source before it was cut short, but not to {}; take that target out for one \
+                "run {} published the same source before it was interrupted, but not to {}; take that target out for one \
                  run, or run with --restart to give every target all the records",
                 finished.run,
                 new.name()
             )));
         }
         let message = format!(
-            "run {} published the same source before it was cut short, so it is not loaded again",
+            "run {} published the same source before it was interrupted, so it is not loaded again",
             finished.run
         );
         self.say(Level::Info, &message);

@@ -219,7 +219,7 @@ impl Claim<'_> {
         } else if self.owner.is_adopted && can_adopt {
             self.state_store.frame(Kind::Mark, old)?
         } else {
-            let adopt = format!("{} goes on from that position, and ", self.command("--adopt"));
+            let adopt = format!("{} continues from that position, and ", self.command("--adopt"));
             return Err(Fault::of(
                 Cause::App,
                 format!(
@@ -227,7 +227,7 @@ impl Claim<'_> {
                     if can_adopt {
                         &adopt
                     } else {
-                        "name the earlier consumer under `consumer` to go on from there, and "
+                        "name the earlier consumer under `consumer` to continue from there, and "
                     },
                     self.command("--reset"),
                 ),

@@ -108,7 +108,7 @@ impl Binder<'_> {
             {
                 self.block = step.id;
                 let message = "`concurrency` has no effect: this flow takes one record at a time";
-                let help = "a loop round the block, a database write before it, a window, or a block that waits for each answer needs that";
+                let help = "a loop around the block, a database write before it, a window, or a block that waits for each answer needs that";
                 self.note(Diagnostic::warning(&self.info().at.clone(), message).help(help));
             }
             // A block with a memory notes which record gave what.

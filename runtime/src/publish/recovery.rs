@@ -30,13 +30,13 @@ pub(crate) fn recover(
     });
     let Some(why) = lost else {
         finish(&mut members, changes, state_store, environment).or_fault(DOING)?;
-        return Ok(Some("the last run's Write phase was cut short, and is now finished".into()));
+        return Ok(Some("the last run's Write phase was interrupted, and is now finished".into()));
     };
     let staying = match take_back(&mut members).or_fault(DOING)? {
         Ok(mut changes) => {
             changes.push(Change::forget(Kind::Intent, ""));
             state_store.change(&changes, true)?;
-            return Ok(Some(format!("the last run's Write phase was cut short, and is rolled back: {why}")));
+            return Ok(Some(format!("the last run's Write phase was interrupted, and is undone: {why}")));
         }
         Err(staying) => staying,
     };

@@ -172,7 +172,7 @@ impl Seen {
 }
 
 fn unpack(rows: &[u8], seen: &mut Keys) -> Result<(), Fault> {
-    let bytes = zstd::decode_all(rows).or_fault("cannot read the net-change mark")?;
+    let bytes = zstd::decode_all(rows).or_fault("cannot read the net-change watermark")?;
     let mut key = Vec::new();
     let mut rest = &bytes[..];
     while let Some((own, after)) =

@@ -264,7 +264,7 @@ fn give_type(value: &mut Value, field: &DbColumn, order: &DbColumn) -> Result<()
     *value = value
         .convert(ty)
         .or_else(|why| if ty.is_loose() { value.convert(Type::Text) } else { Err(why) })
-        .or_fault("the mark that `weir state` set")?;
+        .or_fault("the watermark that `weir state` set")?;
     Ok(())
 }
 

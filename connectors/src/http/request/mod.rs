@@ -21,7 +21,7 @@ use super::path::PathTemplate;
 pub(super) static BLOCK: BlockKind = BlockKind {
     spec: Spec {
         name: "request",
-        doc: "Calls an API. A call cannot be taken back, so it is sent only once no earlier record can stop the flow. A 4xx about the record makes an error row.",
+        doc: "Calls an API. A call cannot be undone, so it is sent only once no earlier record can stop the flow. A 4xx about the record makes an error row.",
         shape: RequestSettings::SHAPE,
         beside: &[],
         example: "request: {connection: crm, put: \"/people/{id}\", fields: [name], as: reply}",

@@ -176,7 +176,7 @@ impl Counters {
 
     pub(super) fn too_many_errors(&self, last: &str) -> Halt {
         Halt::Rule(match self.tolerance.errors.unwrap_or(0) {
-            0 => format!("{last} (the flow allows no error rows; `tolerance: {{errors: N}}` lets it go on)"),
+            0 => format!("{last} (the flow allows no error rows; `tolerance: {{errors: N}}` lets it continue)"),
             most => format!("the tolerance of {most} error rows is passed; the last: {last}"),
         })
     }

@@ -126,7 +126,7 @@ impl Committer {
         let published: u64 = exceptions.map(|(_, state)| state.published).sum();
         let dropped = self.run.counters.counts.exception_load_count.saturating_sub(published);
         if dropped > 0 && !self.run.staging.is_dry_run {
-            let message = format!("{dropped} exception rows were dropped: they were set aside and not published");
+            let message = format!("{dropped} exceptions were dropped: they were not published");
             self.run.log.line(Level::Warning, message);
         }
     }

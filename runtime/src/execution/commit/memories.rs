@@ -75,7 +75,7 @@ impl Committer {
             };
             match self.restore_one(&free[at], memory) {
                 Ok(()) => drop(free.remove(at)),
-                Err(fault) => strays.push((memory, format!("cannot go on from it: {fault}"))),
+                Err(fault) => strays.push((memory, format!("cannot continue from it: {fault}"))),
             }
         }
         for (memory, why) in strays {
