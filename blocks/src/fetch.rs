@@ -32,7 +32,7 @@ struct Fetch(Matcher, MatchedRow, LoopBody);
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let source = node.get("fetch")?;
     let FetchSettings { matching, body, .. } = FetchSettings::read(source)?;
-    let matcher = Matcher::bind(source, &matching, true, true, binder);
+    let matcher = Matcher::bind(source, &matching, None, true, true, binder);
     let (row, body) =
         LoopBody::bind(&body, binder, |binder| MatchedRow::define(&matching.r#as, matcher.as_ref(), binder));
     binder.push(Fetch(matcher?, row, body))

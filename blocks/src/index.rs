@@ -8,6 +8,8 @@ use weir_expr::{Column, Selection, Type, convert, order};
 use weir_runtime::source::{Field, Matches, ReadOptions, Search, Source};
 use weir_runtime::{Cancel, Fault};
 
+use crate::as_of::Timeline;
+
 pub(crate) struct Index {
     columns: Arc<[Arc<Column>]>,
     keys: Keys,
@@ -15,6 +17,7 @@ pub(crate) struct Index {
     rows: Arc<Vec<u32>>,
     /// Where each key's stretch of `rows` starts, and then the end of the last.
     starts: Vec<u32>,
+    timeline: Option<Timeline>,
 }
 
 /// Converts a column of a lookup's source. `place` names a row.
@@ -59,16 +62,25 @@ pub(crate) fn load(source: &dyn Source, fields: &[Field], stop: &Cancel) -> Resu
 }
 
 impl Index {
-    pub fn new(columns: Vec<Column>, fields: &[Field], search: &Search) -> Result<Index, Fault> {
+    pub fn new(
+        columns: Vec<Column>,
+        fields: &[Field],
+        search: &Search,
+        as_of: Option<(usize, Type)>,
+    ) -> Result<Index, Fault> {
         let key_column = |&(at, ty): &(usize, Type)| {
             let advice = |why: Fault| Fault::new(format!("{why}; to compare as text, match it with Text(…)"));
             converted(&columns[at], &fields[at].name, ty, |row| format!("row {} of the lookup's source", row + 1))
                 .map_err(advice)
         };
         let key_columns = search.equal.iter().map(key_column).collect::<Result<Vec<_>, _>>()?;
+        let time_column = |(at, ty): (usize, Type)| {
+            converted(&columns[at], &fields[at].name, ty, |row| format!("row {} of the lookup's source", row + 1))
+        };
+        let times = as_of.map(time_column).transpose()?;
         let (mut keys, mut key, mut numbered) = (Keys::default(), Vec::new(), Vec::new());
         for row in 0..columns.first().map_or(0, Column::len) {
-            let can_match = !key_columns.iter().any(|column| column.is_null(row));
+            let can_match = !key_columns.iter().chain(&times).any(|column| column.is_null(row));
             if can_match && search.null.iter().all(|&at| columns[at].is_null(row)) {
                 key::of_row(&key_columns, row, &mut key);
                 numbered.push((keys.insert(&key).0, row as u32));
@@ -88,19 +100,26 @@ impl Index {
             *end += len;
             Some(*end)
         });
+        let starts: Vec<u32> = starts.collect();
+        let mut rows: Vec<u32> = numbered.iter().map(|(_, row)| *row).collect();
+        let stretches = starts.array_windows().map(|&[start, end]| start as usize..end as usize);
         Ok(Index {
-            starts: starts.collect(),
-            rows: Arc::new(numbered.iter().map(|(_, row)| *row).collect()),
+            timeline: times.map(|times| Timeline::new(&times, &mut rows, stretches)),
+            starts,
+            rows: Arc::new(rows),
             columns: columns.into_iter().map(Arc::new).collect(),
             keys,
         })
     }
 
-    pub fn find(&self, keys: &[Arc<Column>], len: usize) -> Matches {
+    pub fn find(&self, keys: &[Arc<Column>], time: Option<&Column>, len: usize) -> Matches {
         let range = |number: Option<u32>| -> Range<u32> {
             number.map_or(0..0, |number| self.starts[number as usize]..self.starts[number as usize + 1])
         };
-        let ranges = self.keys.find_rows(keys, len).into_iter().map(range).collect();
+        let mut ranges: Vec<_> = self.keys.find_rows(keys, len).into_iter().map(range).collect();
+        if let Some((timeline, time)) = self.timeline.as_ref().zip(time) {
+            timeline.narrow(&mut ranges, time);
+        }
         Matches { columns: self.columns.clone(), rows: self.rows.clone(), ranges }
     }
 }

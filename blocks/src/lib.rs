@@ -1,6 +1,7 @@
 //! Weir's blocks, one to a file: each is a declaration, a bind that checks it, and one function over a chunk.
 
 mod aggregate;
+mod as_of;
 mod comment;
 mod dedupe;
 mod exception;

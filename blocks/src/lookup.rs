@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weir_expr::{NO_ROW, Records};
-use weir_runtime::config::{Flat, Node, Setting, Shape, Spec};
+use weir_runtime::config::{Entries, Flat, FormulaText, Node, Placed, Setting, Shape, Spec};
 use weir_runtime::target::Target;
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, settings};
 
@@ -12,6 +12,8 @@ use crate::matcher::{MatchSettings, MatchedRow, Matcher};
 settings! {
     struct LookupSettings {
         matching: Flat<MatchSettings>,
+        /// One column, with a value. Of the matches, it keeps the one whose column is greatest without being after the value.
+        as_of: Option<Placed<Entries<FormulaText>>>,
         /// Makes a record with no match an error row.
         required: bool,
         /// Takes the first of several matches.
@@ -40,8 +42,8 @@ struct Lookup {
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let source = node.get("lookup")?;
-    let LookupSettings { matching, required, first, .. } = LookupSettings::read(source)?;
-    let matcher = Matcher::bind(source, &matching, first, !required, binder);
+    let LookupSettings { matching, as_of, required, first, .. } = LookupSettings::read(source)?;
+    let matcher = Matcher::bind(source, &matching, as_of.as_ref(), first, !required, binder);
     let row = MatchedRow::define(&matching.r#as, matcher.as_ref(), binder);
     binder.push(Lookup { matcher: matcher?, row, name: matching.0.r#as, is_required: required, takes_first: first })
 }

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use weir_expr::{Column, convert};
+use weir_expr::key::Keys;
+use weir_expr::{Column, Type, convert};
 use weir_runtime::source::{Field, Finder, Matches, Search, Source};
 use weir_runtime::target::Target;
 use weir_runtime::{Cancel, Fault, locked};
 
+use crate::as_of;
 use crate::index::{self, Index};
 use crate::written_keys::WrittenKeys;
 
@@ -25,6 +27,8 @@ pub(crate) struct LookupCache {
     finder: Option<Arc<dyn Finder>>,
     pub fields: Vec<Field>,
     pub search: Search,
+    /// The field of `as_of`, and the type in which it is compared.
+    pub as_of: Option<(usize, Type)>,
     refresh: Option<Duration>,
     /// Whether the flow's own writes can change the matches.
     is_written: AtomicBool,
@@ -47,11 +51,21 @@ impl LookupCache {
         source: Arc<dyn Source>,
         fields: Vec<Field>,
         search: Search,
+        as_of: Option<(usize, Type)>,
         refresh: Option<Duration>,
         is_endless: bool,
     ) -> LookupCache {
         let state = Mutex::new(State { always_asks: is_endless && refresh.is_none(), ..State::default() });
-        LookupCache { finder: source.finder(&search), source, fields, search, refresh, is_written: false.into(), state }
+        LookupCache {
+            finder: source.finder(&search),
+            source,
+            fields,
+            search,
+            as_of,
+            refresh,
+            is_written: false.into(),
+            state,
+        }
     }
 
     /// Starts to follow the writes to the flow's targets.
@@ -69,8 +83,14 @@ impl LookupCache {
         self.finder.is_some() && !self.state.try_lock().is_ok_and(|state| self.fresh_index(&state).is_some())
     }
 
-    /// The matches of `len` records, given a column for each of [`Search::equal`].
-    pub fn find(&self, keys: &[Arc<Column>], len: usize, stop: &Cancel) -> Result<Matches, Fault> {
+    /// The matches of `len` records, given a column for each of [`Search::equal`], and their times for `as_of`.
+    pub fn find(
+        &self,
+        keys: &[Arc<Column>],
+        time: Option<&Column>,
+        len: usize,
+        stop: &Cancel,
+    ) -> Result<Matches, Fault> {
         let mut state = locked(&self.state);
         if self.is_written() {
             self.note_writes(&mut state);
@@ -80,14 +100,27 @@ impl LookupCache {
             if len > 1 {
                 index = None;
             } else if let Some(matches) = state.written_keys.find(keys, |keys, len| self.ask(keys, len))? {
-                return Ok(matches);
+                return self.in_force(matches, &[0], time);
             }
         }
         drop(state);
         match index {
-            Some(index) => Ok(index.find(keys, len)),
-            None => self.ask(keys, len),
+            Some(index) => Ok(index.find(keys, time, len)),
+            None if time.is_none() => self.ask(keys, len),
+            None => {
+                // A key can have a long history, which is sent just once.
+                let (key_numbers, firsts) = Keys::default().insert_rows(keys, len);
+                let distinct: Vec<_> = keys.iter().map(|key| Arc::new(key.take(&firsts))).collect();
+                self.in_force(self.ask(&distinct, firsts.len())?, &key_numbers, time)
+            }
         }
+    }
+
+    /// Applies `as_of` to a database's answer. Weir puts the times in order, so that a copy gives the same matches.
+    fn in_force(&self, found: Matches, key_numbers: &[u32], time: Option<&Column>) -> Result<Matches, Fault> {
+        let Some(((at, ty), time)) = self.as_of.zip(time) else { return Ok(found) };
+        let times = index::converted(&found.columns[at], &self.fields[at].name, ty, |_| "the lookup's source".into())?;
+        Ok(as_of::narrowed(found, &times, key_numbers, time))
     }
 
     fn ask(&self, keys: &[Arc<Column>], len: usize) -> Result<Matches, Fault> {
@@ -135,7 +168,9 @@ impl LookupCache {
         state.index = None;
         state.written_keys = WrittenKeys::default();
         let index = match &self.finder {
-            None => Index::new(index::load(&*self.source, &self.fields, stop)?, &self.fields, &self.search)?,
+            None => {
+                Index::new(index::load(&*self.source, &self.fields, stop)?, &self.fields, &self.search, self.as_of)?
+            }
             Some(finder) => {
                 let room = bytes_worth_loading(state.asks, self.is_written());
                 if state.always_asks || room == 0 {
@@ -147,7 +182,7 @@ impl LookupCache {
                 };
                 // A database has sorted its rows, by its own rules.
                 let search = Search { order_by: Vec::new(), ..self.search.clone() };
-                Index::new(self.in_declared_types(columns.iter())?, &self.fields, &search)?
+                Index::new(self.in_declared_types(columns.iter())?, &self.fields, &search, self.as_of)?
             }
         };
         Ok(Some(state.index.insert((Arc::new(index), Instant::now())).0.clone()))

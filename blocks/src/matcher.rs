@@ -11,6 +11,8 @@ use weir_runtime::{Binder, Chunk, Fault, Order, settings};
 
 use crate::lookup_cache::LookupCache;
 
+const NO_ORDER: &str = "untyped values have no order: they could be numbers, dates or text";
+
 settings! {
     pub(crate) struct MatchSettings {
         /// The name of the match, whose columns are `name.column`.
@@ -26,7 +28,8 @@ settings! {
 
 pub(crate) struct Matcher {
     cache: LookupCache,
-    keys: Vec<Formula>,
+    /// One for each column that must be equal, and then the time of `as_of`.
+    values: Vec<Formula>,
 }
 
 impl Matcher {
@@ -34,11 +37,20 @@ impl Matcher {
     pub fn bind(
         node: &Node,
         settings: &MatchSettings,
+        as_of: Option<&Placed<Entries<FormulaText>>>,
         needs_order: bool,
         is_optional: bool,
         binder: &mut Binder,
     ) -> Option<Matcher> {
         let values: Vec<Formula> = settings.r#match.iter().map(|(_, value)| binder.formula(value)).collect();
+        let time = match as_of.map(|as_of| (&as_of[..], &as_of.at)) {
+            None => None,
+            Some(([(name, text)], _)) => Some((name, text, binder.formula(text))),
+            Some((_, at)) => {
+                let mistake = Diagnostic::error(at, "`as_of` takes one column");
+                return binder.report(mistake.help("write it as `as_of: {valid_from: day}`"));
+            }
+        };
         binder.can_fail();
         let source = binder.source(node, Some(&settings.r#as), is_optional)?;
         let properties = source.properties();
@@ -70,8 +82,15 @@ impl Matcher {
         for item in &settings.order_by {
             search.order_by.push(sort_column(&mut schema, item, binder)?);
         }
-        let cache = LookupCache::new(source, schema.fields, search, settings.refresh, binder.is_endless());
-        Some(Matcher { cache, keys })
+        let mut time_column = None;
+        if let Some((name, text, value)) = time {
+            let at = column(&mut schema, name, &name.at, binder)?;
+            let ty = ordered_as(&schema.fields[at], value.ty(), text, binder)?;
+            time_column = Some((at, ty));
+            keys.push(value.converted(ty, None));
+        }
+        let cache = LookupCache::new(source, schema.fields, search, time_column, settings.refresh, binder.is_endless());
+        Some(Matcher { cache, values: keys })
     }
 
     pub fn prepare(&self, targets: &[Arc<dyn Target>]) {
@@ -89,8 +108,9 @@ impl Matcher {
 
     /// The matches of each live record, and the values that they were found by.
     pub fn find(&self, chunk: &mut Chunk) -> Result<(Matches, Vec<Arc<Column>>), Fault> {
-        let keys = chunk.eval_all(&self.keys);
-        Ok((self.cache.find(&keys, chunk.live.len(), chunk.stop())?, keys))
+        let values = chunk.eval_all(&self.values);
+        let (keys, time) = values.split_at(self.cache.search.equal.len());
+        Ok((self.cache.find(keys, time.first().map(|time| &**time), chunk.live.len(), chunk.stop())?, values))
     }
 
     /// The values that a record looked for, for a message.
@@ -98,10 +118,12 @@ impl Matcher {
         let each = self.cache.search.equal.iter().zip(keys);
         let parts =
             each.map(|((field, _), key)| format!("{} = {}", self.cache.fields[*field].name, key.value(at).to_json()));
-        parts
-            .chain(self.cache.search.null.iter().map(|field| format!("{} = null", self.cache.fields[*field].name)))
-            .collect::<Vec<_>>()
-            .join(", ")
+        let nulls = self.cache.search.null.iter().map(|field| format!("{} = null", self.cache.fields[*field].name));
+        let time =
+            self.cache.as_of.zip(keys.last()).map(|((field, _), time)| {
+                format!("{} as of {}", self.cache.fields[field].name, time.value(at).to_json())
+            });
+        parts.chain(nulls).chain(time).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -109,6 +131,21 @@ impl Matcher {
 fn compared_as(column: Type, value: Type) -> Option<Type> {
     let from_text = if column.is_number() { Type::Decimal } else { column };
     column.compared_with(value).or([column, value].contains(&Type::Text).then_some(from_text))
+}
+
+/// The type in which the column of `as_of` and its value are put in order.
+fn ordered_as(field: &Field, value: Type, text: &FormulaText, binder: &mut Binder) -> Option<Type> {
+    let Field { name, ty: own, .. } = field;
+    match own.compared_with(value) {
+        None => {
+            binder.report(Diagnostic::error(&text.at, format!("`{name}` is {own}, which has no order with {value}")))
+        }
+        Some(ty) if ty.is_loose() && binder.knows_types() => {
+            let mistake = Diagnostic::error(&text.at, NO_ORDER);
+            binder.report(mistake.help(format!("add `types: {{{name}: date}}`, or its real type")))
+        }
+        ty => ty,
+    }
 }
 
 fn declare_types(schema: &mut Schema, common: &SourceCommon, binder: &mut Binder) -> Option<()> {
@@ -137,7 +174,7 @@ fn sort_column(schema: &mut Schema, item: &Placed<String>, binder: &mut Binder) 
     let (name, descends) = split_direction(item);
     let at = column(schema, name, &item.at, binder)?;
     if schema.fields[at].ty.is_loose() {
-        let mistake = Diagnostic::error(&item.at, "untyped values have no order: they could be numbers, dates or text");
+        let mistake = Diagnostic::error(&item.at, NO_ORDER);
         binder.note(mistake.help(format!("add `types: {{{name}: int}}`, or its real type")));
     }
     Some((at, descends))

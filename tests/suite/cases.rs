@@ -132,6 +132,11 @@ fn holds() {
 }
 
 #[test]
+fn lookups() {
+    run_file("lookups", &Sqlite);
+}
+
+#[test]
 fn mistakes() {
     run_file("mistakes", &Sqlite);
 }
