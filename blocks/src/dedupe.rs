@@ -54,7 +54,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let (rank, later_wins) = match settings.keep {
         None | Some(Either::First(End::First)) => {
             binder.needs_other_records();
-            binder.push(KeepFirst { by, seen: Mutex::default() });
+            binder.push(KeepFirst { by, seen: Mutex::new(SeenKeys::new(binder)) });
             binder.filters();
             return Some(());
         }

@@ -51,7 +51,7 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let slot = binder.slot(Type::Text);
     let writer =
         binder.side_writer(&settings.to, ("issues", Formula::field("issues", slot, Type::Text)), Role::Exception)?;
-    binder.push(Exception { issues, unique, seen: Mutex::default(), slot, writer })
+    binder.push(Exception { issues, unique, seen: Mutex::new(SeenKeys::new(binder)), slot, writer })
 }
 
 impl Exception {

@@ -25,6 +25,7 @@ mod seen_keys;
 mod set;
 mod sort;
 mod sorting;
+mod spill;
 mod summary;
 mod top;
 mod window;

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::hash::BuildHasher;
 use std::hint::black_box;
+use std::sync::LazyLock;
 
 use crate::{Column, Data, Decimal, RowPart, Type, concat_rows, json};
 
@@ -46,16 +47,23 @@ pub fn of_row(columns: &[impl Borrow<Column>], at: usize, out: &mut Vec<u8>) {
     columns.iter().for_each(|column| write(column.borrow(), at, out));
 }
 
+/// A key's hash, all of whose bits are good. It differs from one process to the next.
+#[inline]
+pub fn hash(key: &[u8]) -> u64 {
+    static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+    HASHER.hash_one(key)
+}
+
 /// Keys, end to end.
 #[derive(Clone, Default)]
-struct KeyList {
+pub struct KeyList {
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl KeyList {
     /// The key of each row, as [`of_row`] gives it.
-    fn of_rows(columns: &[impl Borrow<Column>], len: usize) -> KeyList {
+    pub fn of_rows(columns: &[impl Borrow<Column>], len: usize) -> KeyList {
         let columns = || columns.iter().map(Borrow::<Column>::borrow);
         if len > 4 && columns().all(|column| matches!(column.ty, Type::Text | Type::Untyped)) {
             let part = |column: &Column| RowPart::new(column.texts().clone()).between(1, 0xff).or_null(&[0]);
@@ -70,9 +78,31 @@ impl KeyList {
         list
     }
 
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: &[u8]) {
+        self.bytes.extend_from_slice(key);
+        self.ends.push(self.bytes.len());
+    }
+
     #[inline(always)]
-    fn get(&self, at: usize) -> &[u8] {
+    pub fn get(&self, at: usize) -> &[u8] {
         &self.bytes[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]]
+    }
+}
+
+impl<'a> FromIterator<&'a [u8]> for KeyList {
+    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(keys: I) -> KeyList {
+        let mut list = KeyList::default();
+        keys.into_iter().for_each(|key| list.push(key));
+        list
     }
 }
 
@@ -159,10 +189,15 @@ impl Keys {
         if len == 1 {
             return vec![self.find_row(columns, 0)];
         }
-        let keys = KeyList::of_rows(columns, len);
+        self.find_list(&KeyList::of_rows(columns, len))
+    }
+
+    /// The number of each key, if it has one.
+    pub fn find_list(&self, keys: &KeyList) -> Vec<Option<u32>> {
+        let len = keys.len();
         let mut numbers = Vec::with_capacity(len);
         for first in (0..len).step_by(BATCH) {
-            let hashes = self.warm(&keys, first..len.min(first + BATCH)).into_iter().enumerate();
+            let hashes = self.warm(keys, first..len.min(first + BATCH)).into_iter().enumerate();
             numbers.extend(
                 hashes.map(|(at, hash)| self.search(hash, |number| self.get(number) == keys.get(first + at)).ok()),
             );
@@ -177,15 +212,11 @@ impl Keys {
 
     /// Adds each key. Returns their numbers.
     pub fn insert_all<'a>(&mut self, keys: impl Iterator<Item = &'a [u8]>) -> Vec<u32> {
-        let mut list = KeyList::default();
-        for key in keys {
-            list.bytes.extend_from_slice(key);
-            list.ends.push(list.bytes.len());
-        }
-        self.insert_list(&list).0
+        self.insert_list(&keys.collect()).0
     }
 
-    fn insert_list(&mut self, keys: &KeyList) -> (Vec<u32>, Vec<u32>) {
+    /// As [`Keys::insert_rows`].
+    pub fn insert_list(&mut self, keys: &KeyList) -> (Vec<u32>, Vec<u32>) {
         let len = keys.ends.len();
         let mut numbers = Vec::with_capacity(len);
         let mut new_places = Vec::new();
@@ -199,6 +230,11 @@ impl Keys {
             }
         }
         (numbers, new_places)
+    }
+
+    /// The length of all its keys.
+    pub fn key_bytes(&self) -> usize {
+        self.list.bytes.len()
     }
 
     /// The memory that it holds.
@@ -219,8 +255,7 @@ impl Keys {
         match self.search(hash, |number| self.get(number) == key) {
             Ok(number) => (number, false),
             Err(free) => {
-                self.list.bytes.extend_from_slice(key);
-                self.list.ends.push(self.list.bytes.len());
+                self.list.push(key);
                 self.slots[free] = Slot { next_number: self.len() as u32, hash };
                 (self.len() as u32 - 1, true)
             }

@@ -129,6 +129,11 @@ impl<'a> Binder<'a> {
         self.plan.properties.is_endless
     }
 
+    /// Whether the flow has checkpoints, at which its blocks [save](Block::save) what they remember.
+    pub fn has_checkpoints(&self) -> bool {
+        self.plan.commit.is_some() || self.unfinished.is_some()
+    }
+
     /// For a block whose result over just some records would be wrong: whether this is a replay, which goes without it.
     pub fn leaves_out_of_replay(&mut self) -> bool {
         if self.facts.is_replay {
