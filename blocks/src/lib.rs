@@ -4,6 +4,7 @@ mod aggregate;
 mod as_of;
 mod comment;
 mod dedupe;
+mod drop;
 mod exception;
 mod exit;
 mod fetch;
@@ -20,6 +21,7 @@ mod lookup_cache;
 mod matcher;
 mod output;
 mod reject;
+mod rename;
 mod repeat;
 mod seen_keys;
 mod set;
@@ -28,6 +30,7 @@ mod sorting;
 mod spill;
 mod summary;
 mod top;
+mod unpivot;
 mod window;
 mod write;
 mod written_keys;
@@ -38,6 +41,8 @@ use weir_runtime::Registry;
 pub fn register(registry: &mut Registry) {
     registry.blocks.extend([
         &set::KIND,
+        &rename::KIND,
+        &drop::KIND,
         &gateway::KIND,
         &filter::KIND,
         &group::KIND,
@@ -48,6 +53,7 @@ pub fn register(registry: &mut Registry) {
         &lookup::KIND,
         &fetch::KIND,
         &for_each_child::KIND,
+        &unpivot::KIND,
         &repeat::LOOP,
         &repeat::CONTINUE,
         &repeat::BREAK,

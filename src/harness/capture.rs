@@ -111,7 +111,8 @@ impl Target for Capture {
         let own = self.columns.iter().enumerate().map(|(at, column)| rows.column(at, column.ty).into_owned());
         // After them comes the source's record, if its other keys go to the target too.
         let takes_record = rows.is_whole && self.takes_any_key;
-        let records: Texts = rows.rows.iter().map(|&row| takes_record.then(|| rows.input.record(row))).collect();
+        let record = |row| rows.key_changes.applied_to(&rows.input.record(row), &self.columns);
+        let records: Texts = rows.rows.iter().map(|&row| takes_record.then(|| record(row))).collect();
         Payload::Columns(own.chain([Column::of_texts(Type::Text, records)]).collect())
     }
 

@@ -142,6 +142,11 @@ fn mistakes() {
 }
 
 #[test]
+fn reshaping() {
+    run_file("reshaping", &Sqlite);
+}
+
+#[test]
 fn files() {
     run_file("files", &Sqlite);
 }

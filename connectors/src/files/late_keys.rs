@@ -59,7 +59,9 @@ fn ask(discovery: &mut Discovery, schema: &TargetSchema, add: impl FnOnce(&mut R
     let requests = requests(discovery);
     let requests = &mut *locked(&requests);
     // The groups of an `aggregate` have other fields.
-    let is_written = |field: &Field| schema.columns.iter().any(|column| same_name(&column.name, &field.name));
+    let is_written = |field: &Field| {
+        discovery.has_removed(&field.name) || schema.columns.iter().any(|column| same_name(&column.name, &field.name))
+    };
     if requests.first_fields.as_ref().is_some_and(|fields| fields.iter().all(is_written)) {
         add(requests.wanted.get_or_insert_default());
         discovery.look_ahead();

@@ -230,6 +230,11 @@ impl Discovery<'_, '_> {
         self.binder.plan.properties.is_empty && self.binder.input.is_open
     }
 
+    /// Whether a block has dropped or renamed the field of this name.
+    pub fn has_removed(&self, name: &str) -> bool {
+        self.binder.fields.is_removed(name)
+    }
+
     /// False in a check that cannot reach the source.
     pub fn knows_fields(&self) -> bool {
         !self.binder.fields.is_unsure

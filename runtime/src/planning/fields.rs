@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_expr::{Column, Formula, Meaning, RepeatedNames, Type, Value, find_name};
+use weir_expr::{Column, Formula, Meaning, RepeatedNames, Type, Value, find_name, same_name};
 
 use super::Binder;
 use crate::base::{Field, Schema};
@@ -11,7 +11,7 @@ use crate::traits::chunk::Slot;
 use crate::traits::{Chunk, Step};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     Field,
     /// A lookup's or a child's value, which is not written unless it is named.
     Hidden,
@@ -20,33 +20,55 @@ enum Kind {
 }
 
 #[derive(Clone)]
-struct Named {
-    name: String,
-    slot: usize,
-    kind: Kind,
+pub(super) struct Named {
+    pub name: String,
+    pub slot: usize,
+    pub kind: Kind,
+    /// How many of the loops around it, from the outermost, give it afresh in each turn and so do not carry it.
+    pub local_to: usize,
+    /// The removed key of an open input that it stands for, as a renamed field does.
+    pub key: Option<String>,
+    /// A `bool` slot, true for the records that came through a branch which does not have it.
+    pub absent: Option<usize>,
+}
+
+impl Named {
+    pub fn new(name: &str, slot: usize, kind: Kind) -> Named {
+        Named { name: name.to_owned(), slot, kind, local_to: 0, key: None, absent: None }
+    }
 }
 
 /// Names and their slots. A gateway keeps a copy for its other branch.
 #[derive(Clone, Default)]
 pub struct Fields {
-    named: Vec<Named>,
+    pub(super) named: Vec<Named>,
+    /// Names that were dropped or renamed, which an open input's keys no longer stand for.
+    pub(super) removed: Vec<String>,
     /// Names that a header has more than once, which a formula must use with a number.
-    repeated: Vec<String>,
+    pub(super) repeated: Vec<String>,
     /// Rows whose columns are out of reach.
-    unsure_rows: Vec<String>,
+    pub(super) unsure_rows: Vec<String>,
     /// Whether a source is out of reach or a block is wrong, so that any name may be right.
     pub(super) is_unsure: bool,
 }
 
 impl Fields {
-    fn find(&self, name: &str) -> Option<usize> {
+    pub(super) fn find(&self, name: &str) -> Option<usize> {
         find_name(self.named.iter().map(|named| named.name.as_str()), name)
     }
 
     /// The first column of a repeated name, which keeps that name but is `x_1` to a formula, beside `x_2`.
-    fn find_first(&self, numbered: &str) -> Option<usize> {
+    pub(super) fn find_first(&self, numbered: &str) -> Option<usize> {
         let name = numbered.strip_suffix("_1")?;
         self.find(&format!("{name}_2")).and(self.find(name))
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Named> {
+        self.find(name).map(|at| &self.named[at])
+    }
+
+    pub(super) fn is_removed(&self, name: &str) -> bool {
+        self.removed.iter().any(|removed| same_name(removed, name))
     }
 
     pub(super) fn is_repeated(&self, name: &str) -> bool {
@@ -68,8 +90,8 @@ impl Fields {
 
     fn put(&mut self, name: &str, slot: usize, kind: Kind) {
         match self.find(name) {
-            Some(at) => (self.named[at].slot, self.named[at].kind) = (slot, kind),
-            None => self.named.push(Named { name: name.to_owned(), slot, kind }),
+            Some(at) => self.named[at] = Named { slot, kind, absent: None, ..self.named[at].clone() },
+            None => self.named.push(Named::new(name, slot, kind)),
         }
     }
 }
@@ -90,13 +112,6 @@ pub(super) struct InputFields {
 pub(super) struct Loop {
     block: u32,
     carried: Vec<(String, usize)>,
-}
-
-/// A field that differs between two branches.
-pub struct Merge {
-    pub slot: usize,
-    pub ty: Type,
-    pub sides: [Formula; 2],
 }
 
 /// A value to copy into a slot that outlasts a loop's turn.
@@ -126,7 +141,7 @@ impl Binder<'_> {
         self.plan.slots.len() - 1
     }
 
-    fn read(&mut self, name: &str, slot: usize) -> Formula {
+    pub(super) fn read(&mut self, name: &str, slot: usize) -> Formula {
         self.mark_used(slot);
         Formula::field(name, slot, self.plan.slots[slot].ty)
     }
@@ -147,7 +162,7 @@ impl Binder<'_> {
         for field in schema.fields {
             let name = field.name.clone();
             let slot = self.add_input_field(field);
-            self.fields.named.push(Named { name, slot, kind: Kind::Field });
+            self.fields.named.push(Named::new(&name, slot, Kind::Field));
         }
         outer
     }
@@ -160,7 +175,7 @@ impl Binder<'_> {
     }
 
     /// The slot of a name that an open input's records may or may not have.
-    fn guess(&mut self, name: &str) -> Option<usize> {
+    pub(super) fn guess(&mut self, name: &str) -> Option<usize> {
         match self.input.fields.iter().position(|field| field.name == name) {
             _ if !self.input.is_open => None,
             Some(known) => Some(self.input.slots[known]),
@@ -170,6 +185,9 @@ impl Binder<'_> {
 
     /// The value of a key that an open input's records may have.
     pub(super) fn possible_key(&mut self, name: &str) -> Option<Formula> {
+        if self.fields.is_removed(name) {
+            return None;
+        }
         self.guess(name).map(|slot| self.read(name, slot))
     }
 
@@ -179,6 +197,7 @@ impl Binder<'_> {
         let first_of_name = || if self.input.is_open { None } else { self.fields.find_first(name) };
         let (slot, kind) = match self.fields.find(name).or_else(first_of_name) {
             Some(at) => (self.fields.named[at].slot, self.fields.named[at].kind),
+            None if self.fields.is_removed(name) => return None,
             None if in_unsure_row || (may_guess && self.fields.is_unsure) => (self.slot(Type::Json), Kind::Hidden),
             None => {
                 let slot = may_guess.then(|| self.guess(name))??;
@@ -210,7 +229,8 @@ impl Binder<'_> {
         let slot = self.slot(ty);
         self.fields.put(name, slot, Kind::Field);
         let mut carries = Vec::new();
-        for around in &self.loops {
+        let local_to = self.fields.get(name).map_or(0, |named| named.local_to);
+        for around in self.loops.iter().skip(local_to) {
             let hinted = self.hints.carried.entry(around.block).or_default();
             let at = find_name(hinted.iter().map(|field| field.name.as_str()), name).unwrap_or(hinted.len());
             if at == hinted.len() {
@@ -251,7 +271,7 @@ impl Binder<'_> {
         self.fields.put(name, is_there, Kind::Row);
         let slots = columns.unwrap_or_default().iter().map(|column| {
             let slot = self.slot(column.ty);
-            self.fields.named.push(Named { name: format!("{prefix}{}", column.name), slot, kind: Kind::Hidden });
+            self.fields.named.push(Named::new(&format!("{prefix}{}", column.name), slot, Kind::Hidden));
             slot
         });
         (is_there, slots.collect())
@@ -262,30 +282,14 @@ impl Binder<'_> {
         self.fields.find(name).is_some_and(|at| self.fields.named[at].kind == Kind::Field)
     }
 
-    /// Joins the fields of a first branch with those of the second, which are in reach now.
-    pub fn join(&mut self, first: Fields) -> Vec<Merge> {
-        let second = std::mem::replace(&mut self.fields, first.clone());
-        self.fields.is_unsure |= second.is_unsure;
-        self.fields.repeated.extend(second.repeated.iter().filter(|name| !first.repeated.contains(name)).cloned());
-        self.fields.unsure_rows.extend(second.unsure_rows.iter().cloned());
-        self.fields.named.extend(second.named.iter().filter(|named| first.find(&named.name).is_none()).cloned());
-        let mut merges = Vec::new();
-        for (at, Named { name, kind, .. }) in self.fields.named.clone().into_iter().enumerate() {
-            let slots = [&first, &second].map(|side| side.find(&name).map(|at| side.named[at].slot));
-            // A row's slots are null wherever they were not set.
-            if slots[0] == slots[1] || (kind != Kind::Field && slots.contains(&None)) {
-                continue;
-            }
-            let sides = slots.map(|slot| self.read_or_guess(&name, slot));
-            let ty = sides[0].ty().meet(sides[1].ty());
-            self.fields.named[at].slot = self.slot(ty);
-            merges.push(Merge { slot: self.fields.named[at].slot, ty, sides: sides.map(|side| side.widened(ty)) });
-        }
-        merges
-    }
-
-    fn read_or_guess(&mut self, name: &str, slot: Option<usize>) -> Formula {
-        slot.or_else(|| self.guess(name)).map_or_else(|| Formula::constant(&Value::Null), |slot| self.read(name, slot))
+    /// The value that a name has among some fields: that of an open input's key if it is no field, or else null.
+    pub(super) fn value_among(&mut self, fields: &Fields, name: &str) -> Formula {
+        let slot = match fields.get(name) {
+            Some(named) => Some(named.slot),
+            None if fields.is_removed(name) => None,
+            None => self.guess(name),
+        };
+        slot.map_or_else(|| Formula::constant(&Value::Null), |slot| self.read(name, slot))
     }
 
     /// Binds a loop. `bind` names what each turn gives and binds the body.
@@ -298,7 +302,7 @@ impl Binder<'_> {
         self.plan.fans_out = true;
         let (mut carries, mut carried) = (Vec::new(), Vec::new());
         for Field { name, ty } in self.hints.carried.get(&self.block).cloned().unwrap_or_default() {
-            let before = self.read_or_guess(&name, self.fields.find(&name).map(|at| self.fields.named[at].slot));
+            let before = self.value_among(&self.fields.clone(), &name);
             let ty = before.ty().meet(ty);
             let slot = self.slot(ty);
             self.fields.put(&name, slot, Kind::Field);

@@ -1,6 +1,7 @@
 //! Turns a flow's YAML into a [`Plan`], and finds every mistake in it. It changes nothing outside.
 
 mod binder;
+mod branches;
 mod discovery;
 mod fields;
 mod flow;
@@ -12,6 +13,7 @@ mod outlets;
 pub(crate) mod pipeline;
 pub(crate) mod plan;
 mod registry;
+mod reshaping;
 mod schedule;
 mod stages;
 pub(crate) mod stubs;
@@ -19,8 +21,9 @@ mod writer;
 
 use binder::Hints;
 pub use binder::{BLOCK_KEYS, Binder};
+pub use branches::Merge;
 pub use discovery::Discovery;
-pub use fields::{Carry, Fields, Merge};
+pub use fields::{Carry, Fields};
 pub use flow::{Bound, FlowDefinition, Replacement, bind_flow};
 pub use flow_settings::{AnyTarget, FLOW_KEYS};
 pub use formulas::compile;
@@ -30,5 +33,6 @@ pub use kinds::{
 };
 pub use plan::{BlockInfo, DataAccess, OutputInfo, Plan, Role};
 pub use registry::Registry;
+pub use reshaping::Renaming;
 pub use stubs::Stubs;
 pub use writer::Writer;

@@ -13,7 +13,7 @@ use crate::planning::plan::{Body, Outlet, OutletKind};
 use crate::planning::writer::ColumnSource;
 use crate::planning::{OutputInfo, Role, TargetKind, Writer};
 use crate::traits::Fold;
-use crate::traits::target::Target;
+use crate::traits::target::{KeyChanges, Target};
 
 fn place_of(fields: &[Field], name: &str) -> Option<usize> {
     find_name(fields.iter().map(|field| field.name.as_str()), name)
@@ -64,6 +64,9 @@ impl Binder<'_> {
         if columns.is_empty() && node.get("fields").is_some() {
             return self.report(Diagnostic::error(node.place_of("fields"), "`fields` names no column"));
         }
+        if columns.is_empty() && !self.fields.removed.is_empty() && !self.input.is_open && self.knows_types() {
+            return self.report(Diagnostic::error(&node.at, "every field has been dropped, so there is none to write"));
+        }
         let own: Vec<Field> = columns.iter().map(|(name, formula)| Field::new(name, formula.ty())).collect();
         let batch = node.count("batch").map(|batch| batch as usize);
         if let Some(batch) = node.get("batch") {
@@ -80,6 +83,9 @@ impl Binder<'_> {
         }
         let mut sources: Vec<ColumnSource> = target.columns().iter().map(|_| ColumnSource::Absent).collect();
         let mut optional = vec![None; sources.len()];
+        let mut absent = vec![None; sources.len()];
+        let removed = if is_whole { self.fields.removed.clone() } else { Vec::new() };
+        let mut key_changes = KeyChanges { removed, places: vec![None; sources.len()] };
         let mut formulas = Vec::new();
         for (name, formula) in columns {
             let Some(at) = place_of(target.columns(), &name) else {
@@ -103,7 +109,11 @@ impl Binder<'_> {
                 self.note(Diagnostic::error(&node.at, format!("the column `{name}` of {} {why}", target.name())));
             }
             if is_whole {
-                optional[at] = self.input_field(&formula).or_else(|| place_of(&self.input.fields, &name));
+                let named = self.fields.get(&name).cloned();
+                key_changes.places[at] = named.as_ref().and_then(|named| named.key.clone());
+                absent[at] = named.and_then(|named| named.absent).map(|slot| self.read(&name, slot));
+                let key = key_changes.places[at].as_ref().unwrap_or(&name);
+                optional[at] = self.input_field(&formula).or_else(|| place_of(&self.input.fields, key));
             }
             sources[at] = match self.input_field(&formula) {
                 Some(field) if from == to => ColumnSource::Source(field),
@@ -129,6 +139,12 @@ impl Binder<'_> {
         }
         let refuses_strangers =
             is_whole && !target.takes_any_key() && !target.ignores_other_fields() && role != Role::Errors;
+        let mut expected_keys = target.columns().to_vec();
+        for key in &key_changes.removed {
+            if place_of(&expected_keys, key).is_none() {
+                expected_keys.push(Field::new(key, Type::Json));
+            }
+        }
         Some(Writer {
             target,
             outlet,
@@ -136,7 +152,9 @@ impl Binder<'_> {
             sources,
             is_whole,
             optional,
-            refuses_strangers,
+            absent,
+            key_changes,
+            expected_keys: refuses_strangers.then_some(expected_keys),
             is_batched: batch.is_some(),
             stored_as: None,
         })

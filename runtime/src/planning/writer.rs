@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use weir_expr::{Column, Formula, Records, Type, Value};
 
-use crate::base::{Fault, Payload, RecordId};
+use crate::base::{Fault, Field, Payload, RecordId};
 use crate::state::positions::StoredRow;
-use crate::traits::target::{Cell, Delivery, RowRange, RowsToEncode, Target, Transaction};
+use crate::traits::target::{Cell, Delivery, KeyChanges, RowRange, RowsToEncode, Target, Transaction};
 use crate::traits::{Block, Chunk, Order, Veto};
 
 /// Where a column's values come from.
@@ -28,7 +28,11 @@ pub struct Writer {
     pub(crate) is_whole: bool,
     /// See [`RowsToEncode::optional`].
     pub(crate) optional: Vec<Option<usize>>,
-    pub(crate) refuses_strangers: bool,
+    /// See [`RowsToEncode::absent`].
+    pub(crate) absent: Vec<Option<Formula>>,
+    pub(crate) key_changes: KeyChanges,
+    /// If a record's other keys would be lost: those that have a column, or were removed on purpose.
+    pub(crate) expected_keys: Option<Vec<Field>>,
     pub(crate) is_batched: bool,
     /// The slots for the stored row: whether there is one, then its columns.
     pub(crate) stored_as: Option<(usize, Vec<usize>)>,
@@ -64,8 +68,9 @@ impl Writer {
         };
         let (cells, rows, input) =
             (self.sources.iter().map(cell).collect::<Vec<_>>(), chunk.live.clone(), chunk.input.clone());
-        for &row in rows.iter().filter(|_| self.refuses_strangers) {
-            if let Some(key) = input.stranger(row, self.target.columns()) {
+        let absent: Vec<_> = self.absent.iter().map(|flag| flag.as_ref().map(|flag| chunk.eval(flag))).collect();
+        if let Some(expected) = &self.expected_keys {
+            for (row, key) in rows.iter().filter_map(|&row| Some((row, input.stranger(row, expected)?))) {
                 let name = self.target.name();
                 chunk.fail(row, format!("{name} has no column for the key {key:?}, which the first record lacks; list the columns under `fields`"));
             }
@@ -77,6 +82,8 @@ impl Writer {
             rows: &rows,
             is_whole: self.is_whole,
             optional: &self.optional,
+            absent: &absent,
+            key_changes: &self.key_changes,
         };
         let payload = self.target.encode(&given, &mut failures);
         failures.into_iter().for_each(|(at, reason)| chunk.fail(rows[at as usize], reason));

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_expr::{Column, Failures, Selection, Type};
+use weir_expr::{Column, Failures, Selection, Type, json, same_name};
 
 use crate::base::{Cancel, Fault, Field, Payload};
 use crate::publish::{Participant, Staging};
@@ -84,6 +84,38 @@ pub struct RowsToEncode<'a> {
     pub is_whole: bool,
     /// With `is_whole`, for each column: the input's field that it stands for, which a record may lack.
     pub optional: &'a [Option<usize>],
+    /// With `is_whole`, for each column: true for the records whose branch has dropped it.
+    pub absent: &'a [Option<Arc<Column>>],
+    pub key_changes: &'a KeyChanges,
+}
+
+/// What `rename` and `drop` have done to the keys of records that go to a target whole.
+pub struct KeyChanges {
+    /// Keys that must not pass through.
+    pub removed: Vec<String>,
+    /// For each column: the removed key whose place it takes.
+    pub places: Vec<Option<String>>,
+}
+
+impl KeyChanges {
+    /// The removed name that a record's key goes by. Its case may differ, unless it is just that of one of `columns`.
+    pub fn removed_as(&self, key: &str, columns: &[Field]) -> Option<&String> {
+        let exact = self.removed.iter().find(|removed| *removed == key);
+        if exact.is_some() || columns.iter().any(|column| column.name == key) {
+            return exact;
+        }
+        self.removed.iter().find(|removed| same_name(removed, key))
+    }
+
+    /// A JSON record without the removed keys.
+    pub fn applied_to(&self, record: &str, columns: &[Field]) -> String {
+        let mut members = Vec::new();
+        let scanned = json::members(record.as_bytes(), 0, 0, |key, value| {
+            members.push((json::unquote(&record[key]), &record[value]));
+        });
+        members.retain(|(key, _)| scanned.is_ok() && self.removed_as(key, columns).is_none());
+        json::object(members.iter().map(|(key, value)| (&**key, *value)))
+    }
 }
 
 /// The values of one column.
@@ -91,7 +123,7 @@ pub enum Cell {
     /// A field of the source, untouched, which a writer of the same format can copy as it came.
     Source(usize),
     Values(Arc<Column>),
-    /// A column that only another block of a shared target gives.
+    /// A column that only another block of a shared target gives, or whose key was dropped.
     Absent,
 }
 
@@ -99,7 +131,9 @@ impl RowsToEncode<'_> {
     /// Whether the `nth` record has no key for a column. It may still have been given a value since.
     pub fn lacks(&self, at: usize, nth: usize) -> bool {
         let row = self.rows[nth];
-        self.optional[at].is_some_and(|field| !self.input.has_field(field, row..row + 1))
+        matches!(self.cells[at], Cell::Absent)
+            || self.absent[at].as_ref().is_some_and(|absent| absent.values()[nth] == Some(true))
+            || self.optional[at].is_some_and(|field| !self.input.has_field(field, row..row + 1))
     }
 
     /// The values of a column, which is of type `ty`.

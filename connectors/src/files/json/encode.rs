@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_expr::{Column, RowPart, Texts, Type, bytes, concat_rows, convert, json};
 use weir_runtime::Payload;
 use weir_runtime::source::Field;
-use weir_runtime::target::{Cell, RowsToEncode};
+use weir_runtime::target::{Cell, KeyChanges, RowsToEncode};
 
 use super::input::{JsonInput, Layout};
 
@@ -27,6 +27,8 @@ struct Values {
     is_text: bool,
     /// Whether a null stays out of a record that did not have the key.
     is_optional: bool,
+    /// For a field that stands for a removed key: the rows that do not have it.
+    is_lacking: Vec<bool>,
 }
 
 impl Values {
@@ -37,7 +39,7 @@ impl Values {
         let is_text = matches!(values.ty, Type::Text | Type::Untyped) || values.ty.is_time();
         let texts =
             if is_text { convert::to_text(values).into_owned() } else { convert::to_json(values).texts().clone() };
-        Values { column, lead: (lead, len), texts, is_text, is_optional }
+        Values { column, lead: (lead, len), texts, is_text, is_optional, is_lacking: Vec::new() }
     }
 
     /// Each member, with `before` in place of its comma.
@@ -114,13 +116,19 @@ impl Encoder {
         for (at, (cell, Field { name, ty })) in rows.cells.iter().zip(self.columns()).enumerate() {
             let is_optional = match (cell, source) {
                 (Cell::Absent, _) => continue,
+                _ if rows.key_changes.removed.contains(name) => false,
                 (Cell::Source(field), Some(source)) if source.layout.fields[*field].name == *name => continue,
                 (cell, source) => matches!(cell, Cell::Source(_)) && rows.is_whole && source.is_none(),
             };
-            given.push(Values::new(at, name, &rows.column(at, *ty), is_optional));
+            let column = rows.column(at, *ty);
+            let mut values = Values::new(at, name, &column, is_optional);
+            if rows.key_changes.places[at].is_some() {
+                values.is_lacking = (0..column.len()).map(|nth| column.is_null(nth) && rows.lacks(at, nth)).collect();
+            }
+            given.push(values);
         }
         match source {
-            Some(source) => self.whole(source, rows.rows, &given),
+            Some(source) => self.whole(source, rows.rows, &given, rows.key_changes),
             None if rows.is_whole => {
                 let mut buffer = Vec::new();
                 let mut spans = Vec::new();
@@ -130,7 +138,7 @@ impl Encoder {
                     spans.push(start..buffer.len());
                 }
                 let all: Vec<u32> = (0..spans.len() as u32).collect();
-                self.whole(&JsonInput::parse(buffer, spans, Arc::default()).0, &all, &given)
+                self.whole(&JsonInput::parse(buffer, spans, Arc::default()).0, &all, &given, rows.key_changes)
             }
             None => {
                 let opening = [self.wrapping[0], b"{"].concat();
@@ -175,15 +183,26 @@ impl Encoder {
     }
 
     /// The records of `source`, with `given` in place of their own values or after them.
-    fn whole(&self, source: &JsonInput, rows: &[u32], given: &[Values]) -> Payload {
+    fn whole(&self, source: &JsonInput, rows: &[u32], given: &[Values], changes: &KeyChanges) -> Payload {
         let text = source.text.as_bytes();
         let mut keys_of = vec![Vec::new(); self.columns().len()];
+        let mut is_removed = vec![false; source.keys.len()];
         for (key, at) in source.keys.iter().zip(0..) {
+            if let Some(removed) = changes.removed_as(&key.name, self.columns()) {
+                is_removed[at as usize] = true;
+                for (keys, place) in keys_of.iter_mut().zip(&changes.places) {
+                    if place.as_ref() == Some(removed) {
+                        keys.push(at);
+                    }
+                }
+                continue;
+            }
             for column in self.columns.served_by(&key.name) {
                 let place = if self.columns()[column].name == key.name { 0 } else { keys_of[column].len() };
                 keys_of[column].insert(place, at);
             }
         }
+        let keeps_keys = !is_removed.contains(&true);
         let has_line_breaks = |range| memchr::memchr2(b'\n', b'\r', &text[range]).is_some();
         let may_span_lines = source.place.as_ref().is_none_or(|place| place.records_span_lines);
         // For one row: the places of its members that are given a value, in rising order, and the values that are new.
@@ -198,6 +217,7 @@ impl Encoder {
             added.clear();
             for (values, hint) in given.iter().zip(&mut hints) {
                 match JsonInput::find(members, &keys_of[values.column], hint) {
+                    _ if values.is_lacking.get(at) == Some(&true) => {}
                     Some(_) if !changed.iter().any(|(place, _)| place == hint) => changed.push((*hint, values)),
                     _ if values.is_optional && values.texts.spans[at].is_null() => {}
                     _ => added.push(values),
@@ -206,7 +226,7 @@ impl Encoder {
             if !changed.is_sorted_by_key(|(place, _)| *place) {
                 changed.sort_unstable_by_key(|(place, _)| *place);
             }
-            if row.is_compact && !(may_span_lines && has_line_breaks(row.span.range())) {
+            if keeps_keys && row.is_compact && !(may_span_lines && has_line_breaks(row.span.range())) {
                 let mut copied = row.span.start as usize;
                 for (place, values) in &changed {
                     let value = members[*place].value.range();
@@ -218,12 +238,19 @@ impl Encoder {
             } else {
                 let mut changed = changed.iter().peekable();
                 for (place, member) in members.iter().enumerate() {
+                    let new_values = changed.next_if(|(changed, _)| *changed == place).map(|(_, values)| values);
+                    if is_removed[member.name as usize] {
+                        if let Some(values) = new_values {
+                            values.write_member(at, out);
+                        }
+                        continue;
+                    }
                     let key = &source.keys[member.name as usize].raw;
                     out.push(b',');
                     bytes::append(out, text, key.start, key.len());
                     out.push(b':');
-                    match changed.next_if(|(changed, _)| *changed == place) {
-                        Some((_, values)) => values.write(at, out),
+                    match new_values {
+                        Some(values) => values.write(at, out),
                         None => write_value(text, member.value.range(), out),
                     }
                 }
