@@ -23,6 +23,7 @@ mod output;
 mod reject;
 mod rename;
 mod repeat;
+mod running;
 mod seen_keys;
 mod set;
 mod sort;
@@ -64,5 +65,6 @@ pub fn register(registry: &mut Registry) {
         &sort::KIND,
         &dedupe::KIND,
         &top::KIND,
+        &running::KIND,
     ]);
 }

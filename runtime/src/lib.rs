@@ -77,7 +77,7 @@ pub use planning::{
 pub use state::{Checkpoint, Segments, calls};
 pub use store::ErrorRow;
 pub use traits::{
-    Block, Chunk, ErrorRowInput, Exit, Fold, KeyGuard, Order, Position, RowCheck, Step, ValueFormat, Veto,
+    Block, Chunk, ErrorRowInput, Exit, Fold, KeyGuard, Order, Position, RowCheck, Saves, Step, ValueFormat, Veto,
 };
 
 #[cfg(test)]

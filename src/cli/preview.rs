@@ -5,6 +5,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use weir_expr::Value;
+use weir_runtime::state::copy_persisted;
 use weir_runtime::store::{Change, Kind, StateStore};
 use weir_runtime::{BlockInfo, Fault, Reason, Status, io_runtime};
 
@@ -93,9 +94,9 @@ pub(super) fn run(arguments: Arguments, out: &mut dyn Write) -> Result<u8, Error
     Ok(code)
 }
 
-/// A copy of the persisted outputs and marks, so that the preview starts where a run would.
+/// A copy of the persisted outputs, groups and marks, so that the preview starts where a run would.
 fn saved_state(state_store: &StateStore) -> Result<Vec<Change>, Fault> {
-    let mut saved = Vec::new();
+    let mut saved = copy_persisted(state_store)?;
     for kind in [Kind::Output, Kind::Mark] {
         for (name, frame) in state_store.frames(kind)? {
             saved.push(Change { kind, name, frame: Some(frame) });

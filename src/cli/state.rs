@@ -6,7 +6,7 @@ use serde_json::json;
 use weir_connectors::database::{describe_mark, mark_at};
 use weir_expr::Value;
 use weir_runtime::source::Positioning;
-use weir_runtime::state::{adopt, adopt_flow, forget_groups, targets_ahead};
+use weir_runtime::state::{adopt, adopt_flow, forget_checkpoint, forget_groups, persisted_groups, targets_ahead};
 use weir_runtime::store::{Change, Kind, StateStore};
 use weir_runtime::{BindMode, Cancel, Checkpoint, Fault, Plan, calls};
 
@@ -20,7 +20,7 @@ const MARK: &str = "net_change";
 /// The name by which a Write phase that was cut short is forgotten.
 const WRITE_PHASE: &str = "write_phase";
 
-/// Show, set, reset or adopt what flows have saved: watermarks, persisted outputs, checkpoints and calls
+/// Show, set, reset or adopt what flows have saved: watermarks, persisted outputs and groups, checkpoints and calls
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   weir state sync.yaml
@@ -59,7 +59,7 @@ pub(super) struct Arguments {
 struct SavedItem {
     name: String,
     value: serde_json::Value,
-    /// The source or target that it is about.
+    /// The source, target or block that it is about.
     about: Option<String>,
     /// The changes that forget it.
     reset: Vec<Change>,
@@ -85,9 +85,12 @@ fn saved(state_store: &StateStore) -> Result<Vec<SavedItem>, Fault> {
         saved.push(SavedItem { name: name.into(), value, about: Some(key), reset });
     }
     if let Some(checkpoint) = state_store.get::<Checkpoint>(Kind::Checkpoint, "")? {
-        let mut reset = vec![Change::forget(Kind::Checkpoint, "")];
-        reset.extend(forget_all(state_store, Kind::Segment)?);
+        let reset = forget_checkpoint(state_store)?;
         saved.push(SavedItem { name: "checkpoint".into(), value: checkpoint.records.into(), about: None, reset });
+    }
+    for block in persisted_groups(state_store)? {
+        let about = Some(block.definition);
+        saved.push(SavedItem { name: block.label, value: block.groups.into(), about, reset: block.reset });
     }
     let reset = forget_groups(state_store)?;
     if !reset.is_empty() {

@@ -150,11 +150,14 @@ impl FlowJob<'_> {
         }
 
         let is_replay = self.replay.is_some();
-        let Some((plan, owner, unfinished)) = self.bind_to_state(&state_store, is_adopted, persisted)? else {
+        let Some((plan, mut owner, unfinished)) = self.bind_to_state(&state_store, is_adopted, persisted)? else {
             return Ok(FlowReport { status: Status::Succeeded, was_paused: true, ..FlowReport::default() });
         };
         if let Some(finished) = finished.filter(|finished| !is_replay && self.repeats(finished, &plan, &owner)) {
-            return self.take_over(finished, &plan, &state_store);
+            if self.would_double(&finished, &plan) {
+                return self.take_over(finished, &plan, &state_store);
+            }
+            owner.repeats_load = true;
         }
         self.note_changes(&plan);
         if plan.properties.is_absent {
@@ -207,6 +210,7 @@ impl FlowJob<'_> {
             ),
             is_adopted: is_adopted && !is_replay,
             drops_checkpoint: self.settings.restart && !is_replay,
+            repeats_load: false,
         };
         let mut unfinished = if is_replay || self.settings.restart {
             None
@@ -234,9 +238,15 @@ impl FlowJob<'_> {
         let version = &plan.properties.version;
         let is_same =
             version.is_some() && *version == finished.source && owner.flow_params.changed(&finished.params).is_empty();
-        let would_double = |target: &Arc<dyn Target>| !target.replaces() && finished.targets.contains(&target.name());
-        if !is_same || plan.properties.is_consumed || self.settings.restart || !plan.targets().iter().any(would_double)
-        {
+        is_same
+            && !plan.properties.is_consumed
+            && self.hooks.was_cut_short.is_some_and(|was_cut_short| was_cut_short(finished.run, finished.task))
+    }
+
+    /// Whether doing that again would give a target its rows twice, and the user has not asked for it.
+    fn would_double(&self, finished: &Finished, plan: &Plan) -> bool {
+        let keeps_rows = |target: &Arc<dyn Target>| !target.replaces() && finished.targets.contains(&target.name());
+        if self.settings.restart || !plan.targets().iter().any(keeps_rows) {
             return false;
         }
         // An earlier step may have emptied its targets, so that it can be run again.
@@ -245,7 +255,6 @@ impl FlowJob<'_> {
             changed.anything || plan.accesses.iter().any(|access| changed.places.contains(&access.place))
         });
         !was_prepared_for
-            && self.hooks.was_cut_short.is_some_and(|was_cut_short| was_cut_short(finished.run, finished.task))
     }
 
     /// Reports as its own what an earlier run has published.

@@ -27,6 +27,8 @@ pub(crate) struct Owner {
     pub is_adopted: bool,
     /// Whether the run starts afresh, so that its first Write phase ends any earlier run's checkpoint.
     pub drops_checkpoint: bool,
+    /// Whether the run loads again what one that was cut short has published.
+    pub repeats_load: bool,
 }
 
 /// What the saved state is judged against.
@@ -87,6 +89,9 @@ impl Claim<'_> {
         }
         if self.plan.commit.is_some() {
             kinds.push(Kind::Checkpoint);
+        }
+        if self.plan.persists_groups() {
+            kinds.push(Kind::Persisted);
         }
         let is_persisted = |name: &String| self.plan.outputs.iter().any(|it| it.name == *name && it.initial.is_some());
         Ok(other.has_any(&kinds)? || other.names(Kind::Output)?.iter().any(is_persisted))

@@ -164,6 +164,9 @@ impl<'a> Binder<'a> {
         let step =
             Step { block: Arc::new(block), id: self.block, counts: !std::mem::replace(&mut self.has_step, true) };
         self.plan.all.push(step.clone());
+        if step.block.remembers() {
+            self.note_memory(&step);
+        }
         let is_reached_by_all = self.is_reached_by_all();
         let draft = &mut self.drafts[self.draft];
         let is_in_loop = !self.loop_bodies.is_empty();

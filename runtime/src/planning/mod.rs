@@ -9,6 +9,7 @@ mod flow_settings;
 mod formulas;
 mod holds;
 mod kinds;
+pub(crate) mod memories;
 mod outlets;
 pub(crate) mod pipeline;
 pub(crate) mod plan;

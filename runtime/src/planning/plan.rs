@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use weir_expr::{Decimal, Formula, Type, Value};
 
+use super::memories::RememberingBlock;
 use super::pipeline::Pipeline;
 use crate::base::{Field, Schema};
 use crate::traits::chunk::Slot;
@@ -179,6 +180,7 @@ pub struct Plan {
     pub(crate) pipelines: Vec<Pipeline>,
     /// Every step, those inside a `do` included.
     pub(crate) all: Vec<Step>,
+    pub(crate) remembering: Vec<RememberingBlock>,
     pub(crate) outlets: Vec<Outlet>,
     pub(crate) errors_to: Option<Body>,
     /// The slot from which `errors_to` takes each message.

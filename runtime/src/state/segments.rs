@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::{Deserialize, Serialize};
 use weir_expr::Moment;
 
-use super::Memory;
 use crate::base::Fault;
 use crate::store::frame::Stored;
 use crate::store::{Change, Kind, StateStore};
@@ -36,6 +35,11 @@ impl Series {
         format!("{}{at:012}", self.prefix())
     }
 
+    /// Whether a segment is stored under its id.
+    pub fn has(self, name: &str) -> bool {
+        name.starts_with(&self.prefix())
+    }
+
     /// Whether `later` holds all that this does.
     pub fn is_start_of(self, later: Series) -> bool {
         self.len == 0 || self.id == later.id
@@ -59,6 +63,10 @@ impl Segments<'_> {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.series.len == 0
+    }
+
     /// Drops them all, for a block that is about to write its state afresh.
     pub fn clear(&mut self) {
         self.series = Series::default();
@@ -72,13 +80,9 @@ impl Segments<'_> {
     }
 }
 
-/// Removes the segments of every series but those of `memories`.
-pub(crate) fn sweep_segments(state_store: &StateStore, memories: &[Memory]) -> Result<(), Fault> {
-    let in_use: Vec<String> = memories.iter().map(|memory| memory.series.prefix()).collect();
+/// The changes that forget the segments of every series but those `in_use`.
+pub(crate) fn forget_other_segments(state_store: &StateStore, in_use: &[Series]) -> Result<Vec<Change>, Fault> {
     let mut names = state_store.names(Kind::Segment)?;
-    names.retain(|name| !in_use.iter().any(|prefix| name.starts_with(prefix)));
-    if names.is_empty() {
-        return Ok(());
-    }
-    state_store.change(&names.iter().map(|name| Change::forget(Kind::Segment, name)).collect::<Vec<_>>(), false)
+    names.retain(|name| !in_use.iter().any(|series| series.has(name)));
+    Ok(names.iter().map(|name| Change::forget(Kind::Segment, name)).collect())
 }

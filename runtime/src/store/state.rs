@@ -44,11 +44,14 @@ pub enum Kind {
     Counts,
     /// Under no flow: the file of the app that has this name.
     AppFile,
+    /// By a block's label: the groups that it carries into the next run.
+    Persisted,
 }
 
 impl Kind {
     /// Those that belong to a flow as it goes on, and not to one of its past runs.
-    pub const OF_A_FLOW: [Kind; 10] = [
+    pub const OF_A_FLOW: [Kind; 11] = [
+        Kind::Persisted,
         Kind::Output,
         Kind::Mark,
         Kind::MarkParams,
@@ -62,8 +65,8 @@ impl Kind {
     ];
 
     /// Those of [`Kind::OF_A_FLOW`] without which a run would lose or double rows.
-    pub const GONE_ON_FROM: [Kind; 6] =
-        [Kind::Output, Kind::Mark, Kind::Checkpoint, Kind::Position, Kind::Call, Kind::Intent];
+    pub const GONE_ON_FROM: [Kind; 7] =
+        [Kind::Output, Kind::Mark, Kind::Checkpoint, Kind::Position, Kind::Call, Kind::Intent, Kind::Persisted];
 
     fn name(self) -> &'static str {
         match self {
@@ -83,6 +86,7 @@ impl Kind {
             Kind::Adoption => "adoption",
             Kind::Counts => "counts",
             Kind::AppFile => "app file",
+            Kind::Persisted => "persisted",
         }
     }
 }

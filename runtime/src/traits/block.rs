@@ -23,6 +23,15 @@ pub enum Order {
     Records,
 }
 
+/// Where a block that remembers may be [saved](Block::save) during a run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Saves {
+    /// Just after the last record that it has seen.
+    AtLastRecord,
+    /// After any record that has not been [settled](Block::settle).
+    AtEarlierRecords,
+}
+
 /// One step of a flow. It is shared by the lanes.
 pub trait Block: Send + Sync {
     /// Works on the chunk's live records. A fault stops the flow at the first of them.
@@ -56,9 +65,27 @@ pub trait Block: Send + Sync {
         false
     }
 
+    /// Tells it, before it is restored or run, that this run may save it.
+    fn expect_saves(&self, _saves: Saves) {}
+
+    /// Whether it keeps something for each record until that is settled.
+    fn needs_settling(&self) -> bool {
+        false
+    }
+
+    /// Tells it that every later save will be of at least this many records.
+    fn settle(&self, _records: u64) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// As [`Fold::save`], for what it remembers of the first `records` records. It may have seen later ones.
     fn save(&self, _records: u64, _segments: &mut Segments) -> Result<Vec<u8>, Fault> {
         Ok(Vec::new())
+    }
+
+    /// For a block that [persists](crate::Binder::persists): how many groups it has just saved.
+    fn groups_saved(&self) -> u64 {
+        0
     }
 
     /// As [`Fold::restore`].

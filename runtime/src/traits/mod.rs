@@ -10,7 +10,7 @@ pub(crate) mod log_entries;
 pub(crate) mod source;
 pub(crate) mod target;
 
-pub use block::{Block, Fold, Order, RowCheck, Step};
+pub use block::{Block, Fold, Order, RowCheck, Saves, Step};
 pub use chunk::Chunk;
 pub use effects::{Exit, Position};
 pub use error_row_input::{ErrorRowInput, ValueFormat};

@@ -7,7 +7,7 @@
 //! | `holds` | Passes on the records that blocks hold |
 //! | `earlier` | Leaves out what earlier runs have published |
 //! | `checkpoints`, `phase`, `ending` | Decide on a Write phase, and run it |
-//! | `state`, `memories` | Say what a Write phase saves |
+//! | `state`, `memories`, `persisted` | Say what a Write phase saves |
 
 mod apply;
 mod batch;
@@ -20,6 +20,7 @@ mod holds;
 mod log_sender;
 mod memories;
 mod parts;
+mod persisted;
 mod phase;
 mod refusals;
 mod state;
@@ -146,6 +147,7 @@ pub(crate) struct Committer {
     positions: Positions,
     /// What the last checkpoint holds of folds and blocks.
     memories: Vec<Memory>,
+    persisting: Vec<persisted::PersistingBlock>,
     has_unused_segments: bool,
     /// Whether the flow has `commit`, or goes on from a checkpoint.
     has_checkpoints: bool,
@@ -224,6 +226,7 @@ impl Committer {
             held_groups_left: 0,
             positions,
             memories: Vec::new(),
+            persisting: Vec::new(),
             // A crash may have left some.
             has_unused_segments: plan.commit.is_some() && !run.is_replay,
             has_checkpoints: plan.commit.is_some() || checkpoint.is_some(),
@@ -244,10 +247,12 @@ impl Committer {
     }
 
     pub fn start(&mut self, start: &Start) -> Result<(), Fault> {
+        self.announce_saves();
         if let Some(checkpoint) = start.checkpoint.as_ref().filter(|it| it.records > 0 || !it.memories.is_empty()) {
             self.restore(&checkpoint.memories)?;
         }
         if !self.run.is_replay {
+            self.restore_persisted(start)?;
             for (at, outlet) in self.run.plan.outlets.iter().enumerate() {
                 let is_replaced_again = self.run.plan.is_written_afresh(at) && !self.outlets[at].is_begun;
                 let counts_afresh = !outlet.can_publish() && self.memories.is_empty();

@@ -64,6 +64,7 @@ impl Committer {
         let flushed = self.run.log.flush();
         applied?;
         flushed?;
+        self.settle_memories()?;
         match (fault, chunk.input.origin()) {
             (None, origin) => self.checkpoint_after_chunk(origin.is_some_and(|origin| origin.ends_file)),
             (Some((Some(line), fault)), Some(origin)) => {

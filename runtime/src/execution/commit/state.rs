@@ -45,25 +45,31 @@ impl Committer {
             || self.outlets.iter().any(|it| it.batch.has_groups || (it.is_spared && it.has_groups))
     }
 
-    pub(super) fn facts(&self, occasion: Occasion) -> Facts {
+    pub(super) fn place(&self) -> Place {
         let properties = &self.run.plan.properties;
-        let place = match properties.positioning {
+        match properties.positioning {
             Positioning::Lasting(_) => Place::Mark,
             _ if properties.is_consumed => Place::DropFolder,
             _ => Place::InCheckpoint,
-        };
+        }
+    }
+
+    pub(super) fn facts(&self, occasion: Occasion) -> Facts {
+        let properties = &self.run.plan.properties;
+        let place = self.place();
         // Keys that no checkpoint holds are found again only by reading every record that gave one.
         let keeps_keys = self.has_checkpoints && (properties.is_endless || occasion == Occasion::ExitWithError);
         let has_dropped_batch = self.outlets.iter().any(|state| state.batch.len() > 0);
         let reads_published_again = has_dropped_batch || (place == Place::DropFolder && !self.has_checkpoints);
         let needs_keys =
-            reads_published_again && !keeps_keys && self.run.plan.all.iter().any(|step| step.block.remembers());
+            reads_published_again && !keeps_keys && !self.run.plan.remembering.is_empty();
         // Once records have changed their order, what is unpublished need not be the source's last.
         let has_lost_held = self.has_left_held_records || (has_dropped_batch && self.run.plan.holds_records());
         let unpublished = if !matches!(occasion, Occasion::Exit | Occasion::ExitWithError) {
             Unpublished::Nothing
         } else if needs_keys
             || has_lost_held
+            || self.has_settled_past_batches()
             || self.has_lost_groups()
             || self.outlets.iter().any(|state| state.is_spared)
         {
@@ -115,6 +121,7 @@ impl Committer {
             self.save_mark(point, phase)?;
         }
         self.save_checkpoint(decision.checkpoint, point, phase)?;
+        self.save_persisted(decision, point, phase)?;
         self.save_positions(decision, occasion, passed, phase)?;
         if let Some(calls) = &self.run.context.calls {
             phase
@@ -192,7 +199,7 @@ impl Committer {
             CheckpointChange::Save => {
                 // Groups that were lost are made again from what was open at the last checkpoint.
                 if !self.has_lost_groups() {
-                    self.save_memories(records)?;
+                    self.save_memories(point)?;
                 }
                 checkpoint.records = records;
                 checkpoint.memories.clone_from(&self.memories);
@@ -347,7 +354,8 @@ impl Committer {
                 outputs,
             };
             // One file that is replaced can be written again, so it is spared the cost of an intent.
-            let changes = if self.transactions.is_empty() { &mut phase.notes } else { &mut phase.changes };
+            let can_be_redone = self.transactions.is_empty() && self.persisting.is_empty();
+            let changes = if can_be_redone { &mut phase.notes } else { &mut phase.changes };
             changes.push(Change::save(Kind::Finished, "", &finished)?);
         }
         if decision.is_success {

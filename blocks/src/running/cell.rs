@@ -1,0 +1,105 @@
+//! One value that a group keeps, and columns made of such values.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+use weir_expr::{Column, Data, Decimal, Moment, Notation, Notations, Texts, TextsBuilder, Type};
+
+/// A value as a column stores it. Unlike a `Value`, a text keeps its notation, and a short one takes no allocation.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) enum Cell {
+    #[default]
+    Null,
+    Int(i64),
+    Decimal(Decimal),
+    Float(f64),
+    Bool(bool),
+    Moment(Moment),
+    Text(CompactString, Option<Arc<Notation>>),
+}
+
+impl Cell {
+    #[inline(always)]
+    pub fn read(column: &Column, at: usize) -> Cell {
+        let cell = match &column.data {
+            Data::Int(values) => values[at].map(Cell::Int),
+            Data::Decimal(values) => values[at].map(Cell::Decimal),
+            Data::Float(values) => values[at].map(Cell::Float),
+            Data::Bool(values) => values[at].map(Cell::Bool),
+            Data::Moment(values) => values[at].map(Cell::Moment),
+            Data::Text(texts) => texts.get(at).map(|text| Cell::Text(text.into(), texts.notations.get(at).cloned())),
+        };
+        cell.unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn is_null(&self) -> bool {
+        matches!(self, Cell::Null)
+    }
+
+    /// Compares two values of one type. As in a sort, NaN is above every number.
+    #[inline(always)]
+    pub fn compare(&self, other: &Cell) -> Ordering {
+        match (self, other) {
+            (Cell::Int(a), Cell::Int(b)) => a.cmp(b),
+            (Cell::Decimal(a), Cell::Decimal(b)) => a.cmp(b),
+            (Cell::Float(a), Cell::Float(b)) => a.partial_cmp(b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan())),
+            (Cell::Bool(a), Cell::Bool(b)) => a.cmp(b),
+            (Cell::Moment(a), Cell::Moment(b)) => a.cmp(b),
+            (Cell::Text(a, _), Cell::Text(b, _)) => a.cmp(b),
+            _ => Ordering::Equal,
+        }
+    }
+
+    #[inline(always)]
+    pub fn heap_size(&self) -> usize {
+        match self {
+            Cell::Text(text, _) if text.is_heap_allocated() => text.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// Makes a column of cells that are null or of its type.
+pub(super) struct ColumnBuilder {
+    column: Column,
+    texts: TextsBuilder,
+    notations: Notations,
+    len: usize,
+}
+
+impl ColumnBuilder {
+    /// It takes just `len` cells.
+    pub fn new(ty: Type, len: usize) -> ColumnBuilder {
+        let column = Column::nulls(ty, len);
+        ColumnBuilder { column, texts: TextsBuilder::default(), notations: Notations::default(), len: 0 }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, cell: &Cell) {
+        let at = self.len;
+        self.len += 1;
+        match (&mut self.column.data, cell) {
+            (Data::Int(values), Cell::Int(value)) => values[at] = Some(*value),
+            (Data::Decimal(values), Cell::Decimal(value)) => values[at] = Some(*value),
+            (Data::Float(values), Cell::Float(value)) => values[at] = Some(*value),
+            (Data::Bool(values), Cell::Bool(value)) => values[at] = Some(*value),
+            (Data::Moment(values), Cell::Moment(value)) => values[at] = Some(*value),
+            (Data::Text(_), Cell::Text(text, notation)) => {
+                self.texts.push(Some(text));
+                self.notations.set(at, notation.as_ref());
+            }
+            (Data::Text(_), _) => self.texts.push(None),
+            _ => {}
+        }
+    }
+
+    pub fn finish(self) -> Column {
+        if self.column.as_texts().is_none() {
+            return self.column;
+        }
+        Column::of_texts(self.column.ty, Texts { notations: self.notations, ..self.texts.finish() })
+    }
+}
