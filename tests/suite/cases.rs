@@ -147,6 +147,11 @@ fn reshaping() {
 }
 
 #[test]
+fn running() {
+    run_file("running", &Sqlite);
+}
+
+#[test]
 fn files() {
     run_file("files", &Sqlite);
 }

@@ -78,7 +78,10 @@ impl Window {
     #[inline]
     pub fn of_rows(latest: Stamp, rows: u64) -> Window {
         let whole = latest.whole + 1;
-        Window { now: Stamp { whole, nanos: 0 }, horizon: Stamp { whole: whole.saturating_sub_unsigned(rows), nanos: 0 } }
+        Window {
+            now: Stamp { whole, nanos: 0 },
+            horizon: Stamp { whole: whole.saturating_sub_unsigned(rows), nanos: 0 },
+        }
     }
 
     #[inline]

@@ -139,7 +139,8 @@ fn bind_lookback(settings: &RunningSettings, formulas: &mut Vec<Formula>, binder
         (Some(rows), None, None) => return Some(Lookback::Rows(rows.0)),
         (None, Some(over), Some(at)) => (over, at),
         (Some(rows), Some(_), _) => {
-            let mistake = Diagnostic::error(&rows.at, "`rows` and `over` cannot both limit how far `running` looks back");
+            let mistake =
+                Diagnostic::error(&rows.at, "`rows` and `over` cannot both limit how far `running` looks back");
             return binder.report(mistake.help("keep one of them, or use two blocks"));
         }
         (None, Some(over), None) => {

@@ -79,7 +79,8 @@ impl Block for Accumulate {
                 chunk.fail(live[at], late_reason(&inputs[time], at, latest));
             }
         }
-        for ((results, field), (slot, carries)) in outcome.results.into_iter().zip(&self.plan.fields).zip(&self.outputs) {
+        for ((results, field), (slot, carries)) in outcome.results.into_iter().zip(&self.plan.fields).zip(&self.outputs)
+        {
             if let Some(at) = results.overflow {
                 chunk.fault_at(live[at], Fault::new(format!("the sum `{}` overflows {}", field.name, field.ty)));
             }

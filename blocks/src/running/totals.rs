@@ -235,7 +235,10 @@ mod tests {
 
     #[test]
     fn a_float_that_has_left_the_window_leaves_nothing_behind() {
-        assert_eq!(moving_sums(&[1e300, 1.0, 0.5, f64::INFINITY, 0.25, 0.25], 2)[2..], [1.5, f64::INFINITY, f64::INFINITY, 0.5]);
+        assert_eq!(
+            moving_sums(&[1e300, 1.0, 0.5, f64::INFINITY, 0.25, 0.25], 2)[2..],
+            [1.5, f64::INFINITY, f64::INFINITY, 0.5]
+        );
     }
 
     #[test]

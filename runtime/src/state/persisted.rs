@@ -81,7 +81,11 @@ pub fn copy_persisted(state_store: &StateStore) -> Result<Vec<Change>, Fault> {
             _ => persisted.latest,
         };
         for name in segments.iter().filter(|name| latest.series.has(name)) {
-            changes.push(Change { kind: Kind::Segment, name: name.clone(), frame: state_store.frame(Kind::Segment, name)? });
+            changes.push(Change {
+                kind: Kind::Segment,
+                name: name.clone(),
+                frame: state_store.frame(Kind::Segment, name)?,
+            });
         }
         let copy = Persisted { definition: persisted.definition, latest, ..Persisted::default() };
         changes.push(Change::save(Kind::Persisted, &label, &copy)?);

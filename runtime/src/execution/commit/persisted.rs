@@ -41,7 +41,10 @@ impl Committer {
                 let segments = Segments { state_store: &self.run.state_store, series: saved.latest.series };
                 block.step.block.restore(head, &segments).map_err(|fault| {
                     let reset = self.reset_command(&name);
-                    Fault::of(Cause::App, format!("`{name}` cannot go on: {fault}; undo the edit, or let {reset} forget them"))
+                    Fault::of(
+                        Cause::App,
+                        format!("`{name}` cannot go on: {fault}; undo the edit, or let {reset} forget them"),
+                    )
                 })?;
             }
             saved.definition = block.persisted_as.clone().unwrap_or_default();
@@ -128,7 +131,8 @@ impl Committer {
             } else if decision.successor == Successor::Nobody {
                 // The next run starts at the first record, so this one's checkpoints must not count either.
                 it.saved.latest = it.saved.before_load.clone().unwrap_or_default();
-                let message = format!("the exit has dropped rows, so `{}` persists none of this run's records", it.name);
+                let message =
+                    format!("the exit has dropped rows, so `{}` persists none of this run's records", it.name);
                 self.run.log.line(Level::Warning, message);
             }
             it.saved.needs_checkpoint = self.restart_rereads(decision, point, it.saved.needs_checkpoint);
@@ -163,7 +167,9 @@ impl Committer {
         match (self.place(), decision.checkpoint) {
             (_, CheckpointChange::Leave | CheckpointChange::Forget) => false,
             (Place::InCheckpoint, _) => true,
-            (Place::DropFolder, _) => point.map_or(before, |point| point.mark.position.is_some() && point.is_inside_file),
+            (Place::DropFolder, _) => {
+                point.map_or(before, |point| point.mark.position.is_some() && point.is_inside_file)
+            }
             // A followed file starts again, but a mark or a broker's consumer stays where it is.
             (Place::Mark, _) => properties.is_endless && !properties.is_consumed,
         }

@@ -61,8 +61,7 @@ impl Committer {
         let keeps_keys = self.has_checkpoints && (properties.is_endless || occasion == Occasion::ExitWithError);
         let has_dropped_batch = self.outlets.iter().any(|state| state.batch.len() > 0);
         let reads_published_again = has_dropped_batch || (place == Place::DropFolder && !self.has_checkpoints);
-        let needs_keys =
-            reads_published_again && !keeps_keys && !self.run.plan.remembering.is_empty();
+        let needs_keys = reads_published_again && !keeps_keys && !self.run.plan.remembering.is_empty();
         // Once records have changed their order, what is unpublished need not be the source's last.
         let has_lost_held = self.has_left_held_records || (has_dropped_batch && self.run.plan.holds_records());
         let unpublished = if !matches!(occasion, Occasion::Exit | Occasion::ExitWithError) {
