@@ -5,8 +5,27 @@ import polars as pl
 from workloads import Workload, copy, flow, scan, table, typing
 
 TIMED = typing("placed_at")
+PRICES = {"sku": "VARCHAR", "since": "TIMESTAMP", "list_price": "VARCHAR"}
 
 SETS = {
+    "lookup as of a time": Workload(
+        ["orders.csv", "prices.csv"],
+        flow(
+            "orders.csv",
+            "lookup: {as: p, file: prices.csv, match: {sku: sku}, as_of: {since: Timestamp(placed_at)}, first: true},"
+            "set: {list_price: p.list_price}",
+        ),
+        copy(
+            f"SELECT o.*, list_price FROM {table('orders.csv', TIMED)} o "
+            f"ASOF LEFT JOIN {table('prices.csv', PRICES)} p ON o.sku = p.sku AND placed_at >= since"
+        ),
+        lambda: (
+            scan("orders.csv", TIMED)
+            .join_asof(scan("prices.csv", PRICES), left_on="placed_at", right_on="since", by="sku", check_sortedness=False)
+            .drop("since")
+            .sink_csv("out.csv")
+        ),
+    ),
     "sort by two keys": Workload(
         ["orders.csv"],
         flow("orders.csv", "sort: [Text(country), Decimal(price) desc]"),

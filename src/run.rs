@@ -113,6 +113,7 @@ impl CheckedRun {
             history.set_owner(&app)?;
         }
         environment.memory = weir_runtime::MemoryBudget::new(options.settings.memory, history.store.folder());
+        environment.threads = options.settings.threads.max(1);
         record.keep_variables(&environment.variables, &environment.secrets);
         record.settled = record.variables.clone();
         let log = Arc::new(history.store.start_run(&app.name, &record.encode()?)?);

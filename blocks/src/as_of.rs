@@ -32,6 +32,25 @@ impl Timeline {
         }
     }
 
+    /// One with no times yet, to which those of `times` will be [appended](Timeline::append).
+    pub fn with_room_for(times: &Column) -> Timeline {
+        match &times.data {
+            Data::Int(_) => Timeline::Whole(Vec::with_capacity(times.len())),
+            Data::Moment(_) => Timeline::Moments(Vec::with_capacity(times.len())),
+            _ => Timeline::Other(Column::nulls(times.ty, 0)),
+        }
+    }
+
+    /// Adds the times of further keys of the same column.
+    pub fn append(&mut self, more: Timeline) {
+        match (self, more) {
+            (Timeline::Whole(all), Timeline::Whole(more)) => all.extend(more),
+            (Timeline::Moments(all), Timeline::Moments(more)) => all.extend(more),
+            (Timeline::Other(all), Timeline::Other(more)) => all.append(&more),
+            _ => unreachable!("the times of one column are of one type"),
+        }
+    }
+
     /// Narrows each record's stretch to the rows that are in force at its time.
     pub fn narrow(&self, ranges: &mut [Range<u32>], wanted: &Column) {
         for (record, range) in ranges.iter_mut().enumerate() {

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use weir_runtime::config::{Flat, Node, Setting, Shape, Spec};
+use weir_runtime::source::Matches;
 use weir_runtime::target::Target;
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, settings};
 
-use crate::iterations::{BodySettings, LoopBody};
+use crate::index::{Found, PackedMatches};
+use crate::iterations::{BodySettings, LoopBody, keep_with_item};
 use crate::matcher::{MatchSettings, MatchedRow, Matcher};
 
 settings! {
@@ -27,7 +29,11 @@ pub(crate) static KIND: BlockKind = BlockKind {
     bind,
 };
 
-struct Fetch(Matcher, MatchedRow, LoopBody);
+struct Fetch {
+    matcher: Matcher,
+    row: MatchedRow,
+    body: LoopBody,
+}
 
 fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let source = node.get("fetch")?;
@@ -35,27 +41,54 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
     let matcher = Matcher::bind(source, &matching, None, true, true, binder);
     let (row, body) =
         LoopBody::bind(&body, binder, |binder| MatchedRow::define(&matching.r#as, matcher.as_ref(), binder));
-    binder.push(Fetch(matcher?, row, body))
+    binder.push(Fetch { matcher: matcher?, row, body })
+}
+
+impl Fetch {
+    /// Reads the matches a window at a time, as the iterations reach them.
+    fn run_by_windows(&self, chunk: &mut Chunk, mut matches: PackedMatches) -> Result<(), Fault> {
+        let all = chunk.live.clone();
+        let window_len = matches.window_len();
+        let mut window = Ok(Matches { columns: Arc::default(), rows: Arc::default(), ranges: Vec::new() });
+        self.body.run(chunk, |chunk, iteration| {
+            let records = chunk.live.places_in(&all);
+            if iteration.is_multiple_of(window_len) {
+                window = matches.next_window(&records);
+            }
+            match &window {
+                Ok(window) => {
+                    let items = keep_with_item(chunk, &records, &window.ranges, iteration % window_len);
+                    self.give(chunk, window, items);
+                }
+                Err(fault) => chunk.live.clone().iter().for_each(|&row| chunk.fault_at(row, fault.clone())),
+            }
+        })
+    }
+
+    fn give(&self, chunk: &mut Chunk, matches: &Matches, items: Vec<u32>) {
+        self.row.set(chunk, &matches.columns, items.into_iter().map(|at| matches.rows[at as usize]).collect());
+    }
 }
 
 impl Block for Fetch {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let Fetch(matcher, row, body) = self;
-        let (matches, _) = matcher.find(chunk)?;
-        body.run_over(chunk, &matches.ranges, |chunk, items| {
-            row.set(chunk, &matches, items.into_iter().map(|at| matches.rows[at as usize]).collect());
-        })
+        match self.matcher.find(chunk)?.0 {
+            Found::Ready(matches) => {
+                self.body.run_over(chunk, &matches.ranges, |chunk, items| self.give(chunk, &matches, items))
+            }
+            Found::Packed(matches) => self.run_by_windows(chunk, matches),
+        }
     }
 
     fn prepare(&self, targets: &[Arc<dyn Target>]) {
-        self.0.prepare(targets);
+        self.matcher.prepare(&self.row, targets);
     }
 
     fn waits(&self) -> bool {
-        self.0.waits()
+        self.matcher.waits()
     }
 
     fn order(&self) -> Order {
-        self.0.order()
+        self.matcher.order()
     }
 }

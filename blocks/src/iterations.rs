@@ -60,9 +60,15 @@ impl LoopBody {
         let all = chunk.live.clone();
         self.run(chunk, |chunk, iteration| {
             let places = chunk.live.places_in(&all);
-            let items: Vec<_> = places.iter().map(|&at| ranges[at as usize].clone().nth(iteration)).collect();
-            chunk.live = chunk.live.filter(|at, _| items[at].is_some());
-            give(chunk, items.into_iter().flatten().collect());
+            let items = keep_with_item(chunk, &places, ranges, iteration);
+            give(chunk, items);
         })
     }
+}
+
+/// Keeps live the records whose ranges, at `places`, have an `nth` item. Returns those items.
+pub(crate) fn keep_with_item(chunk: &mut Chunk, places: &[u32], ranges: &[Range<u32>], nth: usize) -> Vec<u32> {
+    let items: Vec<_> = places.iter().map(|&at| ranges[at as usize].clone().nth(nth)).collect();
+    chunk.live = chunk.live.filter(|at, _| items[at].is_some());
+    items.into_iter().flatten().collect()
 }

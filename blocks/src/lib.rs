@@ -20,6 +20,7 @@ mod lookup;
 mod lookup_cache;
 mod matcher;
 mod output;
+mod parallel;
 mod reject;
 mod rename;
 mod repeat;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use weir_expr::{NO_ROW, Records};
+use weir_expr::Records;
 use weir_runtime::config::{Entries, Flat, FormulaText, Node, Placed, Setting, Shape, Spec};
 use weir_runtime::target::Target;
 use weir_runtime::{Binder, Block, BlockKind, Chunk, Fault, Order, settings};
 
+use crate::index::FirstMatches;
 use crate::matcher::{MatchSettings, MatchedRow, Matcher};
 
 settings! {
@@ -50,26 +51,25 @@ fn bind(node: &Node, binder: &mut Binder) -> Option<()> {
 
 impl Block for Lookup {
     fn run(&self, chunk: &mut Chunk) -> Result<(), Fault> {
-        let (matches, keys) = self.matcher.find(chunk)?;
-        let mut places = Vec::with_capacity(matches.ranges.len());
-        for (at, range) in matches.ranges.iter().enumerate() {
-            places.push(if range.is_empty() { NO_ROW } else { matches.rows[range.start as usize] });
+        let (found, keys) = self.matcher.find(chunk)?;
+        let FirstMatches { columns, places, counts } = found.into_firsts(!self.takes_first)?;
+        for (at, count) in counts.into_iter().enumerate() {
             let wanted = || self.matcher.wanted(&keys, at);
-            let reason = match range.len() {
+            let reason = match count {
                 0 if self.is_required => format!("`{}` has no match for {}", self.name, wanted()),
-                count @ 2.. if !self.takes_first => {
+                2.. if !self.takes_first => {
                     format!("`{}` has {count} matches for {}; use `first: true`, or `fetch`", self.name, wanted())
                 }
                 _ => continue,
             };
             chunk.fail(chunk.live[at], reason);
         }
-        self.row.set(chunk, &matches, places);
+        self.row.set(chunk, &columns, places);
         Ok(())
     }
 
     fn prepare(&self, targets: &[Arc<dyn Target>]) {
-        self.matcher.prepare(targets);
+        self.matcher.prepare(&self.row, targets);
     }
 
     fn waits(&self) -> bool {

@@ -1,14 +1,16 @@
 //! What `lookup` and `fetch` share: their source, their `match`, and the row that they name.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use weir_expr::{Column, Formula, NO_ROW, Type, convert, did_you_mean, find_name};
+use weir_runtime::bind::ReadSlots;
 use weir_runtime::config::{Diagnostic, Entries, FormulaText, Node, Placed, Setting};
-use weir_runtime::source::{Field, Matches, Schema, Search, SourceCommon};
+use weir_runtime::source::{Field, Schema, Search, SourceCommon};
 use weir_runtime::target::Target;
 use weir_runtime::{Binder, Chunk, Fault, Order, settings};
 
+use crate::index::{Found, Layout};
 use crate::lookup_cache::LookupCache;
 
 const NO_ORDER: &str = "untyped values have no order: they could be numbers, dates or text";
@@ -89,11 +91,14 @@ impl Matcher {
             time_column = Some((at, ty));
             keys.push(value.converted(ty, None));
         }
-        let cache = LookupCache::new(source, schema.fields, search, time_column, settings.refresh, binder.is_endless());
+        let layout = Layout { fields: schema.fields, search, as_of: time_column, kept: OnceLock::new() };
+        let cache = LookupCache::new(source, layout, settings.refresh, binder);
         Some(Matcher { cache, values: keys })
     }
 
-    pub fn prepare(&self, targets: &[Arc<dyn Target>]) {
+    pub fn prepare(&self, row: &MatchedRow, targets: &[Arc<dyn Target>]) {
+        let is_read = |at: &usize| row.read_slots.contains(row.columns[*at]);
+        self.cache.layout.kept.get_or_init(|| (0..row.columns.len()).filter(is_read).collect());
         self.cache.watch(targets);
     }
 
@@ -107,23 +112,22 @@ impl Matcher {
     }
 
     /// The matches of each live record, and the values that they were found by.
-    pub fn find(&self, chunk: &mut Chunk) -> Result<(Matches, Vec<Arc<Column>>), Fault> {
+    pub fn find(&self, chunk: &mut Chunk) -> Result<(Found, Vec<Arc<Column>>), Fault> {
         let values = chunk.eval_all(&self.values);
-        let (keys, time) = values.split_at(self.cache.search.equal.len());
+        let (keys, time) = values.split_at(self.cache.layout.search.equal.len());
         Ok((self.cache.find(keys, time.first().map(|time| &**time), chunk.live.len(), chunk.stop())?, values))
     }
 
     /// The values that a record looked for, for a message.
-    pub fn wanted(&self, keys: &[Arc<Column>], at: usize) -> String {
-        let each = self.cache.search.equal.iter().zip(keys);
-        let parts =
-            each.map(|((field, _), key)| format!("{} = {}", self.cache.fields[*field].name, key.value(at).to_json()));
-        let nulls = self.cache.search.null.iter().map(|field| format!("{} = null", self.cache.fields[*field].name));
-        let time =
-            self.cache.as_of.zip(keys.last()).map(|((field, _), time)| {
-                format!("{} as of {}", self.cache.fields[field].name, time.value(at).to_json())
-            });
-        parts.chain(nulls).chain(time).collect::<Vec<_>>().join(", ")
+    pub fn wanted(&self, values: &[Arc<Column>], at: usize) -> String {
+        let Layout { fields, search, as_of, .. } = &*self.cache.layout;
+        let part = |field: usize, how: &str, values: &Column| {
+            format!("{} {how} {}", fields[field].name, values.value(at).to_json())
+        };
+        let equal = search.equal.iter().zip(values).map(|((field, _), key)| part(*field, "=", key));
+        let nulls = search.null.iter().map(|field| format!("{} = null", fields[*field].name));
+        let time = as_of.zip(values.last()).map(|((field, _), time)| part(field, "as of", time));
+        equal.chain(nulls).chain(time).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -196,22 +200,25 @@ fn column(schema: &mut Schema, name: &str, at: &std::ops::Range<usize>, binder: 
 }
 
 /// The slots of a named row.
-pub(crate) struct MatchedRow(usize, Vec<usize>);
+pub(crate) struct MatchedRow {
+    is_there: usize,
+    columns: Vec<usize>,
+    read_slots: ReadSlots,
+}
 
 impl MatchedRow {
     pub fn define(name: &str, matcher: Option<&Matcher>, binder: &mut Binder) -> MatchedRow {
-        let (is_there, columns) = binder.define_row(name, matcher.map(|matcher| &matcher.cache.fields[..]));
-        MatchedRow(is_there, columns)
+        let (is_there, columns) = binder.define_row(name, matcher.map(|matcher| &matcher.cache.layout.fields[..]));
+        MatchedRow { is_there, columns, read_slots: binder.read_slots() }
     }
 
     /// Gives each live record the row at its place, or none for [`NO_ROW`].
-    pub fn set(&self, chunk: &mut Chunk, matches: &Matches, places: Vec<u32>) {
+    pub fn set(&self, chunk: &mut Chunk, columns: &[Arc<Column>], places: Vec<u32>) {
         let is_there = places.iter().map(|&place| (place != NO_ROW).then_some(true)).collect();
-        chunk.set(self.0, Arc::new(Column::new(Type::Bool, is_there)));
+        chunk.set(self.is_there, Arc::new(Column::new(Type::Bool, is_there)));
         let places = Arc::new(places);
-        self.1
-            .iter()
-            .zip(&*matches.columns)
-            .for_each(|(slot, column)| chunk.set_from(*slot, column.clone(), places.clone()));
+        for (slot, column) in self.columns.iter().zip(columns) {
+            chunk.set_from(*slot, column.clone(), places.clone());
+        }
     }
 }

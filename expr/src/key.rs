@@ -126,6 +126,11 @@ pub struct Keys {
 const BATCH: usize = 256;
 
 impl Keys {
+    /// A set that takes this many keys before it has to grow.
+    pub fn with_capacity(keys: usize) -> Keys {
+        Keys { slots: vec![Slot::default(); (2 * keys).next_power_of_two()], ..Keys::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.list.ends.len()
     }

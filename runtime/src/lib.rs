@@ -38,7 +38,8 @@ mod traits;
 /// Turning a flow's YAML into a [`Plan`].
 pub mod bind {
     pub use crate::planning::{
-        BLOCK_KEYS, Bound, Carry, FLOW_KEYS, Fields, FlowDefinition, Merge, Renaming, Replacement, bind_flow, compile,
+        BLOCK_KEYS, Bound, Carry, FLOW_KEYS, Fields, FlowDefinition, Merge, ReadSlots, Renaming, Replacement,
+        bind_flow, compile,
     };
 }
 

@@ -195,6 +195,7 @@ impl App {
             cancel: cancel.clone(),
             dry_run: false,
             memory: Default::default(),
+            threads: 1,
             recalled: Vec::new(),
             shard: None,
             changed_earlier: HashSet::new(),

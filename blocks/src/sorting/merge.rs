@@ -139,7 +139,7 @@ impl MergePiece {
 }
 
 /// Rows by their keys. Equal ones keep their order.
-pub(super) fn sorted(rows: Vec<&[u8]>) -> Vec<&[u8]> {
+pub(crate) fn sorted(rows: Vec<&[u8]>) -> Vec<&[u8]> {
     let keys: Vec<&[u8]> = rows.iter().map(|row| split_key(row).0).collect();
     key_order(&keys).into_iter().map(|at| rows[at as usize]).collect()
 }

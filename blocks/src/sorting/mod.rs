@@ -11,6 +11,7 @@ mod runs;
 mod sorter;
 
 pub(crate) use keys::SortKeys;
+pub(crate) use merge::sorted;
 pub(crate) use ranker::{OutputOrder, RankRecords, Ranking};
 pub(crate) use sorter::Sorter;
 use weir_expr::varint;

@@ -3,14 +3,15 @@
 //! Rows are kept in the batches that they came in. When they no longer fit in memory, they are merged into one run on
 //! disk. At the end, the batches or the runs are [merged](super::merge) as they are read.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use weir_runtime::held::{HeldRecords, Holder, HolderContext};
-use weir_runtime::{Fault, Payload, Reservation, SpillFile, locked};
+use weir_runtime::{Fault, Payload, Reservation, SpillFile};
 
 use super::merge::{Merge, sorted};
 use super::row;
 use super::runs::{Run, SpilledPage};
+use crate::parallel::for_each_in_order;
 
 /// Smaller batches are joined, since each costs the merge a search for every piece.
 const SMALLEST_BATCH_BYTES: usize = 64 << 10;
@@ -125,41 +126,12 @@ fn map_in_parallel<Item, Done: Send>(
     next: impl FnMut() -> Result<Option<Item>, Fault> + Send,
     work: impl Fn(Item) -> Result<Done, Fault> + Sync,
 ) -> Result<Vec<Done>, Fault> {
-    let items = Mutex::new((next, 0));
-    let results = Mutex::new(Vec::new());
-    let fault = Mutex::new(None);
-    let work_through = || -> Result<(), Fault> {
-        while locked(&fault).is_none() {
-            context.stop.check()?;
-            let (item, number) = {
-                let (next, count) = &mut *locked(&items);
-                *count += 1;
-                (next()?, *count)
-            };
-            let Some(item) = item else { break };
-            let done = work(item)?;
-            locked(&results).push((number, done));
-        }
+    let mut results = Vec::new();
+    for_each_in_order(threads, &context.stop, next, work, |done| {
+        results.push(done);
         Ok(())
-    };
-    let worker = || {
-        if let Err(own) = Fault::catch("a sort", work_through) {
-            locked(&fault).get_or_insert(own);
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 1..threads {
-            // With no thread to be had, the others do its share.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
-        }
-        worker();
-    });
-    if let Some(fault) = locked(&fault).take() {
-        return Err(fault);
-    }
-    let mut results: Vec<(u64, Done)> = std::mem::take(&mut locked(&results));
-    results.sort_unstable_by_key(|(number, _)| *number);
-    Ok(results.into_iter().map(|(_, done)| done).collect())
+    })?;
+    Ok(results)
 }
 
 #[cfg(test)]

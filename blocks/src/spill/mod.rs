@@ -3,7 +3,7 @@
 //! A [`SpillTable`] is for state that changes as records pass. It is made of [hashed runs](run), which never change.
 
 mod bloom;
-mod run;
+pub(crate) mod run;
 mod table;
 
 pub(crate) use table::SpillTable;

@@ -4,6 +4,7 @@
 //! keys share a hash, *fences* cut their bucket into pages, and a binary search of the fences finds the page.
 
 use std::cmp::Ordering;
+use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -71,6 +72,21 @@ impl HashedRun {
     pub fn size(&self) -> usize {
         let fences: usize = self.fences.iter().map(|fence| size_of::<Fence>() + fence.key.len()).sum();
         self.bytes.capacity() + size_of_val(&self.starts[..]) + fences
+    }
+
+    /// Moves the entries of a run that is in memory to the end of a file.
+    pub fn moved_to(mut self, file: &Arc<SpillFile>) -> Result<HashedRun, Fault> {
+        self.file = Some((file.clone(), file.append(&std::mem::take(&mut self.bytes))?));
+        Ok(self)
+    }
+
+    /// Brings the starts of some stretches into the cache, if their runs are in memory.
+    pub fn warm<'a>(stretches: impl Iterator<Item = (&'a HashedRun, &'a Range<u64>)>) {
+        const CACHE_LINE: usize = 64;
+        let touch = |run: &HashedRun, at: usize| run.bytes.get(at).copied().unwrap_or(0);
+        black_box(stretches.fold(0, |all, (run, stretch)| {
+            all ^ touch(run, stretch.start as usize) ^ touch(run, stretch.start as usize + CACHE_LINE)
+        }));
     }
 
     /// The bytes that its entries take up.
@@ -161,12 +177,12 @@ pub(crate) struct RunWriter {
 }
 
 impl RunWriter {
-    /// For about `bytes` of entries. They go to `file` if there is one, and nothing else may be written to it.
-    pub fn new(bytes: usize, bucket_bytes: usize, file: Option<SpillFile>) -> RunWriter {
+    /// For about `bytes` of entries. They go to `file` if there is one, and nothing else may meanwhile.
+    pub fn new(bytes: usize, bucket_bytes: usize, file: Option<Arc<SpillFile>>) -> RunWriter {
         let buckets = bytes / bucket_bytes + 1;
         let run = HashedRun {
             bytes: Vec::with_capacity(if file.is_some() { bytes.min(WRITE_BYTES) } else { bytes }),
-            file: file.map(|file| (Arc::new(file), 0)),
+            file: file.map(|file| (file, 0)),
             buckets,
             starts: Vec::with_capacity(buckets + 1),
             fences: Vec::new(),
@@ -192,8 +208,8 @@ impl RunWriter {
     }
 
     fn flush(&mut self) -> Result<(), Fault> {
-        if let Some((file, _)) = &self.run.file {
-            file.append(&self.run.bytes)?;
+        if let Some((file, start)) = &mut self.run.file {
+            *start = file.append(&self.run.bytes)? - self.written;
             self.written += self.run.bytes.len() as u64;
             self.run.bytes.clear();
         }

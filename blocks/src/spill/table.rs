@@ -4,6 +4,7 @@
 //! with a Bloom filter in memory, and runs of like size are merged so that there are few to ask.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use weir_expr::key::{self, KeyList, Keys};
 use weir_expr::varint;
@@ -204,7 +205,7 @@ impl SpillTable {
         let filter = BloomFilter::new((count * BITS_A_KEY / 8).min(share / 4));
         let most_buckets = (share / 16 / size_of::<u64>()).max(16);
         let bucket_bytes = DISK_BUCKET_BYTES.max(bytes / most_buckets);
-        Ok((RunWriter::new(bytes, bucket_bytes, Some(self.memory.spill_file()?)), filter))
+        Ok((RunWriter::new(bytes, bucket_bytes, Some(Arc::new(self.memory.spill_file()?))), filter))
     }
 }
 

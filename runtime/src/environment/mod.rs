@@ -38,6 +38,8 @@ pub struct Environment {
     pub cancel: Cancel,
     pub dry_run: bool,
     pub memory: MemoryBudget,
+    /// How many threads a block may use for work that the lanes wait for.
+    pub threads: usize,
     /// This process's part of a glob, from 0, and the number of parts.
     pub shard: Option<(u64, u64)>,
     /// Files and tables that earlier steps write, whose schemas a check cannot rely on.

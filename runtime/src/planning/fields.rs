@@ -1,12 +1,13 @@
 //! The fields in reach at each point of a flow. Every assignment makes a new slot; branches and loops merge them.
 
+use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use weir_expr::{Column, Formula, Meaning, RepeatedNames, Type, Value, find_name, same_name};
 
 use super::Binder;
-use crate::base::{Field, Schema};
+use crate::base::{Field, Schema, locked};
 use crate::traits::chunk::Slot;
 use crate::traits::{Chunk, Step};
 
@@ -108,6 +109,16 @@ pub(super) struct InputFields {
     pub coming_header: RepeatedNames,
 }
 
+/// The slots that the flow's blocks read. It is whole by the time that blocks are [prepared](crate::Block::prepare).
+#[derive(Clone, Default)]
+pub struct ReadSlots(Arc<Mutex<HashSet<usize>>>);
+
+impl ReadSlots {
+    pub fn contains(&self, slot: usize) -> bool {
+        locked(&self.0).contains(&slot)
+    }
+}
+
 /// A loop that is being bound, with the slots that carry its fields from turn to turn.
 pub(super) struct Loop {
     block: u32,
@@ -146,7 +157,13 @@ impl Binder<'_> {
         Formula::field(name, slot, self.plan.slots[slot].ty)
     }
 
+    /// For a block that need not work out the values that no later block reads.
+    pub fn read_slots(&self) -> ReadSlots {
+        self.plan.read_slots.clone()
+    }
+
     fn mark_used(&mut self, slot: usize) {
+        locked(&self.plan.read_slots.0).insert(slot);
         self.keep_through_holds(slot);
         if let Some(field) = self.plan.slots[slot].source {
             self.input.used[field] = true;

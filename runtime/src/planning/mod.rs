@@ -24,7 +24,7 @@ use binder::Hints;
 pub use binder::{BLOCK_KEYS, Binder};
 pub use branches::Merge;
 pub use discovery::Discovery;
-pub use fields::{Carry, Fields};
+pub use fields::{Carry, Fields, ReadSlots};
 pub use flow::{Bound, FlowDefinition, Replacement, bind_flow};
 pub use flow_settings::{AnyTarget, FLOW_KEYS};
 pub use formulas::compile;

@@ -173,6 +173,7 @@ pub struct Plan {
     pub(crate) source: Option<Arc<dyn Source>>,
     pub(crate) fields: Vec<Field>,
     pub(crate) used: Vec<bool>,
+    pub(super) read_slots: super::ReadSlots,
     /// Fields of an open source that formulas read on trust.
     pub(crate) guessed: Vec<usize>,
     pub(crate) slots: Vec<Slot>,

@@ -3,6 +3,7 @@
 //! `WEIR_SEEDS=FROM..TO` runs other seeds, or replays one that failed.
 
 mod holds;
+mod lookups;
 mod program;
 mod reference;
 
