@@ -10,7 +10,7 @@ use weir_runtime::{Plan, RecordId};
 
 use crate::app::{FileSourceKeys, query_of};
 
-const KEYED_BLOCKS: [&str; 3] = ["upsert", "update", "delete"];
+const KEYED_BLOCKS: [&str; 4] = ["upsert", "update", "delete", "scd2"];
 const ADDING_BLOCKS: [&str; 5] = ["write", "insert", "publish", "request", "execute"];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

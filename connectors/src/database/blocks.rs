@@ -1,6 +1,6 @@
 //! `insert`, `update`, `upsert` and `delete`.
 
-use weir_expr::same_name;
+use weir_expr::{Formula, same_name};
 use weir_runtime::config::{Diagnostic, Flat, Node, Placed, Setting, Shape, Spec};
 use weir_runtime::target::TargetCommon;
 use weir_runtime::{Binder, BlockKind, Role, settings, words};
@@ -113,13 +113,7 @@ fn bind(block: &Node, binder: &mut Binder) -> Option<()> {
         }
         return Some(());
     }
-    let mut columns = binder.columns(node);
-    // The key need not be listed under `fields` too.
-    for name in KeyChoice::read(node)?.names().iter().rev() {
-        if !columns.iter().any(|(known, _)| same_name(known, name)) {
-            columns.insert(0, (name.value.clone(), binder.named_field(name, &name.at)?));
-        }
-    }
+    let columns = columns_with_key(node, binder)?;
     let mut writer = binder.writer(&table::KIND, node, columns, Role::Target);
     if let Some(name) = &stored_as {
         if let Some(batch) = &common.batch {
@@ -133,4 +127,15 @@ fn bind(block: &Node, binder: &mut Binder) -> Option<()> {
         writer.as_mut()?.keep_stored_row(slots);
     }
     binder.push(writer?)
+}
+
+/// The columns that a block writes. Its key need not be listed under `fields` too.
+pub(super) fn columns_with_key(node: &Node, binder: &mut Binder) -> Option<Vec<(String, Formula)>> {
+    let mut columns = binder.columns(node);
+    for name in KeyChoice::read(node)?.names().iter().rev() {
+        if !columns.iter().any(|(known, _)| same_name(known, name)) {
+            columns.insert(0, (name.value.clone(), binder.named_field(name, &name.at)?));
+        }
+    }
+    Some(columns)
 }

@@ -10,7 +10,7 @@ use weir_runtime::{Fault, locked};
 use super::engine::{DbColumn, Query, SortOrder, WireFormat, Write, decoded_whole};
 use super::key_check::KeyCheck;
 use super::source::Relation;
-use super::target::table_target;
+use super::target::{TableTarget, table_target};
 use super::watch::Watch;
 
 const MOST_MATCHED_BYTES: usize = 2 << 30;
@@ -172,7 +172,7 @@ impl Finder for DatabaseFinder {
             .iter()
             .filter_map(|target| table_target(&**target))
             .filter(|target| Arc::ptr_eq(&target.session, &self.relation.session) && self.is_changed_by(&target.write))
-            .map(|target| &target.write)
+            .flat_map(TableTarget::writes)
             .collect();
         self.watch.get_or_init(|| self.start_watch(&writes));
         !writes.is_empty()

@@ -14,6 +14,7 @@ mod net_change;
 mod planning;
 mod reader;
 mod rows;
+mod scd2;
 mod session;
 mod source;
 mod sql;
@@ -33,5 +34,6 @@ pub(crate) fn register(registry: &mut Registry) {
     registry.sources.extend([&source::TABLE, &source::SQL]);
     registry.participants.push(&commit::KIND);
     registry.targets.push(&table::KIND);
-    registry.blocks.extend([&blocks::INSERT, &blocks::UPDATE, &blocks::UPSERT, &blocks::DELETE, &execute::BLOCK]);
+    registry.blocks.extend([&blocks::INSERT, &blocks::UPDATE, &blocks::UPSERT, &blocks::DELETE]);
+    registry.blocks.extend([&scd2::BLOCK, &execute::BLOCK]);
 }

@@ -43,7 +43,7 @@ pub(super) static KIND: TargetKind = TargetKind {
     configure,
 };
 
-struct TableConfig {
+pub(super) struct TableConfig {
     settings: TableSettings,
     action: Action,
     /// With the place of the key that asks for it.
@@ -123,6 +123,28 @@ fn place_of(columns: &[DbColumn], name: &str) -> Option<usize> {
 
 impl TargetConfig for TableConfig {
     fn discover(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<Arc<dyn Target>> {
+        Some(Arc::new(self.target(discovery, schema)?))
+    }
+
+    fn outline(&self, _: &Variables) -> TargetOutline {
+        TargetOutline {
+            name: self.settings.choice.table.as_text().map(str::to_owned),
+            replaces: self.sweep.as_deref() == Some(&Sweep::Replace),
+            ignores_other_fields: self.action == Action::Delete,
+            ..TargetOutline::default()
+        }
+    }
+}
+
+impl TableConfig {
+    /// For a block that inserts rows which are named by its key and the column `start`.
+    pub fn for_versions(node: &Node, start: Placed<String>) -> Option<TableConfig> {
+        let mut settings = TableSettings::read(node)?;
+        settings.row.0.key.as_mut()?.value.push(start);
+        Some(TableConfig { settings, action: Action::Insert, sweep: None, allows_empty: false, allowed_percent: None })
+    }
+
+    pub fn target(&self, discovery: &mut Discovery, schema: &TargetSchema) -> Option<TableTarget> {
         let sweep = self.sweep(discovery);
         let session = Session::discover(&self.settings.choice.connection, discovery)?;
         let destination = self.destination(&session, discovery, schema)?;
@@ -150,20 +172,9 @@ impl TargetConfig for TableConfig {
         target.sweep = sweep;
         target.allows_empty = self.allows_empty;
         target.allowed_percent = self.allowed_percent;
-        Some(Arc::new(target))
+        Some(target)
     }
 
-    fn outline(&self, _: &Variables) -> TargetOutline {
-        TargetOutline {
-            name: self.settings.choice.table.as_text().map(str::to_owned),
-            replaces: self.sweep.as_deref() == Some(&Sweep::Replace),
-            ignores_other_fields: self.action == Action::Delete,
-            ..TargetOutline::default()
-        }
-    }
-}
-
-impl TableConfig {
     fn place(&self) -> &Range<usize> {
         &self.settings.place
     }

@@ -11,6 +11,7 @@ use weir_runtime::target::{Delivery, RowsToEncode, Target, Transaction};
 
 use super::engine::{Action, TableInfo, Write};
 use super::lacking;
+use super::scd2::Versioning;
 use super::session::Session;
 
 /// What becomes of the rows that the flow does not write.
@@ -37,6 +38,8 @@ pub(super) struct TableTarget {
     pub allows_empty: bool,
     /// The percentage of its rows that `delete_missing` may delete, if the app says.
     pub allowed_percent: Option<f64>,
+    /// For an `scd2`, whose rows are not written as they come. `write` is then its insert.
+    pub versioning: Option<Arc<Versioning>>,
 }
 
 impl TableTarget {
@@ -54,7 +57,13 @@ impl TableTarget {
             sweep: Sweep::None,
             allows_empty: false,
             allowed_percent: None,
+            versioning: None,
         }
+    }
+
+    /// All that it sends to the database.
+    pub fn writes(&self) -> Vec<&Arc<Write>> {
+        self.versioning.as_ref().map_or_else(|| vec![&self.write], |versioning| versioning.writes().to_vec())
     }
 
     fn refuse_null_keys(&self, values: &[Cow<Column>], failures: &mut Failures) {
@@ -101,7 +110,7 @@ impl Target for TableTarget {
     }
 
     fn overwrites_by_key(&self) -> bool {
-        matches!(self.write.action, Action::Upsert | Action::Update { .. })
+        self.versioning.is_some() || matches!(self.write.action, Action::Upsert | Action::Update { .. })
     }
 
     fn replaces(&self) -> bool {
@@ -119,6 +128,9 @@ impl Target for TableTarget {
     fn encode(&self, rows: &RowsToEncode, failures: &mut Failures) -> Payload {
         let write = &self.write;
         let values: Vec<_> = self.fields.iter().enumerate().map(|(at, field)| rows.column(at, field.ty)).collect();
+        if let Some(versioning) = &self.versioning {
+            return versioning.encode(self.session.engine(), values, failures);
+        }
         self.refuse_null_keys(&values, failures);
         if write.is_statement() {
             return Payload::Columns(values.into_iter().map(Cow::into_owned).collect());

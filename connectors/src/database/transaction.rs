@@ -11,6 +11,7 @@ use super::commit::Commit;
 use super::creation::{drop_if_unused, make_tables, make_tables_ahead, narrow_json};
 use super::engine::{DbConnection, DbResult, Discards, Failure, Part, Proof, Savepoint, Write, decoded_whole};
 use super::lacking::{NarrowWrites, NarrowedPart};
+use super::scd2::Versioning;
 use super::session::{Session, SessionState};
 use super::sweep::{Sweeps, Swept};
 use super::target::{Sweep, TableTarget, table_target};
@@ -24,6 +25,8 @@ pub(super) struct TransactionState {
     /// The SQL names of the tables that it has made for itself alone.
     made: Vec<String>,
     discards: Vec<Arc<Discards>>,
+    /// Those of its `scd2` blocks.
+    versionings: Vec<Arc<Versioning>>,
     /// The SQL names of the tables that were made before it, until it first commits.
     pub made_ahead: Vec<String>,
     /// Whether a later start may ask after its last commit.
@@ -97,22 +100,13 @@ impl Session {
         self.engine().savepoint(step).map_or(Ok(()), |sql| connection.queue(sql))
     }
 
-    /// Runs `write`, which applies `parts`. A refusal is undone at once, since lookups may come before the release.
+    /// Runs `write`, which applies rows. A refusal is undone at once, since lookups may come before the release.
     fn refusable<T>(
         &self,
-        parts: &[Part],
         write: impl FnOnce(&mut dyn DbConnection, &mut TransactionState) -> DbResult<T>,
     ) -> Result<Result<T, Refusal>, Fault> {
         self.in_transaction(|connection, state| match write(connection, state) {
-            Ok(written) => {
-                // While the connection is held, so that a lookup which is told of a key reads its row as it now is.
-                for watch in locked(&self.watches).iter_mut() {
-                    for part in parts {
-                        watch.note(self.engine(), part);
-                    }
-                }
-                Ok(Ok(written))
-            }
+            Ok(written) => Ok(Ok(written)),
             Err(Failure::Refused(refusal)) => {
                 self.end_savepoint(state, false);
                 self.send_savepoint(connection, Savepoint::RollBack)?;
@@ -120,6 +114,54 @@ impl Session {
             }
             Err(fault) => Err(fault),
         })
+    }
+
+    /// Call it while the connection is held, so that a lookup which is told of a key reads its row as it now is.
+    fn tell_watches(&self, parts: &[Part]) {
+        for watch in locked(&self.watches).iter_mut() {
+            for part in parts {
+                watch.note(self.engine(), part);
+            }
+        }
+    }
+
+    /// Applies parts in their order. Those of an `scd2` each read what the parts before them have written.
+    fn write_parts(
+        &self,
+        connection: &mut dyn DbConnection,
+        state: &mut TransactionState,
+        parts: &[Part],
+    ) -> DbResult<()> {
+        let versioning_of = |part: &Part| state.versionings.iter().find(|versioning| versioning.takes(part));
+        let mut before = 0;
+        for group in parts.chunk_by(|a, b| versioning_of(a).is_none() && versioning_of(b).is_none()) {
+            let written = match versioning_of(&group[0]) {
+                Some(versioning) => versioning.apply(connection, self.engine(), &group[0], &mut |connection, own| {
+                    self.send(connection, &state.sweeps, own, own.to_vec())
+                }),
+                None => {
+                    let narrowed = state.narrow_writes.cut(group);
+                    self.send(connection, &state.sweeps, group, narrowed.iter().map(NarrowedPart::part).collect())
+                }
+            };
+            written.map_err(|failure| failure.placed(|at| at.map(|at| before + at)))?;
+            before += group.iter().map(|part| part.rows.len()).sum::<usize>();
+        }
+        Ok(())
+    }
+
+    /// Writes the rows of `parts`, which `sent` has as the database takes them.
+    fn send<'a>(
+        &self,
+        connection: &mut dyn DbConnection,
+        sweeps: &'a Sweeps,
+        parts: &[Part<'a>],
+        mut sent: Vec<Part<'a>>,
+    ) -> DbResult<()> {
+        sent.extend(sweeps.notes_of(parts));
+        connection.write(&sent)?;
+        self.tell_watches(parts);
+        Ok(())
     }
 
     /// Keeps or forgets what has been noted of the rows since the savepoint.
@@ -141,6 +183,7 @@ impl Session {
     ) -> DbResult<()> {
         let engine = self.engine();
         state.discards = targets.iter().map(|target| target.write.discards.clone()).collect();
+        state.versionings = targets.iter().filter_map(|target| target.versioning.clone()).collect();
         let sweeps = |target: &TableTarget| target.sweep != Sweep::None;
         // Peers would otherwise wait for the whole of this load to get their table.
         let spares_peers = self.has_peers && !self.is_dry_run && !targets.iter().any(|target| sweeps(target));
@@ -203,11 +246,7 @@ impl Transaction for Session {
             }
         }
         let parts = &gathered.parts;
-        let written = self.refusable(parts, |connection, state| {
-            let narrowed = state.narrow_writes.cut(parts);
-            let all: Vec<Part> = narrowed.iter().map(NarrowedPart::part).chain(state.sweeps.notes_of(parts)).collect();
-            connection.write(&all)
-        })?;
+        let written = self.refusable(|connection, state| self.write_parts(connection, state, parts))?;
         let Err(Refusal { at, reason }) = written else { return Ok(None) };
         Ok(Some(match (at.and_then(|at| gathered.origin(at)), parts.first()) {
             (Some((part, place)), _) => Refusal { at: Some(place), reason: self.refusal_reason(part.write, &reason) },
@@ -219,11 +258,12 @@ impl Transaction for Session {
     fn apply_returning(&self, run: &RowRange) -> Result<Result<Vec<Column>, Refusal>, Fault> {
         let Some(part) = part_of(run) else { return Ok(Ok(Vec::new())) };
         let parts = std::slice::from_ref(&part);
-        let stored = self.refusable(parts, |connection, state| {
+        let stored = self.refusable(|connection, state| {
             let narrowed = state.narrow_writes.cut(parts);
             let row = narrowed.first().map_or_else(|| part.clone(), NarrowedPart::part);
             let stored = decoded_whole(connection.write_returning(&row)?)?;
             connection.write(&state.sweeps.notes_of(parts))?;
+            self.tell_watches(parts);
             Ok(stored)
         })?;
         Ok(stored.map_err(|refusal| Refusal { reason: self.refusal_reason(part.write, &refusal.reason), ..refusal }))

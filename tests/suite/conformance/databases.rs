@@ -27,6 +27,16 @@ macro_rules! conformance {
             }
 
             #[test]
+            fn scd2_keeps_versions() {
+                run_file("scd2", &$fixture);
+            }
+
+            #[test]
+            fn scd2_gives_what_one_record_at_a_time_gives() {
+                crate::model::scd2::compare(&$fixture);
+            }
+
+            #[test]
             fn each_row_arrives_once_through_a_kill_at_each_step_of_the_commit() {
                 crashes::at_every_step(&$fixture);
             }

@@ -6,6 +6,7 @@ mod holds;
 mod lookups;
 mod program;
 mod reference;
+pub mod scd2;
 
 use weirflow::runtime::store::Store;
 use weirflow::{App, Options, Settings};

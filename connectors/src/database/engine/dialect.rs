@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use weir_expr::{Column, Failures, Value};
+use weir_expr::{Column, Failures, Type, Value};
 use weir_runtime::Payload;
 use weir_runtime::source::Field;
 
@@ -172,6 +172,16 @@ pub(crate) trait Dialect: Send + Sync {
 
     /// The values that [`Dialect::encode`] was given for some rows of one column. One that cannot be told is null.
     fn encoded_column(&self, part: &Part, at: usize) -> Column;
+
+    /// Values that fit a column, spelled as a query would give them once they were stored in it.
+    fn as_stored(&self, _link: &mut dyn DbConnection, _column: &DbColumn, values: &Column) -> DbResult<Column> {
+        Ok(values.clone())
+    }
+
+    /// Whether values that the database finds equal are equal in Weir too, after [`Dialect::as_stored`].
+    fn has_one_spelling(&self, column: &DbColumn) -> bool {
+        column.is_plain || column.ty.is_number() || column.ty.is_time() || column.ty == Type::Bool
+    }
 
     /// Whether a column holds values beyond its type, such as `infinity`. It then takes text, too.
     fn has_special_values(&self, _column: &DbColumn) -> bool {

@@ -44,6 +44,12 @@ impl Failure {
         if let Failure::Conflict(_, message) = self { Failure::fault(message) } else { self }
     }
 
+    /// The same failure, with a refusal's place changed.
+    pub fn placed(self, change: impl FnOnce(Option<usize>) -> Option<usize>) -> Failure {
+        let Failure::Refused(Refusal { at, reason }) = self else { return self };
+        Failure::Refused(Refusal { at: change(at), reason })
+    }
+
     /// The same failure, for a statement that no row can be blamed for.
     pub fn blaming_no_row(self) -> Failure {
         if let Failure::Refused(refusal) = self { Failure::fault(refusal.reason) } else { self }

@@ -9,8 +9,8 @@ use weir_runtime::source::Field;
 use super::statements::OVERRIDING;
 use super::{Postgres, casts, columns, decode, encode, params};
 use crate::database::engine::{
-    Capabilities, DbColumn, DbConnection, DbResult, Dialect, KeyJoin, Opaque, Part, Query, WireFormat, Write,
-    double_quoted,
+    Capabilities, DbColumn, DbConnection, DbResult, Dialect, Failure, KeyJoin, Opaque, Part, Query, WireFormat, Write,
+    decoded_whole, double_quoted,
 };
 use crate::database::sql::name_parts;
 
@@ -76,6 +76,28 @@ impl Dialect for Postgres {
         decode::column(&part.write.columns[at], at, part.rows.clone().map(value_of), &mut Vec::new())
     }
 
+    fn as_stored(&self, connection: &mut dyn DbConnection, column: &DbColumn, values: &Column) -> DbResult<Column> {
+        match column.format {
+            WireFormat::Usual | WireFormat::Int2 | WireFormat::Int4 => Ok(values.clone()),
+            WireFormat::Uuid | WireFormat::Float4 => {
+                let rows = encode::rows(std::slice::from_ref(column), &[Cow::Borrowed(values)], &mut Vec::new());
+                let value_of = |row: usize| encode::fields(rows.bytes(row..row + 1)).next().and_then(encode::value_of);
+                Ok(decode::column(column, 0, (0..values.len()).map(value_of), &mut Vec::new()))
+            }
+            _ if column.ty.is_number() => Ok(values.clone()),
+            _ => respelled(connection, column, values),
+        }
+    }
+
+    fn has_one_spelling(&self, column: &DbColumn) -> bool {
+        match column.format {
+            WireFormat::Usual => column.is_plain || column.ty.is_number() || column.ty.is_time(),
+            WireFormat::Cast => column.built_in == "bpchar",
+            WireFormat::Jsonb | WireFormat::Array | WireFormat::Any => false,
+            _ => true,
+        }
+    }
+
     fn has_special_values(&self, column: &DbColumn) -> bool {
         encode::has_special_values(column)
     }
@@ -120,6 +142,20 @@ impl Dialect for Postgres {
         let from = format!("unnest({}) WITH ORDINALITY k({names}place), {from}", arrays.join(", "));
         KeyJoin { from, place: "k.place - 1".into(), tests }
     }
+}
+
+/// Texts as the server spells them once it has parsed them.
+fn respelled(connection: &mut dyn DbConnection, column: &DbColumn, values: &Column) -> DbResult<Column> {
+    let sent = |text: &str| match column.format {
+        WireFormat::Array => params::array_of_json(text).unwrap_or_else(|| text.to_owned()),
+        _ => text.to_owned(),
+    };
+    let texts = params::array(values.texts().iter().map(|text| text.map(sent)));
+    let text =
+        format!("SELECT k.c::{} FROM unnest($1::text[]) WITH ORDINALITY k(c, place) ORDER BY place", column.declared);
+    let query = Query { text, params: vec![Value::Text(texts)] };
+    let (rows, _) = connection.rows(&query, std::slice::from_ref(column), usize::MAX)?;
+    decoded_whole(rows)?.pop().ok_or_else(|| Failure::fault("the server gave no answer to a query"))
 }
 
 /// A value that the server would refuse becomes null, and matches nothing.

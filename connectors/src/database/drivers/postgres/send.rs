@@ -7,7 +7,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
 use tokio_postgres::{Client, Row, Statement};
-use weir_runtime::target::Refusal;
 
 use super::connection::PostgresConnection;
 use super::decode::{ReceivedRows, receive};
@@ -163,9 +162,7 @@ impl PostgresConnection {
 
 /// Counts a refusal's place over all the parts, for a statement of `len` rows from `first` on.
 fn placed(failure: Failure, first: usize, len: usize) -> Failure {
-    let Failure::Refused(Refusal { at, reason }) = failure else { return failure };
-    let at = if len == 1 { Some(0) } else { at };
-    Failure::Refused(Refusal { at: at.map(|at| first + at), reason })
+    failure.placed(|at| if len == 1 { Some(first) } else { at.map(|at| first + at) })
 }
 
 async fn only_row(client: &Client, statement: &Statement, params: Vec<Param<'_>>) -> DbResult<Row> {

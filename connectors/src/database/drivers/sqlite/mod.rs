@@ -151,6 +151,11 @@ impl Dialect for Sqlite {
         convert::convert(&stored, part.write.columns[at].ty, &mut Vec::new())
     }
 
+    fn as_stored(&self, _: &mut dyn DbConnection, column: &DbColumn, values: &Column) -> DbResult<Column> {
+        let is_unpacked = column.format == WireFormat::Any && values.ty == Type::Json;
+        Ok(if is_unpacked { values::respelled_json(values) } else { values.clone() })
+    }
+
     /// One record's keys are params. Those of several are one param, a JSON array of arrays.
     fn join_keys(&self, from: &str, columns: &[DbColumn], keys: Vec<Column>, params: &mut Vec<Value>) -> KeyJoin {
         let first = params.len() + 1;

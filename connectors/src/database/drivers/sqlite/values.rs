@@ -76,6 +76,16 @@ fn json_number(json: &str) -> Option<ValueRef<'static>> {
     is_exact.then_some(ValueRef::Real(real))
 }
 
+/// JSON values as they come back from a column with no type, which has no booleans and keeps no trailing zeros.
+pub(super) fn respelled_json(values: &Column) -> Column {
+    let respelled = |json: &str| match json_number(json) {
+        Some(ValueRef::Integer(int)) => int.to_string(),
+        Some(ValueRef::Real(real)) if real.is_finite() => Value::Float(real).to_json(),
+        _ => json.to_owned(),
+    };
+    Column::of_texts(Type::Json, values.texts().iter().map(|json| json.map(respelled)).collect())
+}
+
 /// Lists the texts that the column would turn into numbers which read differently.
 fn check_affinity(column: &DbColumn, values: &Column, failures: &mut Failures) {
     let Data::Text(texts) = &values.data else { return };
