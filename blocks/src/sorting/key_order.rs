@@ -37,7 +37,7 @@ pub(super) fn key_order(keys: &[&[u8]]) -> Vec<u32> {
 
 /// The first bytes of a key, in the high bits.
 #[inline]
-fn word(key: &[u8]) -> u128 {
+pub(super) fn word(key: &[u8]) -> u128 {
     let len = key.len().min(WORD_BYTES);
     // Two loads that overlap spare a copy of a length that varies.
     let (head, tail) = match (

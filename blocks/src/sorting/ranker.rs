@@ -12,6 +12,7 @@ use weir_expr::{Formula, varint};
 use weir_runtime::held::{HeldPiece, HeldRecords, Holder, HolderContext};
 use weir_runtime::{Binder, Block, Chunk, Fault, Payload, Reservation};
 
+use super::key_order::word;
 use super::ranker_on_disk::RankerOnDisk;
 use super::{SortKeys, row, split_key};
 
@@ -25,7 +26,7 @@ const BATCH_ROWS: usize = 4096;
 pub(crate) struct Ranking {
     /// How many of each group.
     pub count: usize,
-    /// Whether a later row beats an earlier one of the same rank.
+    /// Whether rows have no rank, and the later of two is the better.
     pub later_wins: bool,
     pub order: OutputOrder,
 }
@@ -78,11 +79,28 @@ impl RowPlace {
     }
 }
 
+/// A row in a heap. The start of its rank decides most comparisons, which spares a look at the row's memory.
+#[derive(Clone, Copy)]
+struct Candidate {
+    rank_start: u64,
+    place: RowPlace,
+}
+
+type Heap = SmallVec<[Candidate; 1]>;
+
+/// A row's rank, and its record.
+#[inline]
+fn rank_and_record(row: &[u8]) -> (&[u8], &[u8]) {
+    split_key(split_key(row).1)
+}
+
 struct Ranker {
     ranking: Ranking,
     context: HolderContext,
     groups: Keys,
-    heaps: Vec<SmallVec<[RowPlace; 1]>>,
+    heaps: Vec<Heap>,
+    /// For each group whose heap is full, the start of its worst rank. Most rows lose to that alone.
+    thresholds: Vec<u64>,
     batches: Vec<Payload>,
     /// The rows and bytes in `batches`, and how many of the rows are in heaps.
     rows: usize,
@@ -95,23 +113,39 @@ struct Ranker {
 impl Ranking {
     /// `Less` if `a` is the better row.
     #[inline]
-    fn compare(self, batches: &[Payload], a: RowPlace, b: RowPlace) -> Ordering {
-        let rank = |place: RowPlace| split_key(split_key(place.row(batches)).1).0;
-        rank(a).cmp(rank(b)).then(if self.later_wins { b.cmp(&a) } else { a.cmp(&b) })
+    fn compare(self, batches: &[Payload], a: Candidate, b: Candidate) -> Ordering {
+        if self.later_wins {
+            return b.place.cmp(&a.place);
+        }
+        let rank = |candidate: Candidate| rank_and_record(candidate.place.row(batches)).0;
+        a.rank_start.cmp(&b.rank_start).then_with(|| rank(a).cmp(rank(b))).then(a.place.cmp(&b.place))
     }
 }
 
 impl Ranker {
     fn new(ranking: Ranking, context: HolderContext) -> Ranker {
         let reservation = context.memory.reservation();
-        let (groups, heaps, batches) = Default::default();
-        Ranker { ranking, context, groups, heaps, batches, rows: 0, bytes: 0, winners: 0, reservation, on_disk: None }
+        let (groups, heaps, thresholds, batches) = Default::default();
+        Ranker {
+            ranking,
+            context,
+            groups,
+            heaps,
+            thresholds,
+            batches,
+            rows: 0,
+            bytes: 0,
+            winners: 0,
+            reservation,
+            on_disk: None,
+        }
     }
 
     fn add_in_memory(&mut self, rows: Payload) {
         let count = rows.len();
         let groups = self.groups.insert_all((0..count).map(|at| split_key(row(&rows, at)).0));
-        self.heaps.resize(self.groups.len(), SmallVec::new());
+        self.heaps.resize(self.groups.len(), Heap::new());
+        self.thresholds.resize(self.groups.len(), u64::MAX);
         let batch = self.batches.len() as u32;
         let size = rows.size();
         self.batches.push(rows);
@@ -119,19 +153,25 @@ impl Ranker {
         let is_worse = |a, b| self.ranking.compare(&self.batches, a, b).is_gt();
         let mut has_winner = false;
         for (group, at) in groups.into_iter().zip(0..) {
-            let heap = &mut self.heaps[group as usize];
             let place = RowPlace(batch, at);
-            // With no rank, a later row wins unseen, which spares a look at the memory of the earlier one.
-            let has_no_rank = || split_key(split_key(place.row(&self.batches)).1).0.is_empty();
+            let rank_start = (word(rank_and_record(place.row(&self.batches)).0) >> 64) as u64;
+            if rank_start > self.thresholds[group as usize] {
+                continue;
+            }
+            let candidate = Candidate { rank_start, place };
+            let heap = &mut self.heaps[group as usize];
             if heap.len() < self.ranking.count {
-                heap.push(place);
+                heap.push(candidate);
                 sift_up(heap, is_worse);
                 self.winners += 1;
-            } else if (self.ranking.later_wins && has_no_rank()) || is_worse(heap[0], place) {
-                heap[0] = place;
+            } else if is_worse(heap[0], candidate) {
+                heap[0] = candidate;
                 sift_down(heap, is_worse);
             } else {
                 continue;
+            }
+            if heap.len() == self.ranking.count {
+                self.thresholds[group as usize] = heap[0].rank_start;
             }
             has_winner = true;
         }
@@ -146,7 +186,7 @@ impl Ranker {
     /// The rows in heaps, as they came.
     fn winners(&self) -> Vec<RowPlace> {
         let mut is_winner: Vec<Vec<bool>> = self.batches.iter().map(|batch| vec![false; batch.len()]).collect();
-        for &RowPlace(batch, at) in self.heaps.iter().flatten() {
+        for &Candidate { place: RowPlace(batch, at), .. } in self.heaps.iter().flatten() {
             is_winner[batch as usize][at as usize] = true;
         }
         let mut winners = Vec::with_capacity(self.winners);
@@ -161,6 +201,9 @@ impl Ranker {
     fn compact(&mut self) {
         let winners = self.winners();
         let mut old = std::mem::take(&mut self.batches);
+        // Where each old batch's winners start among them all.
+        let starts: Vec<usize> =
+            (0..=old.len() as u32).map(|batch| winners.partition_point(|it| it.0 < batch)).collect();
         let mut freed = 0;
         for places in winners.chunks(BATCH_ROWS) {
             // Old batches go as new ones come, so that the rows are never in memory twice.
@@ -169,8 +212,9 @@ impl Ranker {
             freed = needed;
             self.batches.push(Payload::of_rows(places.iter().map(|place| place.row(&old))));
         }
-        for place in self.heaps.iter_mut().flatten() {
-            let nth = winners.partition_point(|winner| winner < place);
+        for Candidate { place, .. } in self.heaps.iter_mut().flatten() {
+            let (start, end) = (starts[place.0 as usize], starts[place.0 as usize + 1]);
+            let nth = start + winners[start..end].partition_point(|winner| winner.1 < place.1);
             *place = RowPlace((nth / BATCH_ROWS) as u32, (nth % BATCH_ROWS) as u32);
         }
         self.rows = self.winners;
@@ -179,13 +223,14 @@ impl Ranker {
 
     fn fits(&mut self) -> bool {
         let heaps =
-            self.heaps.capacity() * size_of::<SmallVec<[RowPlace; 1]>>() + self.winners * 3 * size_of::<RowPlace>();
+            self.heaps.capacity() * (size_of::<Heap>() + size_of::<u64>()) + self.winners * 2 * size_of::<Candidate>();
         self.reservation.try_resize(self.bytes + self.groups.size() + heaps)
     }
 
     fn move_to_disk(&mut self) -> Result<(), Fault> {
         self.compact();
         self.heaps = Vec::new();
+        self.thresholds = Vec::new();
         let groups = std::mem::take(&mut self.groups);
         let mut on_disk = RankerOnDisk::new(self.ranking, self.context.clone());
         for batch in std::mem::take(&mut self.batches) {
@@ -248,7 +293,7 @@ impl Holder for Ranker {
                 for heap in &mut self.heaps {
                     heap.sort_unstable_by(|&a, &b| self.ranking.compare(&self.batches, a, b));
                 }
-                self.heaps.iter().flatten().copied().collect()
+                self.heaps.iter().flatten().map(|candidate| candidate.place).collect()
             }
         };
         let row_bytes = self.bytes.div_ceil(self.rows.max(1)).max(1);
@@ -298,7 +343,7 @@ impl HeldPiece for WinnersPiece {
     }
 
     fn records(&self) -> Vec<&[u8]> {
-        self.places.iter().map(|place| split_key(split_key(place.row(&self.batches)).1).1).collect()
+        self.places.iter().map(|place| rank_and_record(place.row(&self.batches)).1).collect()
     }
 }
 

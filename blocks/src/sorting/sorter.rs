@@ -43,9 +43,9 @@ impl Sorter {
             &self.context,
             threads,
             || Ok(batches.next()),
-            |batch| {
-                let rows = sorted((0..batch.len()).map(|at| row(&batch, at)).collect());
-                Ok(Run::in_memory(Payload::of_rows(rows.into_iter())))
+            |mut batch| {
+                sort_in_place(&mut batch);
+                Ok(Run::in_memory(batch))
             },
         )
     }
@@ -116,6 +116,17 @@ impl Holder for Sorter {
 
     fn finish(self: Box<Self>) -> Result<Box<dyn HeldRecords>, Fault> {
         Ok(Box::new(self.into_merge()?))
+    }
+}
+
+/// The rows go back to the memory that they came in, since the system is slow to give fresh pages.
+fn sort_in_place(batch: &mut Payload) {
+    let rows = sorted((0..batch.len()).map(|at| row(batch, at)).collect());
+    if let (Payload::Bytes { data: in_order, ends: new_ends }, Payload::Bytes { data, ends }) =
+        (Payload::of_rows(rows.into_iter()), batch)
+    {
+        data.copy_from_slice(&in_order);
+        ends.copy_from_slice(&new_ends);
     }
 }
 
