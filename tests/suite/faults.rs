@@ -52,6 +52,27 @@ fn a_full_disk_at_any_size_publishes_all_or_nothing() {
 }
 
 #[test]
+fn a_full_disk_under_a_spill_file_publishes_nothing() {
+    let blocks = [
+        "sort: [Int(n) desc]",
+        "dedupe: {by: [n]}",
+        "dedupe: {by: [n], keep: last}",
+        "top: {n: 1, by: [n], order_by: [Int(n)]}",
+        "running: {by: [n], fields: {seen: {count: n}}}",
+    ];
+    for block in blocks {
+        let write = "filter: Int(n) == 7, write: {file: out.csv, fields: [n]}";
+        let mut sandbox = Sandbox::with_flow("", &format!("query: {{file: n.csv}}, for_each: [{block}, {write}]"));
+        sandbox.env.push(("WEIR_MEMORY", "64KiB".into()));
+        sandbox.write("n.csv", numbers(60_000));
+        sandbox.write("out.csv", "old\n");
+        limited(&sandbox, "-f 400").ends(1).says("cannot spill to").says("--memory");
+        assert_eq!(sandbox.read("out.csv"), "old\n", "{block}");
+        assert!(!sandbox.has_stray_file(), "{block}");
+    }
+}
+
+#[test]
 fn a_target_folder_that_disappears_is_a_fault() {
     let sandbox =
         Sandbox::with_flow("", "query: {file: '-'}, for_each: [write: {file: here.csv}, write: {file: gone/out.csv}]");

@@ -1,5 +1,6 @@
 //! The settings of the formats, and the options that they are checked into.
 
+use std::slice;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
@@ -87,7 +88,7 @@ impl ReaderOptions {
             merged: settings.merged,
             header: csv.header.clone(),
             notation: csv.notation.clone(),
-            nulls: settings.text.listed_nulls().iter().map(|null| json::quoted(null)).collect(),
+            nulls: settings.text.null_texts().iter().map(|null| json::quoted(null)).collect(),
         };
         ReaderOptions { csv, json, parquet, xlsx }
     }
@@ -151,20 +152,15 @@ impl TextSettings {
     }
 
     pub fn value_format(&self) -> ValueFormat {
-        ValueFormat { notation: self.notation(), nulls: self.listed_nulls() }
+        ValueFormat { notation: self.notation(), nulls: self.null_texts() }
     }
 
-    fn listed_nulls(&self) -> Vec<String> {
-        let items = self.nulls.as_ref().map_or(&[][..], |nulls| nulls.items());
-        items.iter().filter_map(Node::as_text).map(str::to_owned).collect()
-    }
-
-    /// In CSV, `nulls: NULL` means that word, although YAML takes it for no value.
-    pub fn csv_nulls(&self) -> Vec<String> {
-        match &self.nulls {
-            Some(word) if word.is_null() => word.as_text().into_iter().map(str::to_owned).collect(),
-            _ => self.listed_nulls(),
-        }
+    /// The texts that stand for no value. `nulls: NULL` means that word, although YAML takes it for no value.
+    pub fn null_texts(&self) -> Vec<String> {
+        let Some(nulls) = self.nulls.as_deref() else { return Vec::new() };
+        let is_word = nulls.is_null() && nulls.as_text().is_some_and(|text| !text.is_empty());
+        let words = if is_word { slice::from_ref(nulls) } else { nulls.items() };
+        words.iter().filter_map(Node::as_text).map(str::to_owned).collect()
     }
 }
 

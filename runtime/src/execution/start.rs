@@ -148,8 +148,10 @@ impl Claim<'_> {
             return Err(self.refusal(earlier, "the flow now has another source"));
         }
         let has_lost_state = properties.is_begun && position.is_none() && checkpoint.is_none();
-        if let Some(block) =
-            self.plan.remembering_block().filter(|_| has_lost_state && !self.restart && !self.owner.is_adopted)
+        let may_start_afresh = self.restart || self.owner.is_adopted;
+        if has_lost_state
+            && !may_start_afresh
+            && let Some(block) = self.plan.remembering_block()
         {
             return Err(Fault::of(
                 Cause::App,

@@ -266,8 +266,13 @@ impl Binder<'_> {
 
     /// Lets a field share the slot of a formula that is just another field, if no loop can change either.
     pub fn alias(&mut self, name: &str, formula: &Formula) -> bool {
-        let slot = formula.slot().filter(|_| !self.plan.fans_out);
-        slot.map(|slot| self.fields.put(name, slot, Kind::Field)).is_some()
+        match formula.slot() {
+            Some(slot) if !self.plan.fans_out => {
+                self.fields.put(name, slot, Kind::Field);
+                true
+            }
+            _ => false,
+        }
     }
 
     /// Names a value that is not written unless a block names it.

@@ -83,7 +83,8 @@ pub fn bind_flow(
                 binder.is_stale.then(|| Fault::new("the types of the flow's fields depend on each other without end"));
             return Bound { plan: binder.plan, found: binder.found, fault: binder.fault.or(unsettled) };
         }
-        (hints, resources) = (binder.hints, binder.resources);
+        hints = binder.hints;
+        resources = binder.resources;
     }
     Bound { plan: Plan::default(), found: Vec::new(), fault: None }
 }
@@ -141,7 +142,9 @@ impl Binder<'_> {
         self.check_batches();
         self.schedule();
         let input = std::mem::take(&mut self.input);
-        (self.plan.fields, self.plan.used, self.plan.guessed) = (input.fields, input.used, input.guessed);
+        self.plan.fields = input.fields;
+        self.plan.used = input.used;
+        self.plan.guessed = input.guessed;
     }
 
     fn query(&mut self, node: &Node, replay: Option<Replacement>) -> Option<Schema> {

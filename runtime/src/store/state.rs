@@ -222,26 +222,30 @@ impl StateStore {
     /// Makes all the changes or none. With `durably`, they outlast a power cut.
     pub fn change(&self, changes: &[Change], durably: bool) -> Result<(), Fault> {
         self.store.with(|database| {
-            if durably {
-                database.pragma_update(None, "synchronous", "FULL")?;
+            if !durably {
+                return self.apply(database, changes);
             }
-            let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            for Change { kind, name, frame } in changes {
-                let app = &self.app;
-                let flow = &self.flow;
-                let kind = kind.name();
-                match frame {
-                    Some(frame) => transaction
-                        .prepare_cached("REPLACE INTO state VALUES (?, ?, ?, ?, ?)")?
-                        .execute((app, flow, kind, name, frame))?,
-                    None => transaction
-                        .prepare_cached("DELETE FROM state WHERE app = ? AND flow = ? AND kind = ? AND name = ?")?
-                        .execute((app, flow, kind, name))?,
-                };
-            }
-            transaction.commit()?;
-            if durably { database.pragma_update(None, "synchronous", "NORMAL") } else { Ok(()) }
+            database.pragma_update(None, "synchronous", "FULL")?;
+            let applied = self.apply(database, changes);
+            applied.and(database.pragma_update(None, "synchronous", "NORMAL"))
         })
+    }
+
+    fn apply(&self, database: &mut rusqlite::Connection, changes: &[Change]) -> rusqlite::Result<()> {
+        let StateStore { app, flow, .. } = self;
+        let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for Change { kind, name, frame } in changes {
+            let kind = kind.name();
+            match frame {
+                Some(frame) => transaction
+                    .prepare_cached("REPLACE INTO state VALUES (?, ?, ?, ?, ?)")?
+                    .execute((app, flow, kind, name, frame))?,
+                None => transaction
+                    .prepare_cached("DELETE FROM state WHERE app = ? AND flow = ? AND kind = ? AND name = ?")?
+                    .execute((app, flow, kind, name))?,
+            };
+        }
+        transaction.commit()
     }
 
     /// The app's private folder.

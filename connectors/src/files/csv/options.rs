@@ -62,7 +62,7 @@ impl CsvOptions {
             header: settings.header_options(None),
             encoding: settings.checked_encoding(mistakes),
             notation: settings.checked_notation(mistakes),
-            nulls: settings.csv_nulls(),
+            nulls: settings.null_texts(),
             ..CsvOptions::default()
         }
     }

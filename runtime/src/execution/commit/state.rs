@@ -340,7 +340,9 @@ impl Committer {
                 phase.changes.push(Change::save(Kind::Output, name, value)?);
             }
         }
-        if let Some(step) = self.run.step.clone().filter(|_| decision.finishes_step) {
+        if decision.finishes_step
+            && let Some(step) = self.run.step.clone()
+        {
             let finished = Finished {
                 step,
                 run: self.run.context.run,

@@ -66,7 +66,8 @@ impl Numbering {
     pub fn pass(&mut self, input: &dyn Input) -> Numbering {
         let line = input.origin().and_then(|origin| origin.first_line).unwrap_or(self.line);
         let numbering = Numbering { line, ..*self };
-        (self.record, self.line) = (self.record + u64::from(input.rows()), line + input.lines());
+        self.record += u64::from(input.rows());
+        self.line = line + input.lines();
         numbering
     }
 }
