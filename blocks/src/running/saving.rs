@@ -6,9 +6,10 @@
 use serde::{Deserialize, Serialize};
 use weir_expr::{Type, varint};
 use weir_runtime::store::frame::{self, Stored};
-use weir_runtime::{Fault, Segments};
+use weir_runtime::{Fault, MemoryBudget, Segments};
 
 use super::groups::{Groups, GroupsPlan};
+use crate::spill::SpillTable;
 
 const SEGMENT_BYTES: usize = 256 << 10;
 /// So that a few groups are not written afresh at every other checkpoint.
@@ -86,16 +87,23 @@ impl SegmentWriter<'_, '_> {
 /// What has changed since the last save.
 #[derive(Default)]
 pub(super) struct Changes {
+    /// The changed groups that are in memory.
     groups: Vec<u32>,
     /// By the groups' numbers.
     is_listed: Vec<bool>,
-    /// How many entries the saved segments have.
+    /// The others, packed.
+    evicted: Option<SpillTable>,
+    /// How many entries the saved segments have, with those in `evicted`. While there are none, all groups count as
+    /// changed.
     saved_entries: u64,
 }
 
 impl Changes {
     /// Notes some of `count` groups.
     pub fn note(&mut self, groups: &[u32], count: usize) {
+        if self.saved_entries == 0 {
+            return;
+        }
         self.is_listed.resize(count, false);
         for &group in groups {
             if !std::mem::replace(&mut self.is_listed[group as usize], true) {
@@ -108,7 +116,13 @@ impl Changes {
         for &group in &self.groups {
             self.is_listed[group as usize] = false;
         }
+        self.saved_entries += self.groups.len() as u64;
         std::mem::take(&mut self.groups)
+    }
+
+    /// The changed groups that are about to leave memory, and the table to pack them into.
+    pub fn take_for_eviction(&mut self, memory: &MemoryBudget) -> (Vec<u32>, &mut SpillTable) {
+        (self.take(), self.evicted.get_or_insert_with(|| SpillTable::new(memory)))
     }
 }
 
@@ -118,7 +132,7 @@ impl Groups {
         let count = self.len();
         let changes = self.changes.get_or_insert_default();
         let changed = changes.take();
-        changes.saved_entries += changed.len() as u64;
+        let evicted = changes.evicted.take();
         let writes_all = segments.is_empty() || changes.saved_entries > 2 * count + SPARE_ENTRIES;
         if writes_all {
             changes.saved_entries = count;
@@ -129,6 +143,9 @@ impl Groups {
         if writes_all {
             self.each_packed(|key, state| writer.write(key, state))?;
         } else {
+            if let Some(evicted) = evicted {
+                evicted.for_each(|key, state| writer.write(key, state))?;
+            }
             let mut state = Vec::new();
             for group in changed {
                 let key = self.pack(group, &mut state)?;

@@ -61,7 +61,6 @@ impl SpillTable {
     }
 
     /// Gives `found` the place and the value of each of these keys that it has, in no set order.
-    #[allow(dead_code, reason = "for blocks that keep a value for each group")]
     pub fn get_all(&self, keys: &KeyList, mut found: impl FnMut(usize, &[u8])) -> Result<(), Fault> {
         let mut missing = Vec::new();
         for (at, number) in self.recent.keys.find_list(keys).into_iter().enumerate() {
@@ -74,7 +73,6 @@ impl SpillTable {
     }
 
     /// Sets the value of each key, in place of any that it had. `write` appends the value for the key at a place.
-    #[allow(dead_code, reason = "for blocks that keep a value for each group")]
     pub fn put_all(&mut self, keys: &KeyList, mut write: impl FnMut(usize, &mut Vec<u8>)) -> Result<(), Fault> {
         let (numbers, _) = self.recent.keys.insert_list(keys);
         self.recent.spans.resize(self.recent.keys.len(), 0..0);
@@ -93,7 +91,6 @@ impl SpillTable {
     }
 
     /// Gives `visit` each key with its value, in no set order.
-    #[allow(dead_code, reason = "for blocks that keep a value for each group")]
     pub fn for_each(&self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
         for number in 0..self.recent.keys.len() as u32 {
             visit(self.recent.keys.get(number), self.recent.value(number))?;
