@@ -78,4 +78,38 @@ SETS = {
             .sink_csv("out.csv")
         ),
     ),
+    "running total by key": Workload(
+        ["orders.csv"],
+        flow("orders.csv", "running: {by: [customer_id], fields: {spent: {sum: Decimal(price)}}}"),
+        copy(
+            "SELECT *, sum(price) OVER (PARTITION BY customer_id ORDER BY id ROWS UNBOUNDED PRECEDING) AS spent "
+            f"FROM {table('orders.csv', typing('id', 'price'))}"
+        ),
+        lambda: (
+            scan("orders.csv", typing("price"))
+            .with_columns(spent=pl.col("price").cum_sum().over("customer_id"))
+            .sink_csv("out.csv")
+        ),
+    ),
+    "running values over a week": Workload(
+        ["orders.csv"],
+        flow(
+            "orders.csv",
+            "running: {by: [sku], over: 7d, at: Timestamp(placed_at), "
+            "fields: {sold: {sum: Int(qty)}, most: {max: Int(qty)}}}",
+        ),
+        copy(
+            "SELECT *, sum(qty) OVER week AS sold, max(qty) OVER week AS most "
+            f"FROM {table('orders.csv', typing('placed_at', 'qty'))} "
+            "WINDOW week AS (PARTITION BY sku ORDER BY placed_at RANGE INTERVAL 604799 SECONDS PRECEDING)"
+        ),
+        lambda: (
+            scan("orders.csv", typing("placed_at", "qty"))
+            .with_columns(
+                sold=pl.col("qty").rolling_sum_by("placed_at", "7d").over("sku"),
+                most=pl.col("qty").rolling_max_by("placed_at", "7d").over("sku"),
+            )
+            .sink_csv("out.csv")
+        ),
+    ),
 }

@@ -6,6 +6,7 @@ mod holds;
 mod lookups;
 mod program;
 mod reference;
+mod running;
 pub mod scd2;
 
 use weirflow::runtime::store::Store;

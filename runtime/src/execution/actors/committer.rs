@@ -150,12 +150,15 @@ impl Handler<Finish> for CommitterActor {
 
     fn handle(&mut self, Finish(asked): Finish, context: &mut Context<Self>) {
         let Some((queue, serving)) = self.serving.take() else { return };
-        context.cancel_future(serving);
         let Some((mut committer, reached)) = queue.buffer.close() else { return };
         // What has been applied stands, even if a cancel reached the supervisor first.
         let end = self.input_end.take().or(reached).unwrap_or(asked);
         match committer.next_pass(end) {
-            Ok(pass) => self.supervisor.do_send(NextPass(Box::new(committer), pass)),
+            Ok(pass) => {
+                // Only here, since actix spins for ever on an actor that is terminated with a future still to cancel.
+                context.cancel_future(serving);
+                self.supervisor.do_send(NextPass(Box::new(committer), pass));
+            }
             Err(end) => {
                 self.reporter.send(Outcome::Committer(Box::new(committer.end(end))));
                 context.terminate();
