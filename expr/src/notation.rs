@@ -16,7 +16,7 @@ pub struct Notation {
 }
 
 /// The decimal mark of a file's first numbers. It never decides what a number is, only that one is ambiguous.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum SeenMark {
     #[default]
     None,

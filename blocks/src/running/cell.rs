@@ -17,7 +17,24 @@ pub(super) enum Cell {
     Float(f64),
     Bool(bool),
     Moment(Moment),
-    Text(CompactString, Option<Arc<Notation>>),
+    Text(CompactString, #[serde(with = "whole_notation")] Option<Arc<Notation>>),
+}
+
+/// A notation is stored without the mark that its file was seen to use, but a text that outlasts its file needs that too.
+mod whole_notation {
+    use std::sync::Arc;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use weir_expr::{Notation, SeenMark};
+
+    pub fn serialize<S: Serializer>(notation: &Option<Arc<Notation>>, serializer: S) -> Result<S::Ok, S::Error> {
+        notation.as_deref().map(|notation| (notation, notation.seen_mark)).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Arc<Notation>>, D::Error> {
+        let stored = Option::<(Notation, SeenMark)>::deserialize(deserializer)?;
+        Ok(stored.map(|(notation, seen_mark)| Arc::new(Notation { seen_mark, ..notation })))
+    }
 }
 
 impl Cell {
@@ -101,5 +118,21 @@ impl ColumnBuilder {
             return self.column;
         }
         Column::of_texts(self.column.ty, Texts { notations: self.notations, ..self.texts.finish() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_expr::SeenMark;
+
+    use super::*;
+    use crate::running::field::{pack, unpack};
+
+    #[test]
+    fn a_packed_text_is_as_ambiguous_as_it_was() {
+        let notation = Arc::new(Notation { seen_mark: SeenMark::Comma, ..Notation::default() });
+        let mut bytes = Vec::new();
+        pack(&Cell::Text("1.234".into(), Some(notation.clone())), &mut bytes).unwrap();
+        assert!(matches!(unpack(&mut &bytes[..]), Ok(Cell::Text(_, Some(read))) if read == notation));
     }
 }

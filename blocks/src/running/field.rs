@@ -109,7 +109,8 @@ pub(super) trait Accumulator: Default + Serialize + DeserializeOwned + Send + 's
         0
     }
 
-    /// Anything of its own that is quick to read, so that reading brings it into the cache.
+    /// Reads what its next record will need, to bring that into the cache. The result means nothing.
+    #[inline(always)]
     fn touch(&self) -> usize {
         self.heap_size()
     }

@@ -53,6 +53,12 @@ impl Stamp {
         Stamp { whole: moment.seconds, nanos: moment.nanos }
     }
 
+    /// See [`super::field::Accumulator::touch`].
+    #[inline(always)]
+    pub fn touch(&self) -> usize {
+        self.whole as usize
+    }
+
     /// The reverse of [`Stamp::of_time`].
     pub fn to_time(self, ty: Type) -> Value {
         let moment = Moment { seconds: self.whole, nanos: self.nanos };

@@ -68,6 +68,11 @@ impl Accumulator for MovingExtreme {
     fn heap_size(&self) -> usize {
         self.0.heap_size()
     }
+
+    #[inline(always)]
+    fn touch(&self) -> usize {
+        self.0.touch()
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -109,6 +114,11 @@ impl Accumulator for MovingFirst {
     #[inline(always)]
     fn heap_size(&self) -> usize {
         self.0.heap_size()
+    }
+
+    #[inline(always)]
+    fn touch(&self) -> usize {
+        self.0.touch()
     }
 }
 
@@ -184,5 +194,11 @@ impl<T: Accumulator> Queue<T> {
     #[inline(always)]
     fn heap_size(&self) -> usize {
         self.entries.capacity() * size_of::<(Stamp, T)>() + self.text_size
+    }
+
+    #[inline(always)]
+    fn touch(&self) -> usize {
+        let touch = |(stamp, value): &(Stamp, T)| stamp.touch() ^ value.touch();
+        self.entries.front().map_or(0, touch) ^ self.entries.back().map_or(0, touch)
     }
 }

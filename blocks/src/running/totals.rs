@@ -212,6 +212,12 @@ impl<T: Total + Serialize + DeserializeOwned> Accumulator for MovingTotal<T> {
     fn heap_size(&self) -> usize {
         self.entries.capacity() * size_of::<(Stamp, T)>()
     }
+
+    #[inline(always)]
+    fn touch(&self) -> usize {
+        let ends = self.entries.front().zip(self.entries.back());
+        ends.map_or(0, |((oldest, _), (newest, _))| oldest.touch() ^ newest.touch())
+    }
 }
 
 #[cfg(test)]

@@ -12,6 +12,9 @@ use crate::state::decision::{CheckpointChange, Decision, Place, Successor};
 use crate::state::{Persisted, Segments, Series, Snapshot};
 use crate::store::{Change, Kind};
 
+/// What is stored for a block, and under which name.
+type Named = (String, Persisted);
+
 /// A block that persists its groups.
 pub(super) struct PersistingBlock {
     block: RememberingBlock,
@@ -55,8 +58,8 @@ impl Committer {
         Ok(())
     }
 
-    /// Each block that persists, with what is stored for it and under which name. Anything left over is refused.
-    fn claim_persisted(&self) -> Result<Vec<(RememberingBlock, Option<(String, Persisted)>)>, Fault> {
+    /// Each block that persists, with what is stored for it. Anything left over is refused.
+    fn claim_persisted(&self) -> Result<Vec<(RememberingBlock, Option<Named>)>, Fault> {
         let plan = &self.run.plan;
         let mut stored = self.run.state_store.all::<Persisted>(Kind::Persisted)?;
         let mut claims: Vec<_> = plan.persisting_blocks().map(|block| (block.clone(), None)).collect();
@@ -68,7 +71,7 @@ impl Committer {
         for (by_definition, by_label) in rules {
             for (block, claim) in claims.iter_mut().filter(|(_, claim)| claim.is_none()) {
                 let label = &plan.blocks[block.step.id as usize].unique_label;
-                let fits = |(name, saved): &(String, Persisted)| {
+                let fits = |(name, saved): &Named| {
                     let has_definition = block.persisted_as.as_ref() == Some(&saved.definition);
                     (has_definition || !by_definition) && (name == label || !by_label)
                 };
