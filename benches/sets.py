@@ -112,4 +112,42 @@ SETS = {
             .sink_csv("out.csv")
         ),
     ),
+    "count_distinct": Workload(
+        ["orders.csv"],
+        "query: {file: orders.csv}, for_each: [aggregate: {by: [country], "
+        "fields: {buyers: {count_distinct: customer_id}}, do: [write: {file: out.csv}]}]",
+        copy(f"SELECT country, count(DISTINCT customer_id) AS buyers FROM {table('orders.csv', typing())} GROUP BY ALL"),
+        lambda: (
+            scan("orders.csv", typing())
+            .group_by("country")
+            .agg(buyers=pl.col("customer_id").n_unique())
+            .sink_csv("out.csv")
+        ),
+    ),
+    "a group for each record": Workload(
+        ["orders.csv"],
+        "query: {file: orders.csv}, for_each: [aggregate: {by: [id], "
+        "fields: {units: {sum: Int(qty)}, orders: {count: 1}}, do: [write: {file: out.csv}]}]",
+        copy(f"SELECT id, sum(qty) AS units, count(*) AS orders FROM {table('orders.csv', typing('qty'))} GROUP BY ALL"),
+        lambda: (
+            scan("orders.csv", typing("qty"))
+            .group_by("id")
+            .agg(units=pl.col("qty").sum(), orders=pl.len())
+            .sink_csv("out.csv")
+        ),
+    ),
+    "unpivot": Workload(
+        ["orders.csv"],
+        "query: {file: orders.csv}, for_each: [unpivot: {fields: [qty, price, sku], name: name, value: value, "
+        "do: [write: {file: out.csv, fields: [id, name, value]}]}]",
+        copy(
+            f"SELECT id, name, value FROM {table('orders.csv', typing())} "
+            "UNPIVOT INCLUDE NULLS (value FOR name IN (qty, price, sku))"
+        ),
+        lambda: (
+            scan("orders.csv", typing())
+            .unpivot(["qty", "price", "sku"], index="id", variable_name="name")
+            .sink_csv("out.csv")
+        ),
+    ),
 }

@@ -8,13 +8,14 @@ use weir_expr::{Column, varint};
 use weir_runtime::store::frame::{self, Stored};
 use weir_runtime::{Binder, Chunk, Fault, MemoryBudget, Segments, SpillFile};
 
+use crate::remembered::Remembered;
 use crate::spill::SpillTable;
 
 /// About the most that one segment holds, and that waits in memory for a checkpoint.
 const LARGEST_PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
-struct SavedKeys(Vec<Vec<u8>>);
+pub(crate) struct SavedKeys(Vec<Vec<u8>>);
 
 impl Stored for SavedKeys {
     const VERSION: u32 = 1;
@@ -67,7 +68,7 @@ impl SeenKeys {
         while let Some(unsaved) = &mut self.unsaved
             && let Some(keys) = unsaved.take_up_to(records)?
         {
-            segments.push(&keys)?;
+            segments.push(&Remembered::Keys(keys))?;
         }
         frame::encode(&SavedKeys::default())
     }
@@ -75,7 +76,9 @@ impl SeenKeys {
     pub fn restore(&mut self, head: &[u8], segments: &Segments) -> Result<(), Fault> {
         let head: SavedKeys = frame::decode(head)?;
         for segment in segments.read() {
-            self.load(&segment?)?;
+            if let Remembered::Keys(keys) = segment? {
+                self.load(&keys)?;
+            }
         }
         // A checkpoint of version 1 has all its keys in the head.
         if let Some(unsaved) = &mut self.unsaved {

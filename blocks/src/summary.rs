@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::ops::Range;
+use std::sync::Arc;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
@@ -59,6 +60,9 @@ pub(crate) struct Summary {
     counts: Vec<i64>,
     /// How the source spells the texts that are kept.
     notations: Notations,
+    /// The memory of the texts that are too long to be kept in place.
+    #[serde(skip)]
+    text_bytes: usize,
 }
 
 impl Summary {
@@ -71,8 +75,7 @@ impl Summary {
     ) -> Option<(Summary, Formula)> {
         let mut given = operations.iter().filter_map(|(operation, formula)| Some((*operation, formula.as_ref()?)));
         let (Some((operation, value)), None) = (given.next(), given.next()) else {
-            return binder
-                .report(Diagnostic::error(place, format!("`{name}` needs just one operation, as in {{sum: qty}}")));
+            return binder.report(Summary::needs_one_operation(name, place));
         };
         let formula = binder.formula(value);
         let ty = match (operation, formula.ty()) {
@@ -99,22 +102,35 @@ impl Summary {
         Some((Summary::new(name, operation, ty), formula.converted(ty, None)))
     }
 
+    pub fn needs_one_operation(name: &str, place: &Range<usize>) -> Diagnostic {
+        Diagnostic::error(place, format!("`{name}` needs just one operation, as in {{sum: qty}}"))
+    }
+
+    /// Keeps each value of a column as a group, so that the column can be stored.
+    pub fn of_column(column: &Column) -> Summary {
+        let (kept, notations) = match column.data.clone() {
+            Data::Text(texts) => {
+                (Values::Text(texts.iter().map(|text| text.map(Into::into)).collect()), texts.notations)
+            }
+            Data::Int(values) => (Values::Int(values), Notations::default()),
+            Data::Decimal(values) => (Values::Decimal(values), Notations::default()),
+            Data::Float(values) => (Values::Float(values), Notations::default()),
+            Data::Bool(values) => (Values::Bool(values), Notations::default()),
+            Data::Moment(values) => (Values::Moment(values), Notations::default()),
+        };
+        let (name, counts) = (String::new(), Vec::new());
+        Summary { name, ty: column.ty, operation: Operation::First, kept, counts, notations, text_bytes: 0 }
+    }
+
     /// Keeps each group's first value.
     pub fn first(name: &str, ty: Type) -> Summary {
         Summary::new(name, Operation::First, ty)
     }
 
     fn new(name: &str, operation: Operation, ty: Type) -> Summary {
-        let kept = match Column::nulls(ty, 0).data {
-            Data::Text(_) => Values::Text(Vec::new()),
-            Data::Int(values) => Values::Int(values),
-            Data::Decimal(values) => Values::Decimal(values),
-            Data::Float(values) => Values::Float(values),
-            Data::Bool(values) => Values::Bool(values),
-            Data::Moment(values) => Values::Moment(values),
-        };
+        let empty = Summary::of_column(&Column::nulls(ty, 0));
         let ty = if operation == Operation::Count { Type::Int } else { ty };
-        Summary { name: name.to_owned(), ty, operation, kept, counts: Vec::new(), notations: Notations::default() }
+        Summary { name: name.to_owned(), ty, operation, ..empty }
     }
 
     /// Whether saved summaries can go on as these.
@@ -124,6 +140,31 @@ impl Summary {
     ) -> Result<(), Fault> {
         let key = |summary: &'a Summary| (&summary.name, summary.ty, summary.operation);
         if saved.map(key).eq(these.map(key)) { Ok(()) } else { Err(Fault::new("what it sums up has changed")) }
+    }
+
+    /// The memory that it holds.
+    pub fn size(&self) -> usize {
+        fn bytes<T>(values: &Vec<T>) -> usize {
+            values.capacity() * size_of::<T>()
+        }
+        let notations = if let Notations::Each(each) = &self.notations { bytes(each) } else { 0 };
+        each_kind!(&self.kept, values => bytes(values)) + bytes(&self.counts) + notations + self.text_bytes
+    }
+
+    /// Gets ready to keep texts of these notations. Returns whether each must be set, which is rare and slow.
+    fn admit_notations(&mut self, theirs: &Notations) -> bool {
+        let (Notations::All(ours), Values::Text(texts)) = (&self.notations, &self.kept) else { return true };
+        if let Notations::All(their_one) = theirs {
+            if ours.as_ref().map(Arc::as_ptr) == their_one.as_ref().map(Arc::as_ptr) {
+                return false;
+            }
+            if texts.iter().all(Option::is_none) {
+                self.notations = theirs.clone();
+                return false;
+            }
+        }
+        self.notations = Notations::Each(vec![ours.clone(); texts.len()]);
+        true
     }
 
     /// Makes room for this many groups.
@@ -147,6 +188,12 @@ impl Summary {
         }
 
         let operation = self.operation;
+        let sets_notations = match values.as_texts() {
+            Some(texts) if operation != Operation::Count && texts.iter().any(|text| text.is_some()) => {
+                self.admit_notations(&texts.notations)
+            }
+            _ => false,
+        };
         let replaces = |order: Option<Ordering>| match operation {
             Operation::Min => order == Some(Ordering::Less),
             Operation::Max => order == Some(Ordering::Greater),
@@ -163,8 +210,11 @@ impl Summary {
                     let texts = values.texts();
                 for (at, (group, text)) in groups.zip(texts.iter()).enumerate() {
                     if text.is_some() && kept[group].as_deref().is_none_or(|old| replaces(text.partial_cmp(&Some(old)))) {
-                        kept[group] = text.map(CompactString::new);
-                        self.notations.set(group, texts.notations.get(at));
+                        let old = std::mem::replace(&mut kept[group], text.map(CompactString::new));
+                        self.text_bytes = (self.text_bytes + heap_bytes(&kept[group])).saturating_sub(heap_bytes(&old));
+                        if sets_notations {
+                            self.notations.set(group, texts.notations.get(at));
+                        }
                     }
                 }
                     Some(())
@@ -176,25 +226,46 @@ impl Summary {
 
     /// The results of some groups.
     pub fn results(&self, groups: &[u32]) -> Column {
-        let (notations, groups) = (self.notations.take(groups), groups.iter().map(|&group| group as usize));
+        let places = groups.iter().map(|&group| group as usize);
         match (self.operation, &self.kept) {
-            (Operation::Count, _) => Column::new(self.ty, groups.map(|group| Some(self.counts[group])).collect()),
+            (Operation::Count, _) => Column::new(self.ty, places.map(|group| Some(self.counts[group])).collect()),
             (Operation::Avg, Values::Float(sums)) => {
-                Column::new(self.ty, groups.map(|group| Some(sums[group]? / self.counts[group] as f64)).collect())
+                Column::new(self.ty, places.map(|group| Some(sums[group]? / self.counts[group] as f64)).collect())
             }
             (Operation::Avg, Values::Decimal(sums)) => {
-                Column::new(self.ty, groups.map(|group| sums[group]?.checked_div(self.counts[group].into())).collect())
+                Column::new(self.ty, places.map(|group| sums[group]?.checked_div(self.counts[group].into())).collect())
             }
             (Operation::Sum, Values::Decimal(sums)) => {
-                Column::new(self.ty, groups.map(|group| sums[group].map(Decimal::shortest)).collect())
+                Column::new(self.ty, places.map(|group| sums[group].map(Decimal::shortest)).collect())
             }
-            (_, kept) => each_kind!(kept,
-                texts => {
-                    let texts = groups.map(|group| texts[group].as_deref()).collect();
-                    Column::of_texts(self.ty, Texts { notations, ..texts })
-                },
-                values => Column::new(self.ty, groups.map(|group| values[group]).collect())),
+            _ => self.kept_values(groups),
         }
+    }
+
+    fn kept_values(&self, groups: &[u32]) -> Column {
+        let places = groups.iter().map(|&group| group as usize);
+        each_kind!(&self.kept,
+            texts => {
+                let texts = places.map(|group| texts[group].as_deref()).collect();
+                Column::of_texts(self.ty, Texts { notations: self.notations.take(groups), ..texts })
+            },
+            values => Column::new(self.ty, places.map(|group| values[group]).collect()))
+    }
+
+    /// All that it keeps of some groups: a value and a count, either of which is null if it has no use for it.
+    pub fn state(&self, groups: &[u32]) -> [Column; 2] {
+        let counts = groups.iter().map(|&group| self.counts.get(group as usize).copied()).collect();
+        let values = match self.operation {
+            Operation::Count => Column::nulls(Type::Int, groups.len()),
+            _ => self.kept_values(groups),
+        };
+        [values, Column::new(Type::Int, counts)]
+    }
+
+    /// A summary like this one, of the groups that had that [state](Summary::state).
+    pub fn with_state(&self, values: &Column, counts: &Column) -> Summary {
+        let counts = counts.values::<i64>().iter().flatten().copied().collect();
+        Summary { name: self.name.clone(), operation: self.operation, counts, ..Summary::of_column(values) }
     }
 
     /// Keeps just these groups, which are then numbered from 0.
@@ -205,6 +276,9 @@ impl Summary {
         each_kind!(&mut self.kept, values => pick(values, groups));
         pick(&mut self.counts, groups);
         self.notations = self.notations.take(groups);
+        if let Values::Text(texts) = &self.kept {
+            self.text_bytes = texts.iter().map(heap_bytes).sum();
+        }
     }
 
     /// A copy of some groups, numbered from 0.
@@ -221,7 +295,15 @@ impl Summary {
             Values::Text(values) => Values::Text(pick(values, groups)),
         };
         let (counts, notations) = (pick(&self.counts, groups), self.notations.take(groups));
-        Summary { name: self.name.clone(), ty: self.ty, operation: self.operation, kept, counts, notations }
+        Summary {
+            name: self.name.clone(),
+            ty: self.ty,
+            operation: self.operation,
+            kept,
+            counts,
+            notations,
+            text_bytes: 0,
+        }
     }
 
     /// Gives `groups` what the groups of a [subset](Summary::subset) hold.
@@ -230,6 +312,16 @@ impl Summary {
             for (&group, value) in groups.iter().zip(values) {
                 if let Some(place) = all.get_mut(group as usize) {
                     *place = value;
+                }
+            }
+        }
+        if let Values::Text(texts) = &subset.kept
+            && texts.iter().any(Option::is_some)
+        {
+            self.text_bytes += texts.iter().map(heap_bytes).sum::<usize>();
+            if self.admit_notations(&subset.notations) {
+                for (at, &group) in groups.iter().enumerate() {
+                    self.notations.set(group as usize, subset.notations.get(at));
                 }
             }
         }
@@ -243,9 +335,6 @@ impl Summary {
             _ => {}
         }
         put(&mut self.counts, groups, subset.counts);
-        for (at, &group) in groups.iter().enumerate() {
-            self.notations.set(group as usize, subset.notations.get(at));
-        }
     }
 
     /// Reads an `initial` value in the type of the results.
@@ -257,6 +346,11 @@ impl Summary {
             Err(format!("{value} is not of type {}", self.ty))
         }
     }
+}
+
+#[inline]
+fn heap_bytes(text: &Option<CompactString>) -> usize {
+    text.as_ref().filter(|text| text.is_heap_allocated()).map_or(0, CompactString::capacity)
 }
 
 /// `None` if a sum overflows.

@@ -36,6 +36,7 @@ pub use concat::{RowPart, concat_rows};
 pub use decimal::Decimal;
 pub use eval::Records;
 pub use function::{Args, Call, Function, Library, Param, Returns};
+pub use functions::likeness::jaro_winkler;
 pub use names::{RepeatedNames, did_you_mean, find_name, same_name, shown};
 pub use notation::{Notation, SeenMark};
 pub use notations::Notations;

@@ -152,6 +152,11 @@ fn running() {
 }
 
 #[test]
+fn groups() {
+    run_file("groups", &Sqlite);
+}
+
+#[test]
 fn files() {
     run_file("files", &Sqlite);
 }

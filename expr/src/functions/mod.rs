@@ -3,6 +3,7 @@
 mod codes;
 mod conversions;
 pub(crate) mod json;
+pub(crate) mod likeness;
 mod logic;
 mod numbers;
 mod patterns;
@@ -11,11 +12,12 @@ pub(crate) mod time;
 
 use crate::{Function, Param, Type};
 
-pub(crate) static TOPICS: [(&str, &[Function]); 9] = [
+pub(crate) static TOPICS: [(&str, &[Function]); 10] = [
     ("The record and the log", &logic::RECORD),
     ("Conditions and nulls", &logic::CONDITIONS),
     ("Conversions", &conversions::ALL),
     ("Text", &text::ALL),
+    ("Similar texts", &likeness::ALL),
     ("Regular expressions", &patterns::ALL),
     ("Numbers", &numbers::ALL),
     ("Dates and times", &time::ALL),

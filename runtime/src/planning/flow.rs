@@ -219,7 +219,7 @@ impl Binder<'_> {
             let slot = binder.slot(Type::Text);
             binder.plan.error_slot = slot;
             if let Some(writer) =
-                binder.side_writer(to, ("error", Formula::field("error", slot, Type::Text)), Role::Errors)
+                binder.side_writer(to, vec![("error", Formula::field("error", slot, Type::Text))], Role::Errors)
             {
                 binder.push(writer);
             }

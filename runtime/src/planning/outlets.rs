@@ -170,13 +170,15 @@ impl Binder<'_> {
         if self.input.slots.first() == Some(&0) { self.input_field(formula) } else { None }
     }
 
-    /// Binds a `to:` target, which gets the record and one more column.
-    pub fn side_writer(&mut self, node: &Node, extra: (&str, Formula), role: Role) -> Option<Writer> {
+    /// Binds a `to:` target, which gets the record and some more columns.
+    pub fn side_writer(&mut self, node: &Node, extras: Vec<(&str, Formula)>, role: Role) -> Option<Writer> {
         let mut columns = self.columns(node);
-        // A field of that name is the user's, and stays.
-        let is_free = |name: &String| !columns.iter().any(|(taken, _)| weir_expr::same_name(taken, name));
-        let name = (0..).map(|count| format!("{}{}", "_".repeat(count), extra.0)).find(is_free)?;
-        columns.push((name, extra.1));
+        for (wanted, formula) in extras {
+            // A field of that name is the user's, and stays.
+            let is_free = |name: &String| !columns.iter().any(|(taken, _)| weir_expr::same_name(taken, name));
+            let name = (0..).map(|count| format!("{}{wanted}", "_".repeat(count))).find(is_free)?;
+            columns.push((name, formula));
+        }
         self.writer(self.flow.registry.target_for(node, None)?, node, columns, role)
     }
 

@@ -7,6 +7,7 @@ use weir_expr::{Column, Value};
 
 use crate::base::Fault;
 use crate::state::Segments;
+use crate::traits::held::HolderContext;
 use crate::traits::target::Target;
 use crate::traits::{Chunk, Position};
 
@@ -140,6 +141,9 @@ pub struct RowCheck {
 
 /// Sums up rows on the committer's thread, which gives it just those of records that stand, in order.
 pub trait Fold: Send {
+    /// Tells it the run's memory and threads, before it is given or restores anything.
+    fn set_context(&mut self, _context: &HolderContext) {}
+
     /// Looks at the rows from place `from` on. `stands` tells whether a record is, so far, no error row.
     fn check_rows(
         &self,

@@ -2,6 +2,7 @@
 //!
 //! `WEIR_SEEDS=FROM..TO` runs other seeds, or replays one that failed.
 
+mod groups;
 mod holds;
 mod lookups;
 mod program;

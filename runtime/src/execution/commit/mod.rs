@@ -200,7 +200,12 @@ impl Committer {
             };
             OutletState { is_begun, stamp: saved.and_then(|saved| saved.stamp.clone()), ..OutletState::default() }
         };
-        let fold = |outlet: &Outlet| if let OutletKind::Fold { make, .. } = &outlet.kind { Some(make()) } else { None };
+        let fold = |outlet: &Outlet| {
+            let OutletKind::Fold { make, .. } = &outlet.kind else { return None };
+            let mut fold = make();
+            fold.set_context(&run.holder_context);
+            Some(fold)
+        };
         let records = checkpoint.map_or(0, |checkpoint| checkpoint.records);
         Committer {
             outlets: plan.outlets.iter().map(state).collect(),
