@@ -15,6 +15,7 @@ import cliffs
 import databases
 import engines
 import scaling
+import warehouse
 from bench import PROJECT, Bench, Row
 
 
@@ -34,6 +35,7 @@ def cargo_bench(name: str) -> Callable[[Bench], Iterator[Row]]:
 SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "engines": engines.rows,
     "databases": databases.rows,
+    "warehouse": warehouse.rows,
     "cliffs": cliffs.rows,
     "scaling": scaling.rows,
     "checkpoints": checkpoints.rows,

@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::support::Sandbox;
 use crate::support::database::Database;
 use crate::support::mock::{Mock, reply};
+use crate::support::sandbox::project;
 
 #[path = "../../examples/extend.rs"]
 mod extend;
@@ -47,6 +48,40 @@ fn review() {
     let sandbox = Sandbox::with_example("review");
     assert_eq!(sandbox.weir("run review.yaml --json").ends(0).flow()["exception_load_count"], 3);
     assert_eq!(rows(&sandbox, "select issues from review_queue"), ["no_price", "duplicate", "bad_code;no_price"]);
+}
+
+/// The figures are those of the tables that `benches/warehouse.sql` gives for the same input.
+#[test]
+fn warehouse() {
+    let sandbox = Sandbox::with_example("warehouse");
+    let input = project().join("examples/warehouse/input");
+    let load = |batch: u32| {
+        sandbox.weir(&format!("run warehouse.yaml --param input={} --param batch={batch}", input.display()))
+    };
+    load(1).ends(0);
+    load(2).ends(0);
+    load(2).says("the next batch to load is 3");
+    load(3).ends(0);
+    let tables = [
+        ("dim_customer.parquet", "valid_to == null ? 0 : 1", "customer_key * tier", "47,22,2104"),
+        ("dim_security.parquet", "valid_to == null ? 0 : 1", "security_key * dividend", "4,2,9.04"),
+        ("dim_account.parquet", "valid_to == null ? 0 : 1", "account_key * customer_key + tax_status", "100,62,130610"),
+        ("fact_trade", "account_key", "customer_key * security_key", "642,21674,23968"),
+        ("fact_cash_balance", "account_key", "balance", "576,20099,25183552.18"),
+        (
+            "fact_market",
+            "year_high - year_low",
+            r#"DateDiff(year_high_day, day, "days") + 2 * DateDiff(year_low_day, day, "days")"#,
+            "1060,18607.77,499289",
+        ),
+    ];
+    for (table, first, second, expected) in tables {
+        let fields = format!("rows: {{count: 1}}, first: {{sum: '{first}'}}, second: {{sum: '{second}'}}");
+        let blocks = format!("aggregate: {{fields: {{{fields}}}, do: [write: {{file: sums.csv}}]}}");
+        sandbox.write("sums.yaml", format!("flows: {{sums: {{query: {{file: out/{table}}}, for_each: [{blocks}]}}}}"));
+        sandbox.weir("run sums.yaml").ends(0);
+        assert_eq!(sandbox.read("sums.csv").lines().nth(1), Some(expected), "{table}");
+    }
 }
 
 #[test]
