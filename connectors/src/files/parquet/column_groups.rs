@@ -45,15 +45,16 @@ impl ColumnGroup {
 }
 
 impl ColumnGroups {
-    /// `reader` gives a reader of some of the columns at `places`.
+    /// `reader` gives a reader of some of the columns at `places`, from `first_row` on.
     pub fn new(
         places: &[usize],
+        first_row: usize,
         reader: impl Fn(&[usize]) -> Result<ParquetRecordBatchReader>,
     ) -> Result<ColumnGroups> {
         let group = |places| {
             Ok(Mutex::new(ColumnGroup {
                 reader: reader(places)?,
-                next_row: 0,
+                next_row: first_row,
                 waiting: BTreeMap::new(),
                 failure: None,
             }))

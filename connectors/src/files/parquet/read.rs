@@ -188,16 +188,20 @@ impl FileReader for ParquetReader {
         let Some(first) = self.next_row else { return Ok(None) };
         let doing = format!("cannot read {}", self.shared.origin.shown);
         let shared = self.shared.clone();
-        let row_bytes = self.shared.row_bytes;
+        let rows = (bytes / shared.row_bytes).clamp(1, 8192);
+        // A flow that fans out starts with one row and then asks for more. New readers must skip to their place, so
+        // the old ones stay while their batches are near enough in size.
+        self.column_groups.take_if(|(_, present)| rows >= 2 * *present || rows < *present / 16);
         let (column_groups, rows) = match &mut self.column_groups {
             Some(column_groups) => column_groups,
             none => {
-                let rows = (bytes / row_bytes).clamp(1, 8192);
                 let reader = |places: &[usize]| {
                     let columns = ProjectionMask::roots(shared.metadata.parquet_schema(), places.iter().copied());
-                    shared.builder().with_projection(columns).with_batch_size(rows).build()
+                    let builder = shared.builder().with_projection(columns).with_batch_size(rows);
+                    if first == 0 { builder.build() } else { builder.with_offset(first).build() }
                 };
-                let column_groups = Fault::catch(&doing, || ColumnGroups::new(&shared.read, reader).or_fault(&doing))?;
+                let column_groups =
+                    Fault::catch(&doing, || ColumnGroups::new(&shared.read, first, reader).or_fault(&doing))?;
                 none.insert((Arc::new(column_groups), rows))
             }
         };
