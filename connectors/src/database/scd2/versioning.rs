@@ -1,6 +1,7 @@
 //! Applies the rows of an `scd2` block: reads the versions of their keys, and writes what changes.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use weir_expr::key::Keys;
@@ -172,7 +173,7 @@ impl Versioning {
         };
         let keys = as_stored(&self.key)?;
         let mut tracked = as_stored(&self.tracked)?;
-        let (key_numbers, firsts) = Keys::default().insert_rows(&keys, len);
+        let (key_numbers, firsts) = rank_keys(&keys, len);
         let distinct = keys.iter().map(|key| key.take(&firsts)).collect();
         let stored = self.read(connection, dialect, distinct, &records[self.start])?;
 
@@ -200,7 +201,9 @@ impl Versioning {
         for (record, &key) in key_numbers.iter().enumerate() {
             histories.apply(key as usize, record as u32, contents[record]);
         }
-        Ok((histories.into_changes(), times))
+        let mut changes = histories.into_changes();
+        changes.shortened.sort_by_key(|row| key_numbers[row.record as usize]);
+        Ok((changes, times))
     }
 
     /// The query for the start, the end and the tracked values of the keys' versions, and then each one's key.
@@ -293,6 +296,21 @@ impl Versioning {
             None => Ok(payload),
         }
     }
+}
+
+/// Numbers the keys in their order, in which a database reaches their rows much faster than at random. Returns each
+/// record's number, and each number's first record.
+fn rank_keys(keys: &[Column], len: usize) -> (Vec<u32>, Vec<u32>) {
+    let (numbers, mut firsts) = Keys::default().insert_rows(keys, len);
+    firsts.sort_unstable_by(|&a, &b| {
+        let mut orders = keys.iter().map(|key| order(key, a as usize, key, b as usize));
+        orders.find(|found| found.is_ne()).unwrap_or(Ordering::Equal)
+    });
+    let mut ranks = vec![0; firsts.len()];
+    for (rank, &first) in firsts.iter().enumerate() {
+        ranks[numbers[first as usize] as usize] = rank as u32;
+    }
+    (numbers.iter().map(|&number| ranks[number as usize]).collect(), firsts)
 }
 
 /// The record whose row was refused at `place`, if it would surely be refused once the records before it are in.
