@@ -15,7 +15,9 @@ SETS = {
             "lookup: {as: p, file: prices.csv, match: {sku: sku}, as_of: {since: Timestamp(placed_at)}, first: true},"
             "set: {list_price: p.list_price}",
         ),
-        copy(
+        # DuckDB takes an unsniffed file to be small, and would choose a nested loop that takes minutes.
+        "SET asof_loop_join_threshold = 0;"
+        + copy(
             f"SELECT o.*, list_price FROM {table('orders.csv', TIMED)} o "
             f"ASOF LEFT JOIN {table('prices.csv', PRICES)} p ON o.sku = p.sku AND placed_at >= since"
         ),
