@@ -139,6 +139,7 @@ impl Keys {
         self.list.ends.is_empty()
     }
 
+    #[inline]
     pub fn get(&self, number: u32) -> &[u8] {
         self.list.get(number as usize)
     }

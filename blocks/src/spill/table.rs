@@ -17,6 +17,7 @@ use super::run::{DISK_BUCKET_BYTES, HASH_BYTES, HashedRun, RunWriter, hashed_key
 const RUNS_A_MERGE: usize = 4;
 /// Less is not worth a file, whatever the budget.
 const LEAST_SPILLED_BYTES: usize = 2 << 10;
+const ENTRIES_A_BATCH: usize = 256;
 const READ_BYTES: usize = 64 << 10;
 
 /// A map from bytes to bytes that stays within a run's memory, and uses the disk for the rest.
@@ -166,12 +167,16 @@ impl SpillTable {
         let bytes = keys.key_bytes() + values.len() + (HASH_BYTES + 2) * keys.len();
         let (mut writer, mut filter) = self.start_run(keys.len(), bytes)?;
         let mut hashed = Vec::new();
-        for entry in order {
-            let key = keys.get(entry as u32);
-            let hash = key::hash(key);
-            hashed_key(hash, key, &mut hashed);
-            filter.insert(hash);
-            writer.push(&hashed, self.recent.value(entry as u32))?;
+        for batch in order.chunks(ENTRIES_A_BATCH) {
+            // Each step is taken for the whole batch before the next, so that its loads overlap.
+            let entries: Vec<_> =
+                batch.iter().map(|&entry| (keys.get(entry as u32), self.recent.value(entry as u32))).collect();
+            let hashes: Vec<u64> = entries.iter().map(|(key, _)| key::hash(key)).collect();
+            for ((key, value), hash) in entries.into_iter().zip(hashes) {
+                hashed_key(hash, key, &mut hashed);
+                filter.insert(hash);
+                writer.push(&hashed, value)?;
+            }
         }
         self.runs.push(FilteredRun { run: writer.finish()?, filter, count: keys.len(), level: 0 });
         self.recent = Recent::default();
