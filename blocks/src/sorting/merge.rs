@@ -25,6 +25,8 @@ struct Fence {
     key: Vec<u8>,
     run: usize,
     row: usize,
+    /// The size of the rows since the run's fence before it.
+    bytes: usize,
 }
 
 pub(super) struct Merge {
@@ -67,9 +69,18 @@ impl Merge {
         }
 
         let mut bound = None;
-        for _ in 0..wanted_rows.div_ceil(step) {
-            let Some(Reverse(fence)) = self.fences.pop() else { break };
-            self.between_fences[fence.run].0 = fence.row + 1;
+        // Rows far larger than the average may sort together, so the bytes are counted too.
+        let most_bytes = 2 * wanted_rows * self.row_bytes;
+        let mut passed_rows = 0;
+        let mut passed_bytes = 0;
+        while passed_rows < wanted_rows
+            && passed_bytes < most_bytes
+            && let Some(Reverse(fence)) = self.fences.pop()
+        {
+            let passed = &mut self.between_fences[fence.run].0;
+            passed_rows += fence.row + 1 - *passed;
+            passed_bytes += fence.bytes;
+            *passed = fence.row + 1;
             self.set_fence(fence.run, fence.row + step)?;
             bound = Some(fence);
         }
@@ -84,7 +95,7 @@ impl Merge {
         Ok(Some(MergePiece(slices)))
     }
 
-    /// Puts a run's next fence at a row, or at its last. It has none once that is passed.
+    /// Puts a run's next fence at a row, or at the end of the page if that comes first. It has none after its last row.
     fn set_fence(&mut self, at: usize, row: usize) -> Result<(), Fault> {
         let run = &mut self.runs[at];
         let (passed, fence) = &mut self.between_fences[at];
@@ -92,9 +103,10 @@ impl Merge {
             *fence = run.rows;
             return Ok(());
         }
-        *fence = row.min(run.rows - 1);
-        run.load_up_to(*fence)?;
-        self.fences.push(Reverse(Fence { key: run.key(*fence).to_vec(), run: at, row: *fence }));
+        run.load_up_to(*passed)?;
+        let (end, bytes) = run.within_page(*passed..row + 1);
+        *fence = end - 1;
+        self.fences.push(Reverse(Fence { key: run.key(*fence).to_vec(), run: at, row: *fence, bytes }));
         Ok(())
     }
 }

@@ -47,8 +47,7 @@ pub(crate) struct RankRecords {
 
 impl RankRecords {
     pub fn bind(by: Vec<Formula>, rank: SortKeys, ranking: Ranking, binder: &mut Binder) -> Option<()> {
-        binder.needs_other_records();
-        binder.filters();
+        binder.chooses_among_records();
         binder.hold(move |context| Box::new(Ranker::new(ranking, context)), |outlet| RankRecords { by, rank, outlet })
     }
 }

@@ -29,7 +29,7 @@ impl SpilledPage {
         Ok(SpilledPage { file: file.clone(), offset: file.append(&page)?, bytes, rows: rows.len() })
     }
 
-    fn read(&self) -> Result<Payload, Fault> {
+    pub fn read(&self) -> Result<Payload, Fault> {
         let mut data = vec![0; self.bytes + 4 * self.rows];
         self.file.read_at(self.offset, &mut data)?;
         let mut ends = Vec::with_capacity(self.rows);
@@ -91,8 +91,20 @@ impl Run {
     /// The key of a row that is loaded and not taken.
     #[inline]
     pub fn key(&self, at: usize) -> &[u8] {
-        let (page, rows) = &self.loaded[self.loaded.partition_point(|(_, rows)| rows.end <= at)];
+        let (page, rows) = self.page_of(at);
         split_key(row(page, at - rows.start)).0
+    }
+
+    /// Cuts some rows, of which the first is loaded, at the end of its page. Returns where they end, and their size.
+    pub fn within_page(&self, wanted: Range<usize>) -> (usize, usize) {
+        let (page, rows) = self.page_of(wanted.start);
+        let end = wanted.end.min(rows.end);
+        (end, page.bytes(wanted.start - rows.start..end - rows.start).len())
+    }
+
+    #[inline]
+    fn page_of(&self, at: usize) -> &(Arc<Payload>, Range<usize>) {
+        &self.loaded[self.loaded.partition_point(|(_, rows)| rows.end <= at)]
     }
 
     /// Moves the rows before a place, which must be loaded, to `slices`.

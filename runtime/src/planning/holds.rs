@@ -52,6 +52,13 @@ impl Binder<'_> {
         Some(())
     }
 
+    /// Says that the block passes on only some of the records that it holds, chosen by comparing them.
+    pub fn chooses_among_records(&mut self) {
+        self.needs_other_records();
+        self.filters();
+        self.plan.choosing_block.get_or_insert(self.block);
+    }
+
     fn misplaced_hold(&self) -> Option<Diagnostic> {
         let name = self.info().name;
         let mistake = |why: &str, help: &str| {

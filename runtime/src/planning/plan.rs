@@ -193,6 +193,8 @@ pub struct Plan {
     pub left_out: Option<u32>,
     /// A block whose result for a replay's records may be wrong without the others.
     pub needs_other_records: Option<u32>,
+    /// A block that holds records to choose among them, so that a later record can displace an earlier one.
+    pub(crate) choosing_block: Option<u32>,
     pub(crate) needs_numbers: bool,
     /// The blocks that do nothing but stop the flow, and those that do nothing but choose a branch.
     pub(crate) stops: Vec<u32>,

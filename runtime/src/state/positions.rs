@@ -276,6 +276,11 @@ impl Positions {
         self.outlets.iter().position(|outlet| outlet.rows.iter().any(|row| row.is_group && row.matched.is_none()))
     }
 
+    /// Whether an outlet has rows of records that have not reached it in this run.
+    pub fn has_unmatched(&self, outlet: usize) -> bool {
+        self.outlets.get(outlet).is_some_and(|outlet| outlet.rows.iter().any(|row| row.matched.is_none()))
+    }
+
     /// The changes that save every outlet's position, each with its outlet if it has one.
     pub fn changes(&mut self, leaving: Leaving) -> Result<Vec<(Option<usize>, Change)>, Fault> {
         let mut new_rows = vec![Vec::new(); self.outlets.len()];

@@ -8,6 +8,7 @@ use weirflow::runtime::store::Store;
 use weirflow::{App, Options, Settings};
 
 use crate::support::Sandbox;
+use crate::support::sandbox::numbers;
 
 #[derive(Clone)]
 struct Record {
@@ -247,4 +248,15 @@ fn held_records_give_the_models_result_with_any_threads_chunks_and_memory() {
         let case = format!("seed {seed}, {settings:?}\n{flow}");
         assert_eq!(observed(&sandbox, settings), expected(&blocks, records, extension), "{case}");
     }
+}
+
+#[test]
+fn top_keeps_groups_larger_than_its_memory_in_order() {
+    let flow = "query: {file: n.csv}, for_each: [top: {n: 50000, by: [Int(n) % 3 == 0], order_by: [Int(n) desc]}, write: {file: out.csv}]";
+    let sandbox = Sandbox::with_flow("", flow);
+    sandbox.write("n.csv", numbers(90_000));
+    sandbox.weir("run app.yaml --memory 256KiB").ends(0);
+    let group = |is_third: bool| (1..=90_000).rev().filter(move |n| (n % 3 == 0) == is_third).take(50_000);
+    let expected: String = group(false).chain(group(true)).map(|n| format!("{n}\n")).collect();
+    assert!(sandbox.read("out.csv") == format!("n\n{expected}"));
 }

@@ -3,7 +3,7 @@
 use weir_expr::Level;
 
 use super::Committer;
-use crate::base::Fault;
+use crate::base::{Cause, Fault};
 use crate::state::calls::{Recalled, UNANSWERED};
 use crate::traits::effects::Effects;
 use crate::traits::{Chunk, Position};
@@ -89,6 +89,34 @@ impl Committer {
             name = target.name(),
             flow = self.run.state_store.flow
         )))
+    }
+
+    /// An exit may have made a block choose among too few records. What it passed on then must still be its choice.
+    pub(super) fn check_choices_stand(&self) -> Result<(), Fault> {
+        let plan = &self.run.plan;
+        let Some(block) = plan.choosing_block else { return Ok(()) };
+        if self.run.is_replay || self.run.owner.is_adopted {
+            return Ok(());
+        }
+        for (at, outlet) in plan.outlets.iter().enumerate() {
+            if outlet.block > block
+                && self.positions.has_unmatched(at)
+                && let Some(target) = outlet.target()
+            {
+                return Err(Fault::of(
+                    Cause::App,
+                    format!(
+                        "a run that exited gave {name} rows that `{block}` does not choose now that it has all the \
+                         records; take that run's rows out of {name} and run with --restart, or keep them with \
+                         `weir state APP --flow {flow} --adopt`",
+                        name = target.name(),
+                        block = plan.label(block),
+                        flow = self.run.state_store.flow
+                    ),
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn log_left_out(&mut self) {

@@ -97,6 +97,7 @@ impl Committer {
         match self.drain_folds(true) {
             Ok(()) if exit.is_none() => {
                 self.check_groups_are_matched()?;
+                self.check_choices_stand()?;
                 Ok(None)
             }
             Ok(()) => Ok(exit),
