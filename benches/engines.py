@@ -10,7 +10,6 @@ from time import perf_counter
 
 import duckdb
 import polars as pl
-
 from bench import Bench, Row, shown
 from sets import SETS
 from workloads import WORKLOADS

@@ -1,7 +1,6 @@
 """The blocks over many records, as `engines.py` times them. The peers need not keep Weir's order of ties."""
 
 import polars as pl
-
 from workloads import Workload, copy, flow, scan, table, typing
 
 TIMED = typing("placed_at")
@@ -23,7 +22,9 @@ SETS = {
         ),
         lambda: (
             scan("orders.csv", TIMED)
-            .join_asof(scan("prices.csv", PRICES), left_on="placed_at", right_on="since", by="sku", check_sortedness=False)
+            .join_asof(
+                scan("prices.csv", PRICES), left_on="placed_at", right_on="since", by="sku", check_sortedness=False
+            )
             .drop("since")
             .sink_csv("out.csv")
         ),
@@ -58,7 +59,9 @@ SETS = {
     "dedupe, the latest of each": Workload(
         ["orders.csv"],
         flow("orders.csv", "dedupe: {by: [customer_id], keep: {max: Timestamp(placed_at)}}"),
-        copy(f"SELECT DISTINCT ON (customer_id) * FROM {table('orders.csv', TIMED)} ORDER BY customer_id, placed_at DESC"),
+        copy(
+            f"SELECT DISTINCT ON (customer_id) * FROM {table('orders.csv', TIMED)} ORDER BY customer_id, placed_at DESC"
+        ),
         lambda: (
             scan("orders.csv", TIMED)
             .group_by("customer_id")
@@ -118,7 +121,9 @@ SETS = {
         ["orders.csv"],
         "query: {file: orders.csv}, for_each: [aggregate: {by: [country], "
         "fields: {buyers: {count_distinct: customer_id}}, do: [write: {file: out.csv}]}]",
-        copy(f"SELECT country, count(DISTINCT customer_id) AS buyers FROM {table('orders.csv', typing())} GROUP BY ALL"),
+        copy(
+            f"SELECT country, count(DISTINCT customer_id) AS buyers FROM {table('orders.csv', typing())} GROUP BY ALL"
+        ),
         lambda: (
             scan("orders.csv", typing())
             .group_by("country")
@@ -130,7 +135,9 @@ SETS = {
         ["orders.csv"],
         "query: {file: orders.csv}, for_each: [aggregate: {by: [id], "
         "fields: {units: {sum: Int(qty)}, orders: {count: 1}}, do: [write: {file: out.csv}]}]",
-        copy(f"SELECT id, sum(qty) AS units, count(*) AS orders FROM {table('orders.csv', typing('qty'))} GROUP BY ALL"),
+        copy(
+            f"SELECT id, sum(qty) AS units, count(*) AS orders FROM {table('orders.csv', typing('qty'))} GROUP BY ALL"
+        ),
         lambda: (
             scan("orders.csv", typing("qty"))
             .group_by("id")
