@@ -15,6 +15,7 @@ from time import perf_counter
 from typing import Any
 
 import psycopg2
+
 from bench import Bench, Row, shown
 
 COLUMNS = """id bigint, placed_at timestamp, customer_id bigint, name text, email text, country text, zip text, sku text,

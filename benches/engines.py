@@ -10,6 +10,7 @@ from time import perf_counter
 
 import duckdb
 import polars as pl
+
 from bench import Bench, Row, shown
 from sets import SETS
 from workloads import WORKLOADS

@@ -43,6 +43,8 @@ INPUTS = {
     "quoted.csv": ORDERS,
     "thousand.csv": orders(1000),
     "tenfold.csv": orders(20_000_000),
+    "shipments.csv": f"""SELECT 1 + i * 7919 % 20000000 AS id, 'D' || {number(1, 500)} AS depot
+        FROM range(20000000) t(i)""",
     "tenth.csv": orders(200_000),
     "twentieth.csv": orders(100_000),
     "changes.csv": f"SELECT * REPLACE (id + 1000000 AS id, qty + 1 AS qty) FROM ({ORDERS})",

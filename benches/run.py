@@ -15,6 +15,7 @@ import cliffs
 import databases
 import engines
 import scaling
+import spilling
 import warehouse
 from bench import PROJECT, Bench, Row
 
@@ -36,6 +37,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "engines": engines.rows,
     "databases": databases.rows,
     "warehouse": warehouse.rows,
+    "spilling": spilling.rows,
     "cliffs": cliffs.rows,
     "scaling": scaling.rows,
     "checkpoints": checkpoints.rows,

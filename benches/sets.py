@@ -1,6 +1,7 @@
 """The blocks over many records, as `engines.py` times them. The peers need not keep Weir's order of ties."""
 
 import polars as pl
+
 from workloads import Workload, copy, flow, scan, table, typing
 
 TIMED = typing("placed_at")

@@ -10,6 +10,7 @@ from string import Template
 from time import perf_counter
 
 import duckdb
+
 import warehouse_scd2
 from bench import HERE, PROJECT, Bench, Row, shown
 
