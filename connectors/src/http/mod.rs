@@ -1,6 +1,6 @@
 //! HTTP APIs: a paged source, the `request` block, and webhooks.
 //!
-//! All three go through [`api::Api::call`], which is built in layers:
+//! All three go through `Api::call`, which is built in layers:
 //!
 //! | Module | Does |
 //! |---|---|

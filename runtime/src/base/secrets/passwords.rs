@@ -24,7 +24,7 @@ pub(super) fn in_urls(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// As [`in_urls`], with the secrets of connection strings and command lines too.
+/// As `in_urls`, with the secrets of connection strings and command lines too.
 pub fn anywhere(text: &str) -> Vec<Range<usize>> {
     [in_urls(text), assigned(text, false)].concat()
 }
